@@ -1,0 +1,1 @@
+"""Trajectories, metadata, file formats and training samples."""

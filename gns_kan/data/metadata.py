@@ -1,0 +1,105 @@
+"""A dataset's metadata.json, in the layout of geoelements/gns."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gns_kan.runtime.errors import InputError
+
+FORMAT_VERSION = 1
+RADIUS = "default_connectivity_radius"
+PERIODIC = "periodic_boundary_conditions"
+STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """Lengths are in the data's unit. Statistics are per frame, not per second."""
+
+    bounds: list[list[float]]
+    """[dim, 2]: the lower and upper wall of each axis."""
+    radius: float
+    vel_mean: list[float]
+    vel_std: list[float]
+    acc_mean: list[float]
+    acc_std: list[float]
+    periodic: list[bool]
+    dt: float | None = None
+    """Time between frames."""
+    gravity: list[float] | None = None
+    """In length per time squared, with time in the unit of `dt`."""
+    boundary_augment: float = 1.0
+    """Distances to walls are clamped to this many radii."""
+    source: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The fields as they were read, those that we do not use included."""
+
+    @property
+    def dim(self) -> int:
+        return len(self.bounds)
+
+    @property
+    def box(self) -> np.ndarray:
+        """[dim]: the period of each axis, or 0."""
+        return np.diff(self.bounds)[:, 0] * self.periodic
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields under their names in metadata.json."""
+        fields = {name: getattr(self, name) for name in ("bounds", "dim", *STATISTICS, "dt", "gravity")}
+        fields |= {RADIUS: self.radius, PERIODIC: self.periodic, "boundary_augment": self.boundary_augment}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, fields: Any, origin: Path | str) -> "Metadata":
+        """Check the fields of a metadata.json; `origin` names it in messages."""
+        if not isinstance(fields, dict):
+            raise InputError(f"{origin}: expected an object of fields such as bounds")
+        if fields.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise InputError(f"{origin}: format version {fields['format_version']} needs a newer gns-kan")
+
+        def numbers(name: str, shape: tuple[int, ...], lowest: float = -np.inf, required: bool = True) -> Any:
+            if fields.get(name) is None:
+                if required:
+                    raise InputError(f"{origin}: the field {name} is missing")
+                return None
+            try:
+                value = np.array(fields[name], dtype=np.float64)
+            except (TypeError, ValueError):
+                value = np.array(np.nan)
+            if value.shape != shape or not np.isfinite(value).all():
+                expected = f"{' x '.join(map(str, shape))} finite numbers" if shape else "a finite number"
+                raise InputError(f"{origin}: {name} is {fields[name]!r}, expected {expected}")
+            if (value < lowest).any():
+                raise InputError(f"{origin}: {name} is {fields[name]!r}, expected a positive value")
+            return value.tolist()
+
+        dim = 3 if isinstance(fields.get("bounds"), list) and len(fields["bounds"]) == 3 else 2
+        bounds = numbers("bounds", (dim, 2))
+        if any(lower > upper for lower, upper in bounds):
+            raise InputError(f"{origin}: bounds is {bounds}, expected [lower, upper] for each axis")
+        tiny = float(np.finfo(np.float32).tiny)
+        return cls(
+            bounds=bounds,
+            radius=numbers(RADIUS, (), tiny),
+            periodic=[bool(flag) for flag in numbers(PERIODIC, (dim,), required=False) or [False] * dim],
+            dt=numbers("dt", (), tiny, required=False),
+            gravity=numbers("gravity", (dim,), required=False),
+            boundary_augment=numbers("boundary_augment", (), tiny, required=False) or 1.0,
+            source=fields,
+            **{name: numbers(name, (dim,), 0 if name.endswith("std") else -np.inf) for name in STATISTICS},
+        )
+
+
+def read_metadata(path: Path, section: str) -> Metadata:
+    """Read the file, or its `section` ("train" or "rollout") where it is split in two."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+    if isinstance(fields, dict) and "bounds" not in fields:
+        fields = fields.get(section, fields)
+    return Metadata.from_dict(fields, path)

@@ -1,0 +1,61 @@
+"""The npz files of geoelements/gns: (positions, particle types[, material]) for each trajectory."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from gns_kan.data.pickles import load_arrays
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.runtime.errors import InputError, first_line
+
+MAX_BYTES = 256 * 2**30
+"""A split is held in memory, so an archive that expands past this is refused unread."""
+
+
+def read_npz(path: Path) -> list[Trajectory]:
+    """Read all trajectories from the key `gns_data`, or else one from each key."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise ValueError(f"it expands past the limit of {MAX_BYTES // 2**30} GiB")
+            if "gns_data.npy" in archive.namelist():
+                entries = list(_read_member(archive, "gns_data.npy"))
+            else:
+                entries = [_read_member(archive, member) for member in archive.namelist()]
+    except Exception as error:  # a damaged archive or pickle can raise nearly anything
+        raise InputError(f"{path}: cannot be read as npz: {first_line(error)}") from None
+    if not entries:
+        raise InputError(f"{path}: holds no trajectories")
+    trajectories = []
+    for index, entry in enumerate(entries):
+        name = f"{path}, trajectory {index}"
+        if not isinstance(entry, list | tuple) or len(entry) not in (2, 3):
+            raise InputError(f"{name}: expected (positions, particle_type) or those and material_property")
+        trajectories.append(Trajectory.checked(name, *entry))
+    return trajectories
+
+
+def _read_member(archive: zipfile.ZipFile, member: str) -> Any:
+    with archive.open(member) as file:
+        old = npy.read_magic(file) == (1, 0)
+        _, _, dtype = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        if dtype.hasobject:
+            return load_arrays(file)
+        file.seek(0)
+        array = npy.read_array(file, allow_pickle=False)
+        return array.tolist() if dtype.names else array
+
+
+def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
+    """Write a file that geoelements/gns reads too."""
+    entries = np.empty(len(trajectories), dtype=object)
+    for index, trajectory in enumerate(trajectories):
+        material = trajectory.material
+        extra = [material[:, 0] if material.shape[1] == 1 else material] if material.size else []
+        entries[index] = (trajectory.positions, trajectory.particle_types, *extra)
+    with path.open("wb") as file:
+        np.savez(file, gns_data=entries)

@@ -1,0 +1,1 @@
+"""Devices, ranks, atomic files and flag parsing."""

@@ -1,0 +1,18 @@
+"""The error that users can fix."""
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file or flag and the cause; commands print it without a traceback."""
+
+
+def require_positive(settings: object, *names: str) -> None:
+    """Refuse settings that are given but not finite and above zero."""
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not 0 < value < float("inf"):
+            raise InputError(f"--{name} must be above 0, got {value}")
+
+
+def first_line(error: BaseException) -> str:
+    """What a library's exception says, short enough to quote in a message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
