@@ -20,6 +20,11 @@ def velocities(positions: np.ndarray, box: np.ndarray | None = None) -> np.ndarr
     return nearest_image(np.diff(positions.astype(np.float64), axis=0), box)
 
 
+def squared_error(predicted: np.ndarray, truth: np.ndarray, box: np.ndarray | None = None) -> np.ndarray:
+    """[..., particles, dim] -> [...]: the mean squared difference over all particles and axes."""
+    return np.square(nearest_image(predicted.astype(np.float64) - truth, box)).mean(axis=(-2, -1))
+
+
 def motion_statistics(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> dict[str, list[float]]:
     """`vel_mean`, `vel_std`, `acc_mean` and `acc_std` of the moving particles, per frame."""
     sums = np.zeros((2, 3, trajectories[0].positions.shape[2]))  # of velocity and acceleration: 1, x and x^2

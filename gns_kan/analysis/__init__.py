@@ -1,0 +1,1 @@
+"""Energies, metrics, figures and the report."""

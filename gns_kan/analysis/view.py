@@ -1,0 +1,43 @@
+"""How particles are laid out on a page: one projection and one colouring for all pictures."""
+
+from itertools import product
+
+import numpy as np
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import Trajectory
+
+LAYERS = ("#8c5a2b", "#d9a85f", "#b07a3a", "#e8c788")
+KINEMATIC_COLOUR = "#3b4252"
+
+
+class View:
+    """Of one trajectory. At most `most` of its particles are shown, far ones first."""
+
+    def __init__(self, truth: Trajectory, metadata: Metadata, most: int) -> None:
+        # Material mostly falls, so where gravity is not given the mean velocity shows which axis is up.
+        up = int(np.argmax(np.abs(metadata.gravity or metadata.vel_mean))) if metadata.dim == 3 else 1
+        across = [axis for axis in range(metadata.dim) if axis != up]
+        self.matrix = np.zeros((metadata.dim, 2))
+        self.matrix[across[0], 0] = self.matrix[up, 1] = 1
+        self.matrix[across[1:]] = 0.4, 0.3  # depth runs up and to the right
+
+        first = truth.positions[0]
+        shown = np.random.default_rng(0).permutation(len(first))[:most]
+        self.shown = shown[np.argsort(-first[shown, across[-1]])]
+        height = first[self.shown, up]
+        layer = (8 * (height - height.min()) / (np.ptp(height) * 1.0001 or 1)).astype(int) % len(LAYERS)
+        self.colours = np.where(truth.moving[self.shown], np.array(LAYERS)[layer], KINEMATIC_COLOUR)
+
+        sides = np.array(list(product((0, 1), repeat=metadata.dim)))
+        corners = np.array(list(product(*metadata.bounds))) @ self.matrix
+        self.walls = corners[np.argwhere(np.triu(np.abs(sides[:, None] - sides).sum(axis=2) == 1))]
+        """[edges, 2, 2]: the ends of each edge of the bounds."""
+        margin = 0.04 * np.ptp(corners, axis=0).max()
+        self.lower, self.upper = corners.min(axis=0) - margin, corners.max(axis=0) + margin
+        self.dot = 0.5 * metadata.radius * np.sqrt(len(first) / len(shown))
+        """The diameter of a particle's dot, in the data's unit."""
+
+    def project(self, positions: np.ndarray) -> np.ndarray:
+        """[..., particles, dim] -> [..., shown, 2]."""
+        return positions[..., self.shown, :] @ self.matrix

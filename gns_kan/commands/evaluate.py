@@ -1,0 +1,54 @@
+"""`gns-kan evaluate`."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from gns_kan.model.settings import ModelSource
+from gns_kan.runtime.errors import require_positive
+from gns_kan.runtime.files import refuse_existing, write_text
+from gns_kan.runtime.flags import build
+from gns_kan.runtime.settings import Hardware
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """Report"""
+
+    split: Literal["train", "valid", "test"] = "test"
+    """The trajectories to evaluate on."""
+    output_path: str = "report"
+    """The folder for report.html and metrics.json."""
+    gravity: list[float] | None = None
+    """In the data's units, such as [0,-9.81]. By default the metadata's, or else estimated from free flight."""
+    one_step_frames: int | None = None
+    """Take the one-step error on this many evenly spaced frames of each trajectory. By default on all."""
+    overwrite: bool = False
+    """Replace an earlier report."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "one_step_frames")
+
+
+GROUPS = ModelSource, Report, Hardware
+
+
+def run(given: dict[str, Any]) -> None:
+    from gns_kan.analysis.evaluation import evaluate
+    from gns_kan.analysis.report import write_report
+    from gns_kan.commands.opening import model_and_data
+
+    report = build(Report, given)
+    page, metrics = Path(report.output_path, "report.html"), Path(report.output_path, "metrics.json")
+    refuse_existing([page, metrics], report.overwrite)
+    with model_and_data(given) as (simulator, path, dataset):
+        evaluation = evaluate(simulator, dataset, report.split, report.gravity, report.one_step_frames)
+    write_text(metrics, json.dumps({"model_file": str(path)} | evaluation.to_json()))
+    write_report(page, {path.name: evaluation})
+    summary = evaluation.summary()
+    log.info("Rollout MSE %.3e, one-step MSE %.3e", summary["rollout_mse"], summary["one_step_mse"])
+    log.info("Report: %s", page)

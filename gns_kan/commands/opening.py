@@ -1,0 +1,35 @@
+"""What the commands that run a trained model on a dataset begin with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gns_kan.data.dataset import Dataset
+from gns_kan.model.loading import load_source
+from gns_kan.model.settings import ModelSource
+from gns_kan.model.simulator import Simulator
+from gns_kan.nn import use_kernel
+from gns_kan.runtime.devices import autocast, select_device, tensor_cores
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.flags import build
+from gns_kan.runtime.settings import Hardware
+
+
+def prepare(hardware: Hardware) -> torch.device:
+    use_kernel(hardware.kan_kernel)
+    return select_device(hardware)
+
+
+@contextmanager
+def model_and_data(given: dict[str, Any]) -> Iterator[tuple[Simulator, Path, Dataset]]:
+    """The simulator on its device, its file, and the dataset. The block runs at the chosen precision."""
+    source, hardware = build(ModelSource, given), build(Hardware, given)
+    if source.data_path is None:
+        raise InputError("--data_path is missing: it names the dataset whose first frames are rolled out")
+    device, dataset = prepare(hardware), Dataset(source.data_path)
+    simulator, path = load_source(source, dataset)
+    with tensor_cores(hardware.precision), autocast(device, hardware.precision):
+        yield simulator.to(device), path, dataset

@@ -1,0 +1,76 @@
+"""`gns-kan train`, with the modes of geoelements/gns."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from gns_kan.commands import rollout
+from gns_kan.model.settings import Architecture
+from gns_kan.mpm.settings import Sand, Scenes
+from gns_kan.runtime.flags import build
+from gns_kan.runtime.settings import Hardware
+from gns_kan.train.settings import Recipe, Run, with_preset
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Job"""
+
+    mode: Literal["train", "valid", "rollout"] = "train"
+    """`valid` prints the rollout error on the valid split; `rollout` writes the test split's rollouts."""
+    preset: Literal["base", "small", "kan-64", "mlp-128", "mlp-256", "mlp-128-128"] = "base"
+    """The defaults of the other flags; those shown are of `base`. `small` learns in minutes on a CPU."""
+
+
+GROUPS = Job, Run, Recipe, Architecture, Hardware, rollout.Output
+
+
+def run(given: dict[str, Any]) -> None:
+    mode = build(Job, given).mode
+    if mode == "train":
+        _train(given)
+        return
+    given = {name: value for name, value in given.items() if value is not None}
+    if mode == "rollout":
+        rollout.run({"output_format": "pkl"} | given)
+    else:
+        _validate(given)
+
+
+def _train(given: dict[str, Any]) -> None:
+    generated = given.get("data_path") is None
+    preset = given.get("preset", "small" if generated else Job.preset)
+    values = with_preset(preset, given)
+    architecture, recipe, hardware = build(Architecture, values), build(Recipe, values), build(Hardware, values)
+    settings = build(Run, values)
+
+    from gns_kan.commands.opening import prepare
+    from gns_kan.data.dataset import Dataset
+    from gns_kan.runtime.ranks import join_ranks
+    from gns_kan.train.loop import Training
+
+    device = prepare(hardware)
+    with join_ranks(device) as ranks:
+        data_path = Path(settings.data_path or Path(settings.model_path, "sand"))
+        if generated:
+            log.info("No --data_path: training the %s preset on generated sand, kept in %s", preset, data_path)
+            if ranks.leader and not data_path.exists():
+                from gns_kan.mpm.scenes import generate_sand
+
+                generate_sand(data_path, Scenes(), Sand())
+            ranks.wait()
+        Training(Dataset(data_path, "train"), architecture, recipe, settings, ranks, device, hardware.precision).finish()
+
+
+def _validate(given: dict[str, Any]) -> None:
+    from gns_kan.analysis.evaluation import evaluate
+    from gns_kan.commands.opening import model_and_data
+    from gns_kan.runtime.ranks import rank_and_size
+
+    if rank_and_size()[0] == 0:
+        with model_and_data(given) as (simulator, path, dataset):
+            summary = evaluate(simulator, dataset, "valid", one_step_frames=1).summary()
+        log.info("Mean rollout MSE of %s on valid: %.3e", path, summary["rollout_mse"])

@@ -1,0 +1,86 @@
+"""Training samples, as PyTorch Geometric graphs, and the order in which a run sees them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch, Data
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.statistics import nearest_image
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.graph import radius_graph
+
+
+class Samples(torch.utils.data.Dataset[Data]):
+    """Every window of `history` frames that has a frame after it, with training noise and its graph.
+
+    A sample has `positions` [particles, history, dim], `particle_types`, `material`, `edge_index`, and the
+    target `acceleration` [particles, dim], which also undoes the noise on the last velocity.
+    """
+
+    def __init__(self, trajectories: Sequence[Trajectory], metadata: Metadata, history: int, noise_std: float) -> None:
+        self.trajectories, self.history, self.noise_std = trajectories, history, noise_std
+        self.radius, self.box = metadata.radius, metadata.box
+        self.starts = np.cumsum([0] + [len(trajectory.positions) - history for trajectory in trajectories])
+        self.moving_counts = np.array([trajectory.moving.sum() for trajectory in trajectories])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __getitem__(self, index: int) -> Data:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        return self.sample(index, np.random.default_rng(int(torch.randint(2**62, ()))))
+
+    def trajectory_of(self, index: int) -> int:
+        return int(np.searchsorted(self.starts, index, side="right")) - 1
+
+    def sample(self, index: int, random: np.random.Generator) -> Data:
+        which = self.trajectory_of(index)
+        trajectory, first = self.trajectories[which], index - self.starts[which]
+        window = trajectory.positions[first : first + self.history + 1]
+        noise = np.zeros(window[:-1].shape)
+        steps = random.standard_normal(noise[1:].shape) * (self.noise_std / np.sqrt(self.history - 1))
+        noise[1:] = steps.cumsum(axis=0).cumsum(axis=0) * trajectory.moving[:, None]  # a random walk of the velocity
+        positions = (window[:-1] + noise).astype(window.dtype)
+        next_velocity = nearest_image(window[-1].astype(np.float64) - window[-2], self.box)
+        last_velocity = nearest_image(positions[-1].astype(np.float64) - positions[-2], self.box)
+        box = torch.from_numpy(self.box) if self.box.any() else None
+        return Data(
+            positions=torch.from_numpy(positions.swapaxes(0, 1).copy()),
+            particle_types=torch.from_numpy(trajectory.particle_types),
+            material=torch.from_numpy(trajectory.material),
+            acceleration=torch.from_numpy((next_velocity - last_velocity).astype(np.float32)),
+            edge_index=radius_graph(torch.from_numpy(positions[-1]), self.radius, box=box),
+            num_nodes=positions.shape[1],
+        )
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+
+
+class Batches(torch.utils.data.Dataset[Batch]):
+    """One rank's batch for each step.
+
+    The run draws one endless sequence of samples, which the seed alone decides, noise included; the ranks take
+    turns at it. `loss_weight` on a batch makes the ranks' mean a mean over the moving particles of them all.
+    """
+
+    def __init__(self, samples: Samples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
+        self.samples, self.batch_size, self.seed, self.rank, self.ranks = samples, batch_size, seed, rank, ranks
+
+    def __getitem__(self, step: int) -> Batch:
+        samples, size = self.samples, self.batch_size
+        draws = range(step * size * self.ranks, (step + 1) * size * self.ranks)
+        indices = [int(_shuffled(len(samples), self.seed, draw // len(samples))[draw % len(samples)]) for draw in draws]
+        own = range(self.rank * size, (self.rank + 1) * size)
+        batch = Batch.from_data_list(
+            [samples.sample(indices[k], np.random.default_rng([self.seed, 1, draws[k]])) for k in own]
+        )
+        moving = sum(samples.moving_counts[samples.trajectory_of(index)] for index in indices)
+        batch.loss_weight = torch.tensor(self.ranks / max(1, moving), dtype=torch.float32)
+        return batch

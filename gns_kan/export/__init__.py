@@ -1,0 +1,1 @@
+"""A trained simulator as a file that runs without Python."""

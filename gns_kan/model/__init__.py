@@ -1,0 +1,1 @@
+"""The simulator: features, encode-process-decode, and its files."""

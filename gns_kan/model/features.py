@@ -1,0 +1,102 @@
+"""From positions to the network's inputs, and from its output back to positions.
+
+Differences are taken in the dtype of the positions, so float64 survey coordinates keep their digits.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gns_kan.graph import nearest_image
+from gns_kan.model.calibration import Calibration
+from gns_kan.model.settings import Architecture
+
+
+class Features(nn.Module):
+    """Holds the statistics. `positions` are [particles, frames, dim], oldest first, and `bounds` [dim, 2]."""
+
+    velocity_mean: Tensor
+    velocity_std: Tensor
+    acceleration_mean: Tensor
+    acceleration_std: Tensor
+    periodic: Tensor
+    overshoot: Tensor
+    bounds: Tensor
+
+    def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
+        super().__init__()
+        metadata = calibration.metadata
+        self.radius, self.wall_reach = metadata.radius, metadata.boundary_augment
+        self.velocities, self.relative_velocity = architecture.velocities, architecture.relative_velocity
+        self.any_periodic = any(metadata.periodic)
+        self.node_width = metadata.dim * (self.velocities + 2)
+        self.edge_width = metadata.dim * (2 if self.relative_velocity else 1) + 1
+
+        def spread(std: list[float]) -> np.ndarray:
+            widened = np.hypot(std, calibration.noise_std)
+            return np.where(widened > 0, widened, widened.max() or 1.0)  # an axis along which nothing moves
+
+        constants = {
+            "velocity_mean": metadata.vel_mean,
+            "velocity_std": spread(metadata.vel_std),
+            "acceleration_mean": calibration.gravity or metadata.acc_mean,
+            "acceleration_std": spread(metadata.acc_std),
+            "overshoot": calibration.wall_overshoot or np.full((metadata.dim, 2), np.inf),
+            "bounds": metadata.bounds,
+        }
+        for name, value in constants.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float64), persistent=False)
+        self.register_buffer("periodic", torch.tensor(metadata.periodic), persistent=False)
+
+    def box(self, bounds: Tensor) -> Tensor | None:
+        """[dim]: the period of each axis, or 0. None if no axis has one."""
+        return (bounds[:, 1] - bounds[:, 0]) * self.periodic if self.any_periodic else None
+
+    def velocity(self, positions: Tensor, bounds: Tensor) -> Tensor:
+        """[particles, frames - 1, dim]."""
+        return nearest_image(positions[:, 1:] - positions[:, :-1], self.box(bounds))
+
+    def walls(self, positions: Tensor, bounds: Tensor) -> Tensor:
+        """[particles, 2 dim]: distances to the lower walls, then the upper ones, in radii and clamped."""
+        distances = torch.stack([positions[:, -1] - bounds[:, 0], bounds[:, 1] - positions[:, -1]], dim=1)
+        distances = (distances / self.radius).clamp(-self.wall_reach, self.wall_reach)
+        return distances.masked_fill(self.periodic, self.wall_reach).flatten(1)
+
+    def near_wall(self, walls: Tensor) -> Tensor:
+        """[particles, 1]: whether a wall is close enough to show in `walls`."""
+        return (walls < self.wall_reach).any(dim=1, keepdim=True)
+
+    def nodes(self, velocity: Tensor, walls: Tensor) -> Tensor:
+        """[particles, node_width]."""
+        recent = velocity[:, -self.velocities :]
+        recent = (recent - self.velocity_mean.to(recent)) / self.velocity_std.to(recent)
+        return torch.cat([recent.flatten(1), walls], dim=1)
+
+    def edges(self, positions: Tensor, velocity: Tensor, bounds: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+        """[edges, edge_width]."""
+        offset = nearest_image(_across(positions[:, -1], senders, receivers), self.box(bounds)) / self.radius
+        parts = [offset, torch.linalg.vector_norm(offset, dim=1, keepdim=True)]
+        if self.relative_velocity:
+            # Neighbours' velocities differ by about what one frame's acceleration adds to them.
+            parts.append(_across(velocity[:, -1], senders, receivers) / (2 * self.acceleration_std.to(velocity)))
+        return torch.cat(parts, dim=1)
+
+    def normalise(self, acceleration: Tensor) -> Tensor:
+        return (acceleration - self.acceleration_mean.to(acceleration)) / self.acceleration_std.to(acceleration)
+
+    def advance(self, positions: Tensor, output: Tensor, moving: Tensor, bounds: Tensor) -> Tensor:
+        """The next positions [particles, dim]. Those that are not `moving` keep their velocity."""
+        acceleration = output.to(positions) * self.acceleration_std.to(positions) + self.acceleration_mean.to(positions)
+        velocity = self.velocity(positions[:, -2:], bounds)[:, 0]
+        overshoot = self.overshoot.to(positions).masked_fill(self.periodic[:, None], float("inf"))
+        lower, upper = bounds[:, 0], bounds[:, 1]
+        moved = (positions[:, -1] + (velocity + acceleration)).clamp(lower - overshoot[:, 0], upper + overshoot[:, 1])
+        moved = torch.where(moving[:, None], moved, positions[:, -1] + velocity)
+        if self.any_periodic:
+            period = torch.where(self.periodic, upper - lower, torch.ones_like(lower))
+            moved = moved - self.periodic * period * torch.floor((moved - lower) / period)
+        return moved
+
+
+def _across(values: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+    return values.index_select(0, senders) - values.index_select(0, receivers)

@@ -1,0 +1,40 @@
+"""Opening a model file of either kind."""
+
+from pathlib import Path
+
+from gns_kan.data.dataset import Dataset
+from gns_kan.model import checkpoint, geoelements
+from gns_kan.model.settings import Activation, EdgeUpdate, ModelSource
+from gns_kan.model.simulator import Simulator
+from gns_kan.runtime.errors import InputError
+
+
+def load(
+    path: Path | str,
+    data_path: Path | str | Dataset | None = None,
+    *,
+    edge_update: EdgeUpdate | None = None,
+    noise_std: float | None = None,
+    activation: Activation | None = None,
+) -> Simulator:
+    """Load a simulator to the CPU. No code from the file is run.
+
+    Our checkpoints need nothing else. A bare geoelements/gns state dict takes its statistics from `data_path`,
+    and the other arguments say what it leaves out: see `ModelSource`.
+    """
+    path = Path(path)
+    content = checkpoint.read_torch(path)
+    if not geoelements.is_state_dict(content):
+        return checkpoint.restore(content, path).eval()
+    if data_path is None:
+        raise InputError(f"{path} is a bare geoelements/gns state dict, which holds no statistics; give --data_path")
+    dataset = data_path if isinstance(data_path, Dataset) else Dataset(data_path)
+    return geoelements.convert(content, path, dataset, edge_update, noise_std, activation).eval()
+
+
+def load_source(source: ModelSource, dataset: Dataset | None = None) -> tuple[Simulator, Path]:
+    """The simulator that a command's flags name, and its file."""
+    path = checkpoint.find(Path(source.model_path), source.model_file)
+    data = dataset or source.data_path
+    simulator = load(path, data, edge_update=source.edge_update, noise_std=source.noise_std, activation=source.activation)
+    return simulator, path

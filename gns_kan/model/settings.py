@@ -1,0 +1,72 @@
+"""Settings of a simulator's network, and of finding a trained one."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gns_kan.data.trajectory import INITIAL_FRAMES
+from gns_kan.runtime.errors import InputError, require_positive
+
+EdgeUpdate = Literal["residual", "doubled"]
+Activation = Literal["silu", "relu"]
+
+PLAIN_GNS: dict[str, Any] = {"velocities": 5, "relative_velocity": False, "pair_forces": False}
+"""The inputs and the decoder of the paper and of geoelements/gns."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """Architecture"""
+
+    use_kan: Literal[0, 1] = 1
+    """1 for KAN updaters, 0 for MLPs."""
+    latent_size: int = 128
+    """Width of the node and edge latents."""
+    blocks: int = 10
+    """Rounds of message passing."""
+    kan_hidden_dim: int = 64
+    """Width of each KAN's hidden layer; 0 means 2n+1 for n inputs."""
+    kan_hidden_layers: int = 1
+    """Hidden layers in each KAN."""
+    grid_size: int = 5
+    """Spline intervals on [-1, 1]."""
+    spline_order: int = 3
+    """3 is cubic, which has the fastest kernels."""
+    mlp_hidden_dim: int = 128
+    """Width of each MLP's hidden layers."""
+    mlp_hidden_layers: int = 2
+    """Hidden layers in each MLP."""
+    activation: Activation = "silu"
+    """Of the MLPs."""
+    velocities: int = 2
+    """Past velocities that a particle's features hold, 1 to 5."""
+    relative_velocity: bool = True
+    """Add the sender's velocity less the receiver's to the edge features."""
+    pair_forces: bool = True
+    """Decode equal and opposite forces on edges, and forces on nodes only near walls."""
+    edge_update: EdgeUpdate = "residual"
+    """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "latent_size", "blocks", "grid_size", "spline_order", "mlp_hidden_dim")
+        if min(self.kan_hidden_dim, self.kan_hidden_layers, self.mlp_hidden_layers) < 0:
+            raise InputError("--kan_hidden_dim, --kan_hidden_layers and --mlp_hidden_layers must be 0 or more")
+        if not 1 <= self.velocities < INITIAL_FRAMES:
+            raise InputError(f"--velocities must be 1 to {INITIAL_FRAMES - 1}, got {self.velocities}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSource:
+    """Model"""
+
+    model_path: str = "models"
+    """The folder of checkpoints."""
+    model_file: str = "latest"
+    """A file in model_path, a path, or `latest`. Ours, or a bare geoelements/gns state dict."""
+    data_path: str | None = None
+    """The dataset folder."""
+    edge_update: EdgeUpdate | None = None
+    """For a bare state dict: whether its edge latents were doubled. By default the data decides, if it can."""
+    noise_std: float | None = None
+    """For a bare state dict: the noise that it was trained with. By default 6.7e-4."""
+    activation: Activation | None = None
+    """For a bare MLP state dict: its activation. By default relu."""

@@ -1,0 +1,113 @@
+"""The learned simulator: recent positions in, next positions out."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
+from gns_kan.graph import radius_graph
+from gns_kan.model.calibration import Calibration
+from gns_kan.model.features import Features
+from gns_kan.model.network import Block, Decoder, Encoder
+from gns_kan.model.settings import Architecture
+
+EMBEDDING_SIZE = 16
+
+
+class Latents(NamedTuple):
+    """An encoded graph, in the order of the decoder's arguments."""
+
+    nodes: Tensor
+    edges: list[Tensor]
+    senders: list[Tensor]
+    receivers: list[Tensor]
+    near_wall: Tensor
+
+
+class Simulator(nn.Module):
+    """A graph network simulator. It scripts as it stands, neighbour search included."""
+
+    __jit_ignored_attributes__ = ("architecture", "calibration")
+
+
+    def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
+        super().__init__()
+        self.architecture, self.calibration = architecture, calibration
+        self.dim, self.history = calibration.metadata.dim, architecture.velocities + 1
+        self.material_features, self.kinematic_type = calibration.material_features, KINEMATIC
+        self.features = Features(architecture, calibration)
+        self.embedding = nn.Embedding(PARTICLE_TYPES, EMBEDDING_SIZE)
+        self.node_encoder = Encoder(architecture, self.features.node_width + EMBEDDING_SIZE + self.material_features)
+        self.edge_encoder = Encoder(architecture, self.features.edge_width)
+        self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
+        self.decoder = Decoder(architecture, self.dim)
+
+    def forward(
+        self,
+        positions: Tensor,
+        particle_types: Tensor,
+        material: Tensor | None = None,
+        bounds: Tensor | None = None,
+        batch: Tensor | None = None,
+    ) -> Tensor:
+        """One step.
+
+        Args:
+            positions: [particles, 6, dim], oldest first. Only the last `history` frames are read.
+            particle_types: [particles], 0 to 8.
+            material: [particles, features] or [particles], if the model was trained with any.
+            bounds: [dim, 2], the lower and upper wall of each axis. By default those of the training data.
+            batch: [particles], the scene of each particle, to step several at once.
+
+        Returns:
+            The next positions [particles, dim]. Kinematic particles (type 3) go on at their last velocity;
+            overwrite them where their path is known.
+        """
+        self._check(positions, particle_types, material)
+        if not torch.jit.is_scripting() and bounds is not None:
+            bounds = torch.as_tensor(bounds, dtype=positions.dtype)
+        bounds = (self.features.bounds if bounds is None else bounds).to(positions)
+        if list(bounds.shape) != [self.dim, 2]:
+            raise ValueError(f"bounds have shape {list(bounds.shape)}, expected [{self.dim}, 2]")
+        graph = radius_graph(positions[:, -1], self.features.radius, batch, self.features.box(bounds))
+        piece = 1 << (21 if positions.is_cuda else 14)
+        nodes, edges, senders, receivers, near_wall = self.encode(
+            positions, particle_types, material, bounds, graph.split(piece, dim=1)
+        )
+        for block in self.blocks:
+            nodes = block(nodes, edges, senders, receivers)
+        output = self.decoder(nodes, edges, senders, receivers, near_wall)
+        return self.features.advance(positions, output, particle_types != self.kinematic_type, bounds)
+
+    def encode(
+        self, positions: Tensor, particle_types: Tensor, material: Tensor | None, bounds: Tensor, graph: list[Tensor]
+    ) -> Latents:
+        """The latents of a given graph, which comes as pieces [2, edges] of senders and receivers."""
+        velocity, walls = self.features.velocity(positions, bounds), self.features.walls(positions, bounds)
+        embedding = self.embedding(particle_types.long())
+        inputs = [self.features.nodes(velocity, walls).to(embedding), embedding]
+        if material is not None and self.material_features > 0:
+            inputs.append(material.reshape(len(positions), self.material_features).to(embedding))
+        edges = [self.edge_encoder(self.features.edges(positions, velocity, bounds, e[0], e[1])) for e in graph]
+        nodes = self.node_encoder(torch.cat(inputs, dim=1))
+        return Latents(nodes, edges, [e[0] for e in graph], [e[1] for e in graph], self.features.near_wall(walls))
+
+    def _check(self, positions: Tensor, particle_types: Tensor, material: Tensor | None) -> None:
+        if positions.dim() != 3 or positions.shape[1] < self.history or positions.shape[2] != self.dim:
+            raise ValueError(
+                f"positions have shape {list(positions.shape)}, "
+                f"expected [particles, {self.history} or more frames, {self.dim}]"
+            )
+        count, types = len(positions), self.embedding.weight.shape[0]
+        if count == 0:
+            raise ValueError("positions hold no particles")
+        if list(particle_types.shape) != [count]:
+            raise ValueError(f"particle_types have shape {list(particle_types.shape)}, expected [{count}]")
+        if bool((particle_types != particle_types.long().clamp(0, types - 1)).any()):
+            raise ValueError(f"particle_types must be whole numbers from 0 to {types - 1}")
+        shape = [count, 0]
+        if material is not None:
+            shape = [material.shape[0], 1] if material.dim() == 1 else list(material.shape)
+        if shape != [count, self.material_features]:
+            raise ValueError(f"material has shape {shape}, expected [{count}, {self.material_features}]")

@@ -1,0 +1,1 @@
+"""A material point method solver that makes training data."""

@@ -1,0 +1,86 @@
+"""`basis(x) @ weight` and its gradients, without ever holding the basis of all rows.
+
+Each kernel module has `forward(x, weight, grid)` and `backward(x, weight, grad, grid)`, where `x` is a
+contiguous [rows, inputs] and `weight` is [inputs, basis, outputs]. Products run in the dtype of `weight`.
+"""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gns_kan.nn.compiling import can_compile
+from gns_kan.nn.spline import Grid
+
+_MODULES = {"torch": "blocked", "numba": "sparse", "triton": "fused"}
+_choice = "auto"
+
+
+def use_kernel(name: str) -> None:
+    """Choose "auto", "torch", "numba" or "triton". Layers that a kernel does not cover use "torch"."""
+    global _choice
+    if name != "auto" and name not in _MODULES:
+        raise ValueError(f"unknown KAN kernel {name!r}, expected auto, {', '.join(_MODULES)}")
+    _choice = name
+
+
+def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
+    name = "torch"
+    # With gradients enabled this is a backward pass that will itself be differentiated.
+    if grid.order == 3 and x.dtype == torch.float32 and len(x) and not torch.is_grad_enabled():
+        if x.is_cuda and _choice in ("auto", "triton"):
+            name = "triton" if torch.cuda.get_device_capability(x.device)[0] >= 8 and can_compile("cuda") else name
+        elif _choice == "triton" and os.environ.get("TRITON_INTERPRET") == "1":
+            name = "triton"
+        elif x.is_cpu and _choice in ("auto", "numba") and weight.dtype == torch.float32:
+            name = "numba"
+    return import_module(f"{__name__}.{_MODULES[name]}")
+
+
+def _forward(x: Tensor, weight: Tensor, size: int, order: int, scale: float, shift: float) -> Tensor:
+    grid = Grid(size, order, scale, shift)
+    with torch.no_grad():
+        return _kernel(x, weight, grid).forward(x.contiguous(), weight, grid)
+
+
+def _backward(
+    x: Tensor, weight: Tensor, grad: Tensor, size: int, order: int, scale: float, shift: float
+) -> tuple[Tensor, Tensor]:
+    grid = Grid(size, order, scale, shift)
+    grad_x, grad_weight = _kernel(x, weight, grid).backward(x.contiguous(), weight, grad.contiguous(), grid)
+    return grad_x, grad_weight.contiguous()
+
+
+# As operators the kernels are opaque to torch.compile. Eager calls skip the dispatcher's overhead.
+_forward_operator = torch.library.custom_op("gns_kan::kan_forward", _forward, mutates_args=())
+_forward_operator.register_fake(lambda x, weight, *grid: x.new_empty(x.shape[0], weight.shape[2]))
+_backward_operator = torch.library.custom_op("gns_kan::kan_backward", _backward, mutates_args=())
+_backward_operator.register_fake(lambda x, weight, *rest: (x.new_empty(x.shape), x.new_empty(weight.shape)))
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
+        if torch.is_autocast_enabled(x.device.type) and x.dtype == torch.float32:
+            weight = weight.to(torch.get_autocast_dtype(x.device.type))
+        ctx.save_for_backward(x, weight)
+        ctx.grid = grid
+        return (_forward_operator if torch.compiler.is_compiling() else _forward)(x, weight, *grid)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, weight = ctx.saved_tensors
+        run = _backward_operator if torch.compiler.is_compiling() else _backward
+        grad_x, grad_weight = run(x, weight, grad, *ctx.grid)
+        return grad_x, grad_weight, None
+
+
+def basis_product(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
+    """[rows, inputs], [inputs, basis, outputs] -> [rows, outputs]. Saves only its arguments for backward."""
+    if torch.is_autocast_enabled(x.device.type):
+        x = x.to(weight.dtype)  # the position within an interval needs more digits than the product does
+    if x.dtype != weight.dtype:
+        raise TypeError(f"a KAN layer with {weight.dtype} weights got {x.dtype} inputs")
+    return _Product.apply(x, weight, grid)

@@ -1,0 +1,69 @@
+"""The definition in PyTorch, a block of rows at a time: any order, dtype and device."""
+
+import torch
+from torch import Tensor
+
+from gns_kan.nn.compiling import compiled
+from gns_kan.nn.spline import Grid, basis, basis_backward
+
+COMPILE_FROM = 2**18
+"""Basis values in a call. Below this, compiling takes longer than it is likely to save."""
+
+
+def block_rows(x: Tensor, weight: Tensor) -> int:
+    """Rows whose basis stays in a CPU's cache, or is large enough to fill a GPU."""
+    return max(64, (1 << (26 if x.is_cuda else 20)) // (weight.shape[0] * weight.shape[1]))
+
+
+def _expand(x: Tensor, grid: Grid, dtype: torch.dtype) -> Tensor:
+    return basis(x, *grid).to(dtype)
+
+
+def _contract(x: Tensor, grad: Tensor, grid: Grid) -> Tensor:
+    return basis_backward(x, grad, *grid)
+
+
+_EAGER = _expand, _contract
+_COMPILED = compiled(_expand), compiled(_contract)
+
+
+def _blocks(x: Tensor, weight: Tensor) -> tuple[bool, list[tuple[slice, Tensor]]]:
+    """Whether to compile, and the blocks of rows. Their shapes are marked so that one compilation serves all."""
+    fast = x.numel() * weight.shape[1] >= COMPILE_FROM and not torch.is_grad_enabled()
+    step = block_rows(x, weight)
+    blocks = [slice(start, start + step) for start in range(0, len(x), step)]
+    return fast, [(rows, _any_shape(x[rows]) if fast else x[rows]) for rows in blocks]
+
+
+def _any_shape(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach()
+    torch._dynamo.maybe_mark_dynamic(tensor, [0, tensor.dim() - 1])
+    return tensor
+
+
+def _matrix(weight: Tensor) -> Tensor:
+    return weight.transpose(0, 1).flatten(0, 1)
+
+
+def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
+    fast, blocks = _blocks(x, weight)
+    expand, _ = _COMPILED if fast else _EAGER
+    matrix = _matrix(weight)
+    y = x.new_empty(len(x), weight.shape[2])
+    for rows, block in blocks:
+        y[rows] = expand(block, grid, weight.dtype).flatten(1) @ matrix
+    return y
+
+
+def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+    fast, blocks = _blocks(x, weight)
+    expand, contract = _COMPILED if fast else _EAGER
+    matrix = _matrix(weight)
+    shape = weight.shape[1], weight.shape[0]
+    grad_x, grad_matrix = torch.empty_like(x), x.new_zeros(matrix.shape)
+    for rows, block in blocks:
+        grad_y = grad[rows].to(weight.dtype)
+        grad_matrix += expand(block, grid, weight.dtype).flatten(1).T @ grad_y
+        grad_basis = (grad_y @ matrix.T).unflatten(1, shape)
+        grad_x[rows] = contract(block, _any_shape(grad_basis) if fast else grad_basis, grid)
+    return grad_x, grad_matrix.unflatten(0, shape).transpose(0, 1)

@@ -1,0 +1,41 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from gns_kan.nn.network import Network
+
+ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU}
+
+
+class MLP(Network):
+    """Linear layers of the given `widths` (inputs first), with "silu" or "relu" between them."""
+
+    def __init__(self, widths: Sequence[int], activation: str = "silu") -> None:
+        super().__init__()
+        if len(widths) < 2 or min(widths) < 1:
+            raise ValueError(f"an MLP needs at least two positive widths, got {list(widths)}")
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {activation!r}, expected one of {', '.join(ACTIVATIONS)}")
+        self.layers = nn.ModuleList(nn.Linear(n_in, n_out) for n_in, n_out in pairwise(widths))
+        self.activation = ACTIVATIONS[activation]()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.later_layers(self.layers[0](x))
+
+    def first_weight(self) -> Tensor:
+        return self.layers[0].weight.t()  # type: ignore[operator]
+
+    def first_product(self, x: Tensor, weight: Tensor) -> Tensor:
+        return x @ weight
+
+    def add_first_bias(self, hidden: Tensor) -> Tensor:
+        return hidden + self.layers[0].bias  # type: ignore[operator]
+
+    def later_layers(self, hidden: Tensor) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            if index > 0:
+                hidden = layer(self.activation(hidden))
+        return hidden

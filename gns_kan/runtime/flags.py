@@ -1,0 +1,62 @@
+"""Flags, `--config` files and `--help`, from settings dataclasses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, fields
+from typing import Any, NoReturn, TypeVar, get_args
+
+import jsonargparse
+
+from gns_kan.runtime.errors import InputError
+
+Settings = TypeVar("Settings")
+
+
+class _Parser(jsonargparse.ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise InputError(f"{' '.join(message.split())} (see {self.prog} --help)")
+
+
+class _Help(jsonargparse.DefaultHelpFormatter):
+    def add_usage(self, usage: Any, actions: Any, *rest: Any, **options: Any) -> None:
+        super().add_usage(usage, [action for action in actions if not action.option_strings], *rest, **options)
+
+    def _get_help_string(self, action: Any) -> str:
+        shown = action.default not in (None, "==SUPPRESS==")
+        return f"{action.help or ''} [%(default)s]" if shown else action.help or ""
+
+
+def parse_flags(program: str, description: str | None, groups: Sequence[type], argv: Sequence[str]) -> dict[str, Any]:
+    """The values that were given, by flag or else in a `--config` file. 
+
+    A name in two groups is one flag. A field without a default is a positional choice.
+    """
+    jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
+    parser = _Parser(prog=program, description=description, allow_abbrev=False, print_config=None, formatter_class=_Help)
+    parser.add_argument("--config", action="config", help="A YAML file of these settings. Flags override it.")
+    names: set[str] = set()
+    for group in groups:
+        for field in fields(group):
+            if field.default is MISSING:
+                parser.add_argument(field.name, choices=get_args(field.type))
+                names.add(field.name)
+        parser.add_class_arguments(group, skip=set(names))
+        names |= {field.name for field in fields(group)}
+    given = parser.parse_args(_configs_first([_underscored(word) for word in argv]), defaults=False).as_dict()
+    return {name: value for name, value in given.items() if name in names}
+
+
+def build(group: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """The settings dataclass `group`, from those of `values` that it has."""
+    return group(**{field.name: values[field.name] for field in fields(group) if field.name in values})  # type: ignore[arg-type]
+
+
+def _underscored(word: str) -> str:
+    name, equals, value = word.partition("=")
+    return f"--{name[2:].replace('-', '_')}{equals}{value}" if word.startswith("--") else word
+
+
+def _configs_first(words: list[str]) -> list[str]:
+    """jsonargparse lets a config file override the flags before it."""
+    previous = ["", *words]
+    in_config = [word.partition("=")[0] == "--config" or previous[index] == "--config" for index, word in enumerate(words)]
+    return [word for _, word in sorted(zip(in_config, words, strict=True), key=lambda pair: not pair[0])]

@@ -1,0 +1,34 @@
+"""Progress bars that also read well in a log file."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+class _Lines(tqdm):
+    """A line now and then, where a bar cannot be redrawn."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None and self.format_dict["elapsed"] > self.delay:
+            print(self, file=sys.stderr, flush=True)
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
+
+
+def progress_bar(label: str, total: float, initial: float = 0, hidden: bool = False) -> "tqdm[Any]":
+    """A bar with the time left, which shows only if the work takes a while."""
+    terminal = sys.stderr.isatty()
+    return (tqdm if terminal else _Lines)(
+        desc=label,
+        total=total,
+        initial=initial,
+        disable=hidden,
+        delay=1 if terminal else 15,
+        mininterval=0.2 if terminal else 15,
+        miniters=0,
+        smoothing=0.05,
+        leave=False,
+        bar_format="{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}",
+    )

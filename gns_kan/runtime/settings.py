@@ -1,0 +1,18 @@
+"""Settings that every command which computes has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """Hardware"""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU if there is one."""
+    cuda_device_number: int | None = None
+    """The GPU of a single process. Under torchrun each rank takes its own."""
+    precision: Literal["auto", "fp32", "tf32", "bf16"] = "auto"
+    """Of matrix products only. `auto` is tf32 for training on a GPU, and otherwise fp32."""
+    kan_kernel: Literal["auto", "torch", "numba", "triton"] = "auto"
+    """`auto` is numba on a CPU and triton on a GPU."""

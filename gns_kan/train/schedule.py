@@ -1,0 +1,13 @@
+"""The learning rate over a run."""
+
+from gns_kan.train.settings import Recipe
+
+WARM_UP = 0.02
+"""The share of a run over which the fitted schedule rises."""
+
+
+def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
+    """The rate for `step`, which starts when `progress` (0 to 1) of the run's steps or minutes are used."""
+    if recipe.lr_schedule == "exponential":
+        return recipe.lr_init * recipe.lr_decay ** (step / recipe.lr_decay_steps)
+    return recipe.lr_init * min(0.01 + progress / WARM_UP, 1.0, (1 - progress) / (1 - WARM_UP))

@@ -1,0 +1,240 @@
+"""Time whole training and rollout steps of gns-kan beside a plain baseline, and print one table.
+
+    python tools/benchmark.py --presets kan-64 mlp-128-128 --particles 1000 5000 --dims 2 3
+
+A step includes loading, noise, the neighbour search and the optimiser. Each row runs in its own process.
+"""
+
+import argparse
+import itertools
+import math
+import multiprocessing
+import platform
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.statistics import motion_statistics
+from gns_kan.data.trajectory import SAND, Trajectory
+from gns_kan.graph import radius_graph
+from gns_kan.model.calibration import Calibration
+from gns_kan.model.settings import Architecture
+from gns_kan.model.simulator import Simulator
+from gns_kan.nn import use_kernel
+from gns_kan.rollout import rollout_frames
+from gns_kan.runtime.devices import autocast, tensor_cores
+from gns_kan.runtime.flags import build
+from gns_kan.train.settings import PRESETS, Recipe, Run
+
+RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges
+NEIGHBOURS = {2: 9.1, 3: 22.0}
+EAGER_KAN_EDGES = 5000  # on a CPU, the eager KAN baseline takes 1.7 GB for each 1,000 edges
+
+
+class Case(NamedTuple):
+    preset: str
+    task: str
+    particles: int
+    dim: int
+    contender: str  # "eager", "compiled", or a precision of ours with an optional kernel: "tf32", "tf32:torch"
+    device: str
+    seconds: float
+
+    @property
+    def architecture(self) -> Architecture:
+        return build(Architecture, PRESETS[self.preset])
+
+    @property
+    def hidden(self) -> list[int]:
+        sizes = self.architecture
+        return [sizes.kan_hidden_dim] if sizes.use_kan else [sizes.mlp_hidden_dim] * sizes.mlp_hidden_layers
+
+
+def workload(case: Case) -> tuple[list[Trajectory], Metadata, int]:
+    """Drifting clouds, their metadata, and the edges in a step. A training batch is two scenes of half the size."""
+    scenes = 2 if case.task == "train" else 1
+    count, random = case.particles // scenes, np.random.default_rng(0)
+    side = RADIUS * (count * math.pi * (case.dim + 1) / 3 / NEIGHBOURS[case.dim]) ** (1 / case.dim)
+    frames = 30 if count < 20_000 else 7
+    drift = random.normal(0, 2e-6, (frames, count, case.dim)).cumsum(0).cumsum(0)
+    cloud = Trajectory.checked("cloud", (random.uniform(0, side, (count, case.dim)) + drift).astype("f4"), SAND)
+    bounds, periodic = [[0.0, side]] * case.dim, [False] * case.dim
+    metadata = Metadata(bounds=bounds, radius=RADIUS, periodic=periodic, **motion_statistics([cloud]))
+    return [cloud], metadata, scenes * radius_graph(torch.from_numpy(cloud.positions[5]), RADIUS).shape[1]
+
+
+def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> Callable[[], Any]:
+    precision, _, option = case.contender.partition(":")
+    use_kernel(option if option in ("torch", "numba", "triton") else "auto")
+    simulator = Simulator(case.architecture, Calibration(metadata=metadata, noise_std=NOISE_STD)).to(case.device)
+    if case.task == "train":
+        from gns_kan.data.samples import Samples
+        from gns_kan.runtime.ranks import Ranks
+        from gns_kan.train.stepper import Stepper
+
+        recipe = build(Recipe, PRESETS[case.preset] | {"batch_size": 2})
+        samples = Samples(trajectories, metadata, simulator.history, NOISE_STD)
+        stepper = Stepper(simulator, samples, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision)
+        return lambda: stepper.step(1e-4)
+    frames = rollout_frames(simulator, trajectories[0].positions[:6].swapaxes(0, 1), trajectories[0].particle_types, 10**9)
+
+    def step() -> Any:
+        with tensor_cores(precision), autocast(torch.device(case.device), precision):
+            return next(frames).cpu()
+
+    return step
+
+
+def baseline_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> Callable[[], Any]:
+    from tests import reference
+
+    sizes, gpu = case.architecture, case.device == "cuda"
+    model = reference.Simulator(metadata, NOISE_STD, sizes.use_kan, case.hidden, sizes.latent_size, sizes.blocks)
+    model.to(case.device)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    if case.contender == "compiled":  # on a CPU, compiling the parts is as fast as the whole, and done sooner
+        for part in [model] if gpu else [model.node_encoder, model.edge_encoder, *model.blocks, model.decoder]:
+            part.compile(dynamic=True)
+    positions = torch.from_numpy(trajectories[0].positions).transpose(0, 1)
+    types = torch.from_numpy(trajectories[0].particle_types).to(case.device)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
+    history = positions[:, :6].to(case.device)
+
+    def train() -> None:
+        starts = np.random.randint(positions.shape[1] - 6, size=2)
+        window = torch.cat([positions[:, start : start + 7] for start in starts]).to(case.device)
+        optimizer.zero_grad()
+        model.loss(window, types.repeat(2), [len(types)] * 2).backward()
+        optimizer.step()
+
+    @torch.no_grad()
+    def roll() -> Any:
+        nonlocal history
+        history = torch.cat([history[:, 1:], model.step(history, types)[:, None]], dim=1)
+        return history[:, -1].cpu()
+
+    return train if case.task == "train" else roll
+
+
+def median_seconds(step: Callable[[], Any], device: str, seconds: float) -> float:
+    """A GPU is timed over stretches of steps, since one step only queues its work."""
+    stretch, times, end = 20 if device == "cuda" else 1, [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        for _ in range(stretch):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append((time.perf_counter() - start) / stretch)
+    return statistics.median(times)
+
+
+def operations(case: Case, edges: int) -> float:
+    """Of the matrix products, with the node parts of each first edge layer applied once per node."""
+    sizes, hidden, nodes = case.architecture, case.hidden, case.particles
+    latent = sizes.latent_size
+
+    def products(n_in: int, n_out: int) -> int:
+        return sum(a * b for a, b in itertools.pairwise([n_in, *hidden, n_out]))
+
+    per_node = products(7 * case.dim + 16, latent) + products(latent, case.dim)
+    per_node += sizes.blocks * (products(2 * latent, latent) + 2 * latent * hidden[0])
+    per_edge = products(case.dim + 1, latent) + sizes.blocks * products(latent, latent)
+    basis = sizes.grid_size + sizes.spline_order + 1 if sizes.use_kan else 1
+    return 2 * basis * (nodes * per_node + edges * per_edge) * (3 if case.task == "train" else 1)
+
+
+def best_rate(device: str, precision: str) -> float:
+    """Operations a second in a large matrix product."""
+    size = 8192 if device == "cuda" else 2048
+    a = torch.randn(size, size, device=device, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
+    products = [lambda: a @ a.T]
+    if device == "cpu" and torch.backends.mkldnn.is_available():
+        products.append(lambda: torch.ops.mkldnn._linear_pointwise(a, a, None, "none", [], ""))
+    with tensor_cores(precision):
+        return 2 * size**3 / min(median_seconds(product, device, 0.5) for product in products)
+
+
+def measure(case: Case, ready: Any, turn: Any) -> dict[str, float] | None:
+    """Warm up, wait until the rows that run alongside have too, then take a turn at timing."""
+    ours = case.contender not in ("eager", "compiled")
+    try:
+        trajectories, metadata, edges = workload(case)
+        if (case.contender, case.device) == ("eager", "cpu") and case.architecture.use_kan and edges > EAGER_KAN_EDGES:
+            return None
+        step = (our_step if ours else baseline_step)(case, trajectories, metadata)
+        for _ in range(30 if case.device == "cuda" else 2):
+            step()
+    finally:
+        ready.wait()
+    with turn:
+        result = {"edges": edges, "seconds": median_seconds(step, case.device, case.seconds)}
+        result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        if case.device == "cuda":
+            result["bytes"] = torch.cuda.max_memory_reserved()
+        if ours:
+            result["floor"] = operations(case, edges) / best_rate(case.device, case.contender.partition(":")[0])
+    return result
+
+
+def processor(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith(("model name", "cpu family"))]
+    return f"{', family '.join(names[1::-1]) or platform.processor()}, {torch.get_num_threads()} threads"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--presets", nargs="+", default=["kan-64", "mlp-128-128"], choices=list(PRESETS))
+    parser.add_argument("--tasks", nargs="+", default=["train", "rollout"], choices=["train", "rollout"])
+    parser.add_argument("--particles", nargs="+", type=int, default=[1000], help="in a step")
+    parser.add_argument("--dims", nargs="+", type=int, default=[2], choices=[2, 3])
+    parser.add_argument(
+        "--contenders", nargs="+", default=["eager", "compiled", "fp32"],
+        help="the baseline: eager, compiled; gns-kan: fp32, tf32, bf16, each also with :torch or :checkpoint",
+    )  # fmt: skip
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--seconds", type=float, default=8, help="of timing for each row")
+    parser.add_argument("--together", type=int, default=1, help="rows that compile at once; timing is one at a time")
+    flags = parser.parse_args()
+    grid = itertools.product(flags.presets, flags.tasks, flags.particles, flags.dims, flags.contenders)
+    cases = [Case(*values, flags.device, flags.seconds) for values in grid]
+
+    print(f"{processor(flags.device)}, torch {torch.__version__}\n")
+    print("| model | step | particles | edges | contender | ms | peak GB | x compiled | x floor |\n|" + "---|" * 9)
+    context, compiled = multiprocessing.get_context("spawn"), {}
+    with context.Manager() as manager:
+        for start in range(0, len(cases), flags.together):
+            group = cases[start : start + flags.together]
+            ready, turn = manager.Barrier(len(group)), manager.Lock()
+            with ProcessPoolExecutor(len(group), context) as pool:
+                futures = [pool.submit(measure, case, ready, turn) for case in group]
+            for case, future in zip(group, futures, strict=True):
+                cells = ["", case.contender, "skipped: too much memory", "", "", ""]
+                if future.exception():
+                    cells[2] = f"failed: {future.exception()!r:.300}"
+                elif result := future.result():
+                    seconds = result["seconds"]
+                    if case.contender == "compiled":
+                        compiled[case[:4]] = seconds
+                    cells[0], cells[2:4] = f"{result['edges']:,}", [f"{seconds * 1e3:,.1f}", f"{result['bytes'] / 1e9:.2f}"]
+                    cells[4] = f"{compiled[case[:4]] / seconds:.1f}" if case[:4] in compiled else ""
+                    cells[5] = f"{seconds / result['floor']:.2f}" if "floor" in result else ""
+                print(f"| {case.preset} | {case.task} | {case.particles:,} in {case.dim}D | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
