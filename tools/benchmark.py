@@ -85,9 +85,13 @@ def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> 
 
         recipe = build(Recipe, PRESETS[case.preset] | {"batch_size": 2})
         samples = Samples(trajectories, metadata, simulator.history, NOISE_STD)
-        stepper = Stepper(simulator, samples, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision)
+        stepper = Stepper(
+            simulator, samples, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision
+        )
         return lambda: stepper.step(1e-4)
-    frames = rollout_frames(simulator, trajectories[0].positions[:6].swapaxes(0, 1), trajectories[0].particle_types, 10**9)
+    frames = rollout_frames(
+        simulator, trajectories[0].positions[:6].swapaxes(0, 1), trajectories[0].particle_types, 10**9
+    )
 
     def step() -> Any:
         with tensor_cores(precision), autocast(torch.device(case.device), precision):
@@ -230,10 +234,16 @@ def main() -> None:
                     seconds = result["seconds"]
                     if case.contender == "compiled":
                         compiled[case[:4]] = seconds
-                    cells[0], cells[2:4] = f"{result['edges']:,}", [f"{seconds * 1e3:,.1f}", f"{result['bytes'] / 1e9:.2f}"]
+                    cells[0], cells[2:4] = (
+                        f"{result['edges']:,}",
+                        [f"{seconds * 1e3:,.1f}", f"{result['bytes'] / 1e9:.2f}"],
+                    )
                     cells[4] = f"{compiled[case[:4]] / seconds:.1f}" if case[:4] in compiled else ""
                     cells[5] = f"{seconds / result['floor']:.2f}" if "floor" in result else ""
-                print(f"| {case.preset} | {case.task} | {case.particles:,} in {case.dim}D | {' | '.join(cells)} |", flush=True)
+                print(
+                    f"| {case.preset} | {case.task} | {case.particles:,} in {case.dim}D | {' | '.join(cells)} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

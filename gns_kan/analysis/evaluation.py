@@ -38,7 +38,9 @@ class Scene:
         values: dict[str, float | None] = {"rollout_mse": float(self.errors.mean()), "one_step_mse": self.one_step_mse}
         for kind in ("kinetic", "potential"):
             ours, true = getattr(self.energies, kind), getattr(self.true_energies, kind)
-            values[f"{kind}_energy_error"] = None if true is None else float(np.abs(ours - true)[INITIAL_FRAMES:].mean())
+            values[f"{kind}_energy_error"] = (
+                None if true is None else float(np.abs(ours - true)[INITIAL_FRAMES:].mean())
+            )
         return values
 
 
@@ -81,7 +83,7 @@ def find_gravity(dataset: Dataset, split: str, given: list[float] | None) -> tup
     gravity = gravity_per_frame(dataset.split(split), metadata)
     left_out = "Potential energy is left out: "
     if gravity is None:
-        return None, f"{left_out}metadata.json lacks gravity or dt, and no free flight shows it. Pass --gravity."
+        return (None, f"{left_out}metadata.json lacks gravity or dt, and no free flight shows it. Pass --gravity.")
     if not gravity.any() or gravity[metadata.periodic].any():
         return None, f"{left_out}gravity is zero or acts along a periodic axis, so there is no floor."
     shown = ", ".join(f"{value:.4g}" for value in gravity / (metadata.dt or 1) ** 2)

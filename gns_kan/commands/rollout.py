@@ -42,10 +42,12 @@ def run(given: dict[str, Any]) -> None:
     with model_and_data(given) as (simulator, _, dataset):
         everything = dataset.split(output.split)
         names = [f"{output.output_filename}_ex{index}.{output.output_format}" for index in range(len(everything))]
-        trajectories, paths = everything[rank::ranks], [Path(output.output_path, name) for name in names[rank::ranks]]
+        trajectories, paths = (everything[rank::ranks], [Path(output.output_path, name) for name in names[rank::ranks]])
         refuse_existing(paths, output.overwrite)
         errors = []
-        for frames, truth, path in zip(predict(simulator, trajectories, dataset.metadata), trajectories, paths, strict=True):
+        for frames, truth, path in zip(
+            predict(simulator, trajectories, dataset.metadata), trajectories, paths, strict=True
+        ):
             errors.append(write_rollout(path, frames, truth, dataset.metadata))
             log.info("%s: MSE %.3e", path, errors[-1])
     if ranks == 1:

@@ -44,7 +44,7 @@ def _train(given: dict[str, Any]) -> None:
     generated = given.get("data_path") is None
     preset = given.get("preset", "small" if generated else Job.preset)
     values = with_preset(preset, given)
-    architecture, recipe, hardware = build(Architecture, values), build(Recipe, values), build(Hardware, values)
+    architecture, recipe, hardware = (build(Architecture, values), build(Recipe, values), build(Hardware, values))
     settings = build(Run, values)
 
     from gns_kan.commands.opening import prepare
@@ -62,7 +62,9 @@ def _train(given: dict[str, Any]) -> None:
 
                 generate_sand(data_path, Scenes(), Sand())
             ranks.wait()
-        Training(Dataset(data_path, "train"), architecture, recipe, settings, ranks, device, hardware.precision).finish()
+        Training(
+            Dataset(data_path, "train"), architecture, recipe, settings, ranks, device, hardware.precision
+        ).finish()
 
 
 def _validate(given: dict[str, Any]) -> None:

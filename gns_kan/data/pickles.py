@@ -21,7 +21,7 @@ class _Dtype:
         dtype = np.dtype(self.code).newbyteorder(self.byte_order)
         if dtype.kind not in "biuf":
             raise pickle.UnpicklingError(f"it holds {dtype} values, expected numbers")
-        return np.frombuffer(data, dtype)
+        return np.frombuffer(data, dtype).copy()
 
 
 class _Array:

@@ -71,7 +71,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
     """
 
     def __init__(self, samples: Samples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
-        self.samples, self.batch_size, self.seed, self.rank, self.ranks = samples, batch_size, seed, rank, ranks
+        self.samples, self.batch_size, self.seed, self.rank, self.ranks = (samples, batch_size, seed, rank, ranks)
 
     def __getitem__(self, step: int) -> Batch:
         samples, size = self.samples, self.batch_size

@@ -60,7 +60,9 @@ def convert(
     noise_std = NOISE_STD if noise_std is None else noise_std
     calibration = Calibration(metadata=dataset.metadata, noise_std=noise_std, material_features=material_features)
     assumed = "" if architecture.use_kan else f" and --activation {architecture.activation}"
-    log.info("%s is a bare state dict: using the statistics of %s, --noise_std %g%s", path, dataset.path, noise_std, assumed)
+    log.info(
+        "%s is a bare state dict: using the statistics of %s, --noise_std %g%s", path, dataset.path, noise_std, assumed
+    )
 
     if architecture.blocks == 1:  # no later block reads the edges
         edge_update = "residual"

@@ -36,5 +36,7 @@ def load_source(source: ModelSource, dataset: Dataset | None = None) -> tuple[Si
     """The simulator that a command's flags name, and its file."""
     path = checkpoint.find(Path(source.model_path), source.model_file)
     data = dataset or source.data_path
-    simulator = load(path, data, edge_update=source.edge_update, noise_std=source.noise_std, activation=source.activation)
+    simulator = load(
+        path, data, edge_update=source.edge_update, noise_std=source.noise_std, activation=source.activation
+    )
     return simulator, path

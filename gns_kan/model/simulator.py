@@ -30,7 +30,6 @@ class Simulator(nn.Module):
 
     __jit_ignored_attributes__ = ("architecture", "calibration")
 
-
     def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
         super().__init__()
         self.architecture, self.calibration = architecture, calibration

@@ -23,7 +23,7 @@ SPLITS = ("train", "valid", "test")
 def random_block(scenes: Scenes, random: np.random.Generator, column: bool) -> tuple[np.ndarray, np.ndarray]:
     """Positions and velocities [particles, 2] of a column at rest on the floor, or of a block in the air."""
     side, spacing = scenes.box_size, scenes.box_size / scenes.cells / 2
-    area, aspect = random.uniform(0.055, 0.115) * side**2, random.uniform(*((0.6, 2.8) if column else (0.6, 1.6)))
+    area, aspect = (random.uniform(0.055, 0.115) * side**2, random.uniform(*((0.6, 2.8) if column else (0.6, 1.6))))
     counts = np.round(np.sqrt([area / aspect, area * aspect]) / spacing).astype(int)
     corner = random.uniform(0, 1, 2) * (side - counts * spacing) * [1, 0 if column else 0.75]
     lattice = np.stack(np.meshgrid(*map(np.arange, counts), indexing="ij"), axis=-1).reshape(-1, 2)

@@ -43,7 +43,9 @@ def simulate(
     trajectory = np.empty((frames, *x.shape))
     trajectory[0] = x
     for frame in range(1, frames):
-        _advance(x, v, gradient, strain, grid, material, float(sand.wall_friction), pull, spacing, dt / substeps, substeps)
+        _advance(
+            x, v, gradient, strain, grid, material, float(sand.wall_friction), pull, spacing, dt / substeps, substeps
+        )
         trajectory[frame] = x
     return trajectory
 
@@ -79,9 +81,9 @@ def _advance(
                 for a in range(3):
                     for b in range(3):
                         share = wx[a] * wy[b] * grid[i + a, j + b, axis]
-                        mean, along_x, along_y = mean + share, along_x + share * (a - fx), along_y + share * (b - fy)
+                        mean, along_x, along_y = (mean + share, along_x + share * (a - fx), along_y + share * (b - fy))
                 v[p, axis] = mean
-                gradient[p, axis, 0], gradient[p, axis, 1] = along_x * spacing * inertia, along_y * spacing * inertia
+                gradient[p, axis, 0], gradient[p, axis, 1] = (along_x * spacing * inertia, along_y * spacing * inertia)
                 x[p, axis] += dt * mean
 
 
@@ -113,8 +115,8 @@ def _stress(strain: Any, gradient: Any, material: Any, dt: float) -> Any:
     pressure = -(lame + shear) * volume
     deviator = min(shear * (major - minor), sin_friction * pressure)  # the radius of Mohr's circle
     cos, sin = ((xx - yy) / 2 / radius, xy / radius) if radius > 0 else (1.0, 0.0)
-    centre, radius = math.exp(volume) * math.cosh(deviator / shear), math.exp(volume) * math.sinh(deviator / shear)
-    strain[0], strain[1], strain[2], strain[3] = centre + radius * cos, radius * sin, centre - radius * cos, 0.0
+    centre, radius = (math.exp(volume) * math.cosh(deviator / shear), math.exp(volume) * math.sinh(deviator / shear))
+    strain[0], strain[1], strain[2], strain[3] = (centre + radius * cos, radius * sin, centre - radius * cos, 0.0)
     return deviator * cos - pressure, deviator * sin, -deviator * cos - pressure
 
 
@@ -125,7 +127,10 @@ def _update_grid(grid: Any, friction: float, gravity: Any, dt: float) -> None:
     for i in range(len(grid)):
         for j in range(len(grid)):
             if grid[i, j, 2] > 0:
-                vx, vy = grid[i, j, 0] / grid[i, j, 2] + dt * gravity[0], grid[i, j, 1] / grid[i, j, 2] + dt * gravity[1]
+                vx, vy = (
+                    grid[i, j, 0] / grid[i, j, 2] + dt * gravity[0],
+                    grid[i, j, 1] / grid[i, j, 2] + dt * gravity[1],
+                )
                 if (j <= MARGIN and vy < 0) or (j >= last and vy > 0):
                     vx, vy = math.copysign(max(abs(vx) - friction * abs(vy), 0.0), vx), 0.0
                 if (i <= MARGIN and vx < 0) or (i >= last and vx > 0):

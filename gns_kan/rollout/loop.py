@@ -59,4 +59,6 @@ def rollout(
     """All frames of `rollout_frames`, as [steps, particles, dim]."""
     if steps < 1:
         raise InputError(f"steps must be 1 or more, got {steps}")
-    return torch.stack(list(rollout_frames(simulator, positions, particle_types, steps, material, bounds, prescribed, batch)))
+    return torch.stack(
+        list(rollout_frames(simulator, positions, particle_types, steps, material, bounds, prescribed, batch))
+    )

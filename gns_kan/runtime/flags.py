@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar, get_args
 
 import jsonargparse
@@ -26,22 +27,30 @@ class _Help(jsonargparse.DefaultHelpFormatter):
 
 
 def parse_flags(program: str, description: str | None, groups: Sequence[type], argv: Sequence[str]) -> dict[str, Any]:
-    """The values that were given, by flag or else in a `--config` file. 
+    """The values that were given, by flag or else in a `--config` file.
 
     A name in two groups is one flag. A field without a default is a positional choice.
     """
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
-    parser = _Parser(prog=program, description=description, allow_abbrev=False, print_config=None, formatter_class=_Help)
-    parser.add_argument("--config", action="config", help="A YAML file of these settings. Flags override it.")
+    parser = _Parser(prog=program, description=description, allow_abbrev=False, formatter_class=_Help)
+    parser.add_argument("--config", help="A YAML file of these settings. Flags override it.")
     names: set[str] = set()
     for group in groups:
         for field in fields(group):
             if field.default is MISSING:
-                parser.add_argument(field.name, choices=get_args(field.type))
+                parser.add_argument(field.name, choices=get_args(field.type), nargs="?")
                 names.add(field.name)
         parser.add_class_arguments(group, skip=set(names))
         names |= {field.name for field in fields(group)}
-    given = parser.parse_args(_configs_first([_underscored(word) for word in argv]), defaults=False).as_dict()
+    given = parser.parse_args([_underscored(word) for word in argv], defaults=False).as_dict()
+    if config := given.get("config"):
+        try:
+            given = parser.parse_string(Path(config).read_text("utf-8-sig"), defaults=False).as_dict() | given
+        except (InputError, UnicodeError) as error:
+            raise InputError(f"{config}: {error}") from None
+    for field in (field for group in groups for field in fields(group)):
+        if field.default is MISSING and given.get(field.name) is None:
+            parser.error(f"name the {field.name}: {', '.join(get_args(field.type))}")
     return {name: value for name, value in given.items() if name in names}
 
 
@@ -53,10 +62,3 @@ def build(group: type[Settings], values: Mapping[str, Any]) -> Settings:
 def _underscored(word: str) -> str:
     name, equals, value = word.partition("=")
     return f"--{name[2:].replace('-', '_')}{equals}{value}" if word.startswith("--") else word
-
-
-def _configs_first(words: list[str]) -> list[str]:
-    """jsonargparse lets a config file override the flags before it."""
-    previous = ["", *words]
-    in_config = [word.partition("=")[0] == "--config" or previous[index] == "--config" for index, word in enumerate(words)]
-    return [word for _, word in sorted(zip(in_config, words, strict=True), key=lambda pair: not pair[0])]

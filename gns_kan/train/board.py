@@ -32,7 +32,9 @@ class Board:
         for name, value in values.items():
             self.writer.add_scalar(f"train/{name}", value, step)
 
-    def validation(self, step: int, simulator: Simulator, trajectories: Sequence[Trajectory], metadata: Metadata) -> None:
+    def validation(
+        self, step: int, simulator: Simulator, trajectories: Sequence[Trajectory], metadata: Metadata
+    ) -> None:
         """Roll the trajectories out, and log their errors and pictures."""
         from gns_kan.analysis.figures import snapshots  # matplotlib would add to the time until the first step
 

@@ -1,7 +1,8 @@
 """SOAP (Vyas et al. 2024): Adam in the eigenbasis of the gradient's covariance along each axis.
 
-A simulator has many small parameters of few shapes. Those of one shape are stacked and stepped together, so a
-step takes a few dozen operator calls where one parameter at a time takes thousands.
+Two things differ from the published code. Parameters of one shape are stacked and stepped together, since a
+simulator has many small ones. And the bases start as the identity and follow by damped power iteration:
+the eigenvectors of a young or singular covariance are decided by rounding, so runs would part at the first step.
 """
 
 from collections import defaultdict
@@ -13,6 +14,8 @@ from torch import Tensor
 
 LARGEST_AXIS = 1024
 """Longer axes, and vectors, are not rotated."""
+DAMPING = 1e-5
+"""Directions with less than this share of a covariance's trace are left as they lie."""
 
 
 class SOAP(torch.optim.Optimizer):
@@ -35,62 +38,61 @@ class SOAP(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            group["steps"] += 1
+            (first, second), steps = group["betas"], group["steps"]
             grad = torch.stack([parameter.grad for parameter in group["params"]])
             state = self.state[group["params"][0]]  # holds the state of the whole stack
-            if state:
-                group["steps"] += 1
-                self._update(group, state, grad)
-            _track_covariance(state, grad, group["betas"][1])
-            if group["steps"] % group["refresh"] == 0:
-                _refresh_bases(state, grad)
+            state.update({} if state else _initial_state(grad))
 
-    def _update(self, group: dict[str, Any], state: dict[str, Any], grad: Tensor) -> None:
-        (first, second), steps = group["betas"], group["steps"]
-        rotated = _rotate(grad, state)
-        state["mean"].lerp_(rotated, 1 - first)
-        state["square"].lerp_(rotated.square(), 1 - second)
-        update = _rotate(state["mean"] / state["square"].sqrt().add_(group["eps"]), state, back=True)
-        size = group["lr"] * (1 - second**steps) ** 0.5 / (1 - first**steps)
-        torch._foreach_add_(group["params"], update.unbind(), alpha=-size)
+            rotated = _rotate(grad, state)
+            state["mean"].lerp_(rotated, 1 - first)
+            state["square"].lerp_(rotated.square(), 1 - second)
+            update = _rotate(state["mean"] / state["square"].sqrt().add_(group["eps"]), state, back=True)
+            size = group["lr"] * (1 - second**steps) ** 0.5 / (1 - first**steps)
+            torch._foreach_add_(group["params"], update.unbind(), alpha=-size)
+
+            for axis in _rotated_axes(grad):
+                rows = grad.movedim(axis, 1).flatten(2)
+                state[f"covariance{axis}"].baddbmm_(rows, rows.mT, beta=second, alpha=1 - second)
+            if steps % group["refresh"] == 0:
+                _refresh_bases(state)
 
 
 def _rotated_axes(stack: Tensor) -> list[int]:
     return [axis for axis in range(1, stack.dim()) if stack.dim() > 2 and stack.shape[axis] <= LARGEST_AXIS]
 
 
+def _initial_state(grad: Tensor) -> dict[str, Tensor]:
+    state = {"mean": torch.zeros_like(grad), "square": torch.zeros_like(grad)}
+    for axis in _rotated_axes(grad):
+        state[f"basis{axis}"] = torch.eye(grad.shape[axis]).to(grad).repeat(len(grad), 1, 1)
+        state[f"covariance{axis}"] = torch.zeros_like(state[f"basis{axis}"])
+    return state
+
+
 def _rotate(stack: Tensor, state: dict[str, Any], back: bool = False) -> Tensor:
-    """Into the eigenbasis of each axis, or back. Each product moves its axis to the end, so all come round."""
-    for axis in range(1, stack.dim()):
-        basis, rest = state.get(f"basis{axis}"), stack.shape[2:]
+    return _transform(stack, {axis: state[f"basis{axis}"].mT if back else state[f"basis{axis}"] for axis in _rotated_axes(stack)})
+
+
+def _transform(stack: Tensor, matrices: dict[int, Tensor]) -> Tensor:
+    """Multiply along each axis that has a matrix. Each product moves its axis to the end, so all come round."""
+    for axis in range(1, stack.dim() if matrices else 0):
         moved = stack.reshape(len(stack), stack.shape[1], -1).mT
-        if basis is not None:
-            moved = moved @ (basis.mT if back else basis)
-        stack = moved.reshape(len(stack), *rest, -1)
+        stack = (moved @ matrices[axis] if axis in matrices else moved).reshape(len(stack), *stack.shape[2:], -1)
     return stack
 
 
-def _track_covariance(state: dict[str, Any], grad: Tensor, decay: float) -> None:
-    for axis in _rotated_axes(grad):
-        rows = grad.movedim(axis, 1).flatten(2)
-        if f"covariance{axis}" not in state:
-            state[f"covariance{axis}"] = rows.new_zeros(len(rows), rows.shape[1], rows.shape[1])
-        state[f"covariance{axis}"].baddbmm_(rows, rows.mT, beta=decay, alpha=1 - decay)
-
-
-def _refresh_bases(state: dict[str, Any], grad: Tensor) -> None:
-    """Eigenvectors at first; after that one step of power iteration, with the moments carried over."""
-    if "mean" not in state:
-        state["mean"], state["square"] = torch.zeros_like(grad), torch.zeros_like(grad)
-        for axis in _rotated_axes(grad):
-            covariance = state[f"covariance{axis}"].double().nan_to_num(0, 0, 0)
-            state[f"basis{axis}"] = torch.linalg.eigh(covariance).eigenvectors.flip(2).to(grad)
-        return
-    mean = _rotate(state["mean"], state, back=True)
-    for axis in _rotated_axes(grad):
-        basis = state[f"basis{axis}"]
-        iterate = state[f"covariance{axis}"] @ basis
-        order = (basis * iterate).sum(1).argsort(descending=True, stable=True)
-        shape = [len(grad)] + [-1 if other == axis else 1 for other in range(1, grad.dim())]
-        state["square"] = state["square"].take_along_dim(order.view(shape), axis)
-        state[f"basis{axis}"] = torch.linalg.qr(iterate.take_along_dim(order[:, None], 2)).Q
-    state["mean"] = _rotate(mean, state)
+def _refresh_bases(state: dict[str, Any]) -> None:
+    """One step of power iteration. The moments turn with the bases, the second as that of independent parts."""
+    turns = {}
+    for axis in _rotated_axes(state["mean"]):
+        basis, covariance = state[f"basis{axis}"].double(), state[f"covariance{axis}"].double()
+        trace = covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
+        iterate = covariance @ basis / trace.clamp(min=1e-30) + DAMPING * basis
+        # QR by Cholesky, which a GPU does for the whole stack at once. The damping bounds the condition number.
+        triangle = torch.linalg.cholesky_ex(iterate.mT @ iterate, upper=True).L
+        turned = torch.linalg.solve_triangular(triangle, iterate, upper=True, left=False)
+        turns[axis] = (basis.mT @ turned).to(state["mean"])
+        state[f"basis{axis}"] = turned.to(state["mean"])
+    state["mean"] = _transform(state["mean"], turns)
+    state["square"] = _transform(state["square"], {axis: turn.square() for axis, turn in turns.items()})

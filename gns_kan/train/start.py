@@ -76,7 +76,9 @@ def starting_point(
 
     before = _described(saved) | {"optimizer": state["recipe"]["optimizer"]}
     now = _described(simulator) | {"optimizer": recipe.optimizer}
-    changes = [f"{key} was {before.get(key)}, is {now.get(key)}" for key in before | now if before.get(key) != now.get(key)]
+    changes = [
+        f"{key} was {before.get(key)}, is {now.get(key)}" for key in before | now if before.get(key) != now.get(key)
+    ]
     if changes:
         raise InputError(f"{path} was trained with other data or settings: {'; '.join(changes)}")
     return saved, state

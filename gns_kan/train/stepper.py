@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,9 @@ class Stepper:
         loss = Loss(simulator, self.precision, run.checkpoint_activations)
         self.loss: nn.Module = ReplayedLoss(loss) if gpu else loss
         if ranks.distributed:
-            self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False)
+            option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
+            constant_buffers: dict[str, Any] = {option: False}
+            self.loss = DistributedDataParallel(self.loss, **constant_buffers)
         self.optimizer: torch.optim.Optimizer = (
             SOAP(simulator.parameters(), recipe.lr_init, refresh=50 if gpu else 10)
             if recipe.optimizer == "soap"

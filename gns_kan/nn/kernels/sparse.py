@@ -50,7 +50,7 @@ def _tabulate(table: Any, x: Any, sigmoid: Any, top: int, rows: int, left: int, 
 
 @njit(inline="always")
 def _five(table: Any, at: int) -> Any:
-    splines = item(table, at), item(table, at + INPUTS), item(table, at + 2 * INPUTS), item(table, at + 3 * INPUTS)
+    splines = (item(table, at), item(table, at + INPUTS), item(table, at + 2 * INPUTS), item(table, at + 3 * INPUTS))
     return splines, item(table, at + 4 * INPUTS)
 
 
@@ -79,9 +79,7 @@ def _forward_rows(x: Any, sigmoid: Any, weight: Any, y: Any, grid: Any, begin: i
 
 
 @njit(cache=True, nogil=True)
-def _backward_rows(
-    x: Any, sigmoid: Any, weight: Any, grads: Any, grid: Any, begin: int, end: int, width: int
-) -> None:
+def _backward_rows(x: Any, sigmoid: Any, weight: Any, grads: Any, grid: Any, begin: int, end: int, width: int) -> None:
     literally(width)
     grad_y, grad_x, grad_weight = grads
     panels, inputs, basis, _ = weight.shape

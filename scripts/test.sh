@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Sets up, then lints, type-checks and tests. Arguments go to pytest.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+ruff check .
+ruff format --check .
+mypy
+lint-imports
+pytest "$@"

@@ -1,0 +1,103 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+from gns_kan.commands import COMMANDS, main
+from tests.helpers import TINY_FLAGS
+
+
+@pytest.fixture(scope="module")
+def trained(sand, tmp_path_factory):
+    """The flags that name a model and its data."""
+    flags = [f"--data_path={sand}", f"--model_path={tmp_path_factory.mktemp('models')}"]
+    assert main(["train", *flags, *TINY_FLAGS, "--ntraining_steps=4", "--validation_interval=0"]) == 0
+    return flags
+
+
+def test_rollout_evaluate_and_the_geoelements_modes_agree(trained, tmp_path, capsys):
+    flags = [*trained, "--model-file", "latest", f"--output_path={tmp_path}"]
+    assert main(["rollout", *flags]) == main(["train", "--mode", "rollout", "--use_kan=1", *flags]) == 0
+    assert main(["evaluate", *flags]) == 0
+    errors = []
+    for index in range(2):
+        saved = pickle.loads((tmp_path / f"rollout_ex{index}.pkl").read_bytes())
+        with h5py.File(tmp_path / f"rollout_ex{index}.h5") as file:
+            np.testing.assert_allclose(file["predicted_rollout"], saved["predicted_rollout"], atol=1e-5)
+        errors.append(np.mean((saved["predicted_rollout"] - saved["ground_truth_rollout"]) ** 2))
+    assert json.loads((tmp_path / "metrics.json").read_text())["rollout_mse"] == pytest.approx(
+        np.mean(errors), rel=1e-3
+    )
+
+    assert main(["evaluate", *flags, "--split=valid", "--overwrite=true"]) == 0
+    capsys.readouterr()
+    assert main(["train", "--mode=valid", *trained]) == 0
+    printed = float(capsys.readouterr().out.split()[-1])
+    assert printed == pytest.approx(json.loads((tmp_path / "metrics.json").read_text())["rollout_mse"], rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("command", "file"), [("rollout", "rollout_ex1.h5"), ("evaluate", "report.html"), ("export", "a.pt")]
+)
+def test_output_is_not_replaced_unasked(trained, tmp_path, capsys, command, file):
+    (tmp_path / file).write_text("mine")
+    target = f"--output_file={tmp_path / file}" if command == "export" else f"--output_path={tmp_path}"
+    assert main([command, *trained, target]) == 1
+    assert f"{file} exists" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert main([command, *trained, target, "--overwrite", "true"]) == 0
+    assert (tmp_path / file).stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train --data_path nowhere", "nowhere: not a folder"),
+        ("train --batch_size 0", "--batch_size must be above 0"),
+        ("train --lr_init fast", "lr_init"),
+        ("train --batch 2", "--batch"),
+        ("train --preset huge", "preset"),
+        ("train --config nothing.yaml", "nothing.yaml"),
+        ("train --cuda_device_number 99", "GPU 99"),
+        ("rollout", "--data_path is missing"),
+        ("export", "models: holds no model-<step>.pt"),
+        ("generate water", "water"),
+        ("generate sand --friction_angle 90", "--friction_angle must be"),
+    ],
+)
+def test_bad_input_gets_one_line(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(words.split()) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_describes_the_flags_and_imports_no_torch():
+    code = f"""
+import contextlib, sys
+from gns_kan.commands import main
+import gns_kan.rollout.__main__, gns_kan.train.__main__
+for command in {list(COMMANDS)}:
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+assert not {{"torch", "numba", "matplotlib"}} & set(sys.modules)
+"""
+    assert "Rounds of message passing. [10]" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_the_demo_ends_by_naming_its_report(tmp_path, monkeypatch, capsys):
+    from gns_kan.commands import generate
+
+    small = {"train": 2, "valid": 1, "test": 1, "frames": 12, "cells": 12}
+    monkeypatch.setattr(generate, "run", lambda given, run=generate.run: run(given | small))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo").mkdir()
+    assert main(["demo", "--max_minutes=0.02", "--device=cpu"]) == 0
+    assert capsys.readouterr().out.splitlines()[-1].endswith(str(tmp_path / "demo-2" / "report.html"))
+    for file in ("kan/simulator.pt", "mlp/rollouts/rollout_ex0.h5", "mlp/metrics.json", "report.html"):
+        assert (tmp_path / "demo-2" / file).stat().st_size > 0

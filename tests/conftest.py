@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data, which is not part of the project."""
+    folder = Path(os.environ.get("GNS_KAN_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("no reference data; set GNS_KAN_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sand(tmp_path_factory):
+    """A tiny generated dataset."""
+    from gns_kan.mpm.scenes import generate_sand
+    from gns_kan.mpm.settings import Sand, Scenes
+
+    folder = tmp_path_factory.mktemp("data") / "sand"
+    generate_sand(folder, Scenes(train=4, valid=1, test=2, frames=24, cells=12, dt=0.01), Sand())
+    return folder

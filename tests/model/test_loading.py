@@ -1,0 +1,142 @@
+import os
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import gns_kan
+from gns_kan.data.dataset import Dataset, write_dataset
+from gns_kan.model import checkpoint
+from gns_kan.model.scoring import check_fit
+from gns_kan.model.settings import PLAIN_GNS
+from gns_kan.rollout import rollout
+from gns_kan.runtime.errors import InputError
+from tests import helpers
+from tests.helpers import first_frames
+
+PARITY = [("gns_mlp", "residual"), ("gns_mlp_material", "residual"), ("kan_branch", "doubled")]
+
+
+def parity_case(shared, device, name, edge_update):
+    folder = shared / "parity" / name
+    simulator = gns_kan.load(folder / "model-0.pt", folder, edge_update=edge_update).to(device)
+    return simulator, Dataset(folder).split("test")[0], np.load(folder / "expected.npz")
+
+
+CHAOTIC = pytest.mark.xfail(
+    reason="these weights grow one rounding error 2.3 times a step; the code that made the file misses it too"
+)
+
+
+@pytest.mark.parametrize(("name", "edge_update"), [*PARITY[:2], pytest.param(*PARITY[2], marks=CHAOTIC)])
+def test_geoelements_rollouts(shared, device, name, edge_update):
+    simulator, scene, expected = parity_case(shared, device, name, edge_update)
+    positions, types, material = first_frames(scene)
+    predicted = rollout(simulator, positions, types, 10, material, prescribed=scene.positions[6:])
+    np.testing.assert_allclose(predicted.cpu(), expected["predicted_rollout"], rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize(("name", "edge_update"), PARITY)
+def test_each_geoelements_step_matches_to_the_last_digit(shared, device, name, edge_update):
+    simulator, scene, expected = parity_case(shared, device, name, edge_update)
+    frames = np.concatenate([scene.positions[:6], expected["predicted_rollout"]]).swapaxes(0, 1)
+    for step in range(10):
+        [predicted] = rollout(simulator, frames[:, step : step + 6], scene.particle_types, 1, scene.material).cpu()
+        np.testing.assert_allclose(predicted[scene.moving], frames[scene.moving, step + 6], rtol=0, atol=6e-8)
+    edges = sorted(gns_kan.radius_graph(torch.tensor(frames[:, 5]), 0.015).T.tolist())
+    assert edges == sorted(np.stack([expected["senders"], expected["receivers"]], 1).tolist())
+
+
+@pytest.mark.parametrize(("name", "edge_update"), PARITY)
+def test_random_weights_do_not_decide_the_edge_update(shared, name, edge_update):
+    with pytest.raises(InputError, match=r"do not decide it.*--edge_update"):
+        gns_kan.load(shared / "parity" / name / "model-0.pt", shared / "parity" / name)
+
+
+def bare_state_dict(simulator):
+    """The weights under the names that geoelements/gns gives them."""
+    state = {}
+    for name, tensor in simulator.state_dict().items():
+        name = name.replace("_encoder.", "_").replace("decoder.function", "decoder.node_fn")
+        name = name.replace("_function", "_fn.0").replace("_norm", "_fn.1").replace("blocks", "processor.gnn_stacks")
+        name = name if simulator.architecture.use_kan else name.replace("layers.", "NN-")
+        name = re.sub("^(node|edge)", r"encoder.\1", name)
+        state["_particle_type_" + name if "embedding" in name else "_encode_process_decode._" + name] = tensor
+    return state
+
+
+@pytest.mark.parametrize("edge_update", ["residual", "doubled"])
+@pytest.mark.parametrize(
+    "sizes", [{"use_kan": 0, "activation": "relu"}, {"kan_hidden_dim": 0, "grid_size": 4, "spline_order": 2}]
+)
+def test_a_bare_state_dict_gives_its_sizes_and_the_data_its_edge_update(tmp_path, caplog, sizes, edge_update):
+    source = helpers.simulator(calibration={"material_features": 2}, edge_update=edge_update, **sizes, **PLAIN_GNS)
+    scene = helpers.trajectory(features=2)
+    positions, types, material = first_frames(scene)
+    frames = np.concatenate([scene.positions[:6], rollout(source, positions, types, 4, material)])
+    write_dataset(tmp_path / "data", {"test": [replace(scene, positions=frames)]}, helpers.metadata())
+    torch.save(bare_state_dict(source), tmp_path / "bare.pt")
+    with caplog.at_level("INFO", "gns_kan"):
+        loaded = gns_kan.load(tmp_path / "bare.pt", tmp_path / "data", noise_std=1e-3)
+    assert f"Chose --edge_update {edge_update}" in caplog.text
+    assert torch.equal(loaded(positions, types, material), source(positions, types, material))
+    with pytest.raises(InputError, match=r"bare\.pt is a bare.*--data_path"):
+        gns_kan.load(tmp_path / "bare.pt")
+
+
+def test_a_checkpoint_needs_nothing_else(tmp_path):
+    calibration = {"gravity": [0.0, 0.0, -1e-3], "wall_overshoot": [[0.0, 0.1]] * 3, "material_features": 1}
+    source = helpers.simulator(helpers.metadata(3, periodic=[False, True, False]), calibration, grid_size=7)
+    checkpoint.save(source, tmp_path / "model-3.pt", 3)
+    assert torch.load(tmp_path / "model-3.pt", weights_only=True)["format_version"] == 1
+    loaded, scene = gns_kan.load(tmp_path / "model-3.pt"), first_frames(helpers.trajectory(dim=3, features=1))
+    assert (loaded.architecture, loaded.calibration) == (source.architecture, source.calibration)
+    assert torch.equal(loaded(*scene), source(*scene))
+
+
+def test_latest_goes_by_number(tmp_path):
+    for name in ("model-900.pt", "model-1000.pt", "model-best.pt", "train_state-5000.pt"):
+        (tmp_path / name).touch()
+    assert checkpoint.find(tmp_path, "latest") == tmp_path / "model-1000.pt"
+
+
+def test_bad_files_are_named_and_run_no_code(tmp_path):
+    class Program:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    path = tmp_path / "model.pt"
+    checkpoint.save(helpers.simulator(), path)
+    good = torch.load(path)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"model\.pt: "):
+        gns_kan.load(path)
+    spoilt = {name: torch.nan * value if "norm" in name else value for name, value in good["weights"].items()}
+    for content, cause in [
+        ({"weights": Program()}, "more than tensors"),
+        ([1], "holds a list"),
+        ({"optimizer": {}}, "not a model checkpoint"),
+        (good | {"format_version": 2}, "needs a newer gns-kan"),
+        (good | {"weights": {}}, "Missing key"),
+        (good | {"weights": spoilt}, "NaN"),
+    ]:
+        torch.save(content, path)
+        with pytest.raises(InputError, match=rf"model\.pt: .*{cause}"):
+            gns_kan.load(path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("scene", "data", "message"),
+    [
+        ({"features": 2}, {}, "material_property has 2 features, and the model expects 0"),
+        ({"dim": 3}, {"dim": 3}, "positions are 3D, and the model expects 2D"),
+        ({}, {"dt": 0.02}, "dt is 0.02, and the model steps by 0.01"),
+        ({}, {"periodic": [True, False]}, "periodic axes"),
+    ],
+)
+def test_data_that_does_not_fit_is_refused(scene, data, message):
+    with pytest.raises(InputError, match=f"scene: {message}"):
+        check_fit(helpers.simulator(), helpers.trajectory(**scene), helpers.metadata(**data))

@@ -1,0 +1,43 @@
+import pytest
+
+from gns_kan.commands.train import GROUPS
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.flags import build, parse_flags
+from gns_kan.train.settings import Recipe, with_preset
+
+
+def parse(*words):
+    return parse_flags("train", None, GROUPS, [str(word) for word in words])
+
+
+def test_three_spellings_of_a_flag():
+    given = parse("--batch_size=3", "--lr_init", "1e-4", "--data-path", "a-b", "--use-kan=0")
+    assert given == {"batch_size": 3, "lr_init": 1e-4, "data_path": "a-b", "use_kan": 0}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_flags_over_config_over_preset(tmp_path, encoding):
+    config = tmp_path / "run.yaml"
+    config.write_bytes("# café\r\npreset: kan-64\r\nbatch_size: 7\r\nlr_init: 3e-4\r\n".encode(encoding))
+    for words in (["--config", config, "--batch_size=9"], ["--batch_size=9", f"--config={config}"]):
+        given = parse(*words)
+        recipe = build(Recipe, with_preset(given["preset"], given))
+        assert (recipe.batch_size, recipe.lr_init, recipe.noise_std) == (9, 3e-4, 6.7e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("batchsize: 2", "batchsize"), ("batch_size: two", "batch_size"), ("a: [", "")]
+)
+def test_a_bad_config_is_named(tmp_path, text, cause):
+    (tmp_path / "run.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"run\.yaml.*{cause}"):
+        parse("--config", tmp_path / "run.yaml")
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic_path(tmp_path / "file") as partial:
+        partial.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
