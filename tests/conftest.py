@@ -2,8 +2,12 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
+
+from gns_kan.runtime.process import tune_process
+
+tune_process()
+import torch  # noqa: E402
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

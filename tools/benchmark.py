@@ -35,6 +35,7 @@ from gns_kan.nn import use_kernel
 from gns_kan.rollout import rollout_frames
 from gns_kan.runtime.devices import autocast, tensor_cores
 from gns_kan.runtime.flags import build
+from gns_kan.runtime.process import tune_process
 from gns_kan.train.settings import PRESETS, Recipe, Run
 
 RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges
@@ -172,6 +173,7 @@ def best_rate(device: str, precision: str) -> float:
 
 def measure(case: Case, ready: Any, turn: Any) -> dict[str, float] | None:
     """Warm up, wait until the rows that run alongside have too, then take a turn at timing."""
+    tune_process()  # for the baseline too
     ours = case.contender not in ("eager", "compiled")
     try:
         trajectories, metadata, edges = workload(case)
@@ -214,6 +216,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=8, help="of timing for each row")
     parser.add_argument("--together", type=int, default=1, help="rows that compile at once; timing is one at a time")
     flags = parser.parse_args()
+    tune_process()  # here for the environment that the rows inherit
     grid = itertools.product(flags.presets, flags.tasks, flags.particles, flags.dims, flags.contenders)
     cases = [Case(*values, flags.device, flags.seconds) for values in grid]
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.process import tune_process
 
 COMMANDS = {
     "demo": "Generate sand, train a small KAN and a small MLP, and report on both.",
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if name not in COMMANDS:
         print(f"error: unknown command {name!r}\n{USAGE}", file=sys.stderr)
         return 2
+    tune_process()
     _log_to_console()
     from gns_kan.runtime.flags import parse_flags
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gns_kan.data.dataset import Dataset
+from gns_kan.graph import use_search
 from gns_kan.model.loading import load_source
 from gns_kan.model.settings import ModelSource
 from gns_kan.model.simulator import Simulator
@@ -19,7 +20,12 @@ from gns_kan.runtime.settings import Hardware
 
 
 def prepare(hardware: Hardware) -> torch.device:
+    """Choose this process's kernels, and return its device."""
     use_kernel(hardware.kan_kernel)
+    try:
+        use_search(hardware.neighbour_search)
+    except ValueError as error:
+        raise InputError(f"--neighbour_search: {error}") from None
     return select_device(hardware)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 class _Dtype:
     def __init__(self, code: str, *flags: bool) -> None:
-        self.code, self.byte_order = code, "="
+        self.code = code
+        self.byte_order: Any = "="
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.byte_order = state[1]

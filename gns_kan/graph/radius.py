@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from gns_kan.graph import cluster
+
 
 def nearest_image(offsets: Tensor, box: Tensor | None) -> Tensor:
     """Offsets [..., dim], taken the short way round each axis whose period in `box` [dim] is not 0."""
@@ -47,12 +49,17 @@ def radius_graph(positions: Tensor, radius: float, batch: Tensor | None = None, 
 
     radius = float(torch.full([1], radius, dtype=positions.dtype))
     axes = positions.detach().double().t().contiguous()
-    order, starts, lengths = _candidate_runs(axes, radius, batch, periods)
+    reach = radius * 1.000001  # of the search for candidates, so that rounding loses none
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this exact test)
+        if cluster.selected and not any(periods):
+            senders, receivers = cluster.candidates(axes.t(), reach, batch)
+            return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, periods)]
+    order, starts, lengths = _candidate_runs(axes, reach, batch, periods)
     return _close_pairs(axes, radius, periods, order, starts, lengths)
 
 
 def _candidate_runs(
-    axes: Tensor, radius: float, batch: Tensor | None, periods: list[float]
+    axes: Tensor, reach: float, batch: Tensor | None, periods: list[float]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sort the points by cell. Returns that order, and where in it each point's nearby cells lie.
 
@@ -61,15 +68,14 @@ def _candidate_runs(
     """
     dim, count = axes.shape
     most = 1 << (40 // dim)
-    width = radius * 1.000001  # rounding must not put neighbours two cells apart
     key = torch.zeros([count], dtype=torch.int64, device=axes.device)
     if batch is not None:
         key = torch.unique(batch, return_inverse=True)[1]
     sizes: list[int] = []
     for axis in range(dim):
         period = periods[axis]
-        size = int(max(1.0, min(float(most), period / width))) if period > 0 else most
-        cell = torch.floor(axes[axis] / (period / size if period > 0 else width))
+        size = int(max(1.0, min(float(most), period / reach))) if period > 0 else most
+        cell = torch.floor(axes[axis] / (period / size if period > 0 else reach))
         key = key * size + torch.remainder(cell, size).long()
         sizes.append(size)
     key, order = torch.sort(key, stable=True)
@@ -106,13 +112,18 @@ def _close_pairs(
         shift = starts[first : first + step].flatten() - length.cumsum(0) + length
         places = shift.repeat_interleave(length, output_size=len(receivers))
         places += torch.arange(len(places), device=axes.device)
-        squared = torch.zeros([len(places)], dtype=axes.dtype, device=axes.device)
-        for axis, period in enumerate(periods):
-            offset = sorted_axes[axis].index_select(0, places).sub_(axes[axis].index_select(0, receivers))
-            if period > 0:
-                offset -= period * torch.round(offset / period)
-            squared += offset.mul_(offset)
-        close = torch.nonzero(squared < radius * radius)[:, 0]
+        close = _close(sorted_axes, places, axes, receivers, radius, periods)
         senders = order.index_select(0, places.index_select(0, close))
         blocks.append(torch.stack([senders, receivers.index_select(0, close)]))
     return torch.cat(blocks, dim=1)
+
+
+def _close(a: Tensor, in_a: Tensor, b: Tensor, in_b: Tensor, radius: float, periods: list[float]) -> Tensor:
+    """Which pairs of points, given by their indices into `a` and `b` [dim, points], are under `radius` apart."""
+    squared = torch.zeros([len(in_a)], dtype=a.dtype, device=a.device)
+    for axis, period in enumerate(periods):
+        offset = a[axis].index_select(0, in_a).sub_(b[axis].index_select(0, in_b))
+        if period > 0:
+            offset -= period * torch.round(offset / period)
+        squared += offset.mul_(offset)
+    return torch.nonzero(squared < radius * radius)[:, 0]

@@ -25,4 +25,5 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any], origin: str) -> "Calibration":
-        return cls(**values | {"metadata": Metadata.from_dict(values["metadata"], origin)})
+        rest = {name: value for name, value in values.items() if name != "metadata"}
+        return cls(metadata=Metadata.from_dict(values["metadata"], origin), **rest)

@@ -29,13 +29,17 @@ def can_compile(device_type: str) -> bool:
     return True
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`function`, compiled on first use, for the device of its first tensor argument."""
-    lazy = cache(lambda: torch.compile(function, **options))
+def compiled(function: Callable[..., Any], *varying_axes: int) -> Callable[..., Any]:
+    """`function`, compiled on first use, once for all sizes of the given axes of its tensor arguments."""
+    lazy = cache(lambda: torch.compile(function))
 
     @wraps(function)
     def run(*arguments: Any) -> Any:
-        device = next(argument.device for argument in arguments if isinstance(argument, torch.Tensor))
-        return (lazy() if can_compile(device.type) else function)(*arguments)
+        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        if not can_compile(tensors[0].device.type):
+            return function(*arguments)
+        for tensor in tensors:
+            torch._dynamo.maybe_mark_dynamic(tensor, [axis % tensor.dim() for axis in varying_axes])
+        return lazy()(*arguments)
 
     return run

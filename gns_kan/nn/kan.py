@@ -113,7 +113,7 @@ class KANLinear(nn.Module):
         steps = torch.arange(-self.spline_order, self.grid_size + self.spline_order + 1, dtype=torch.float64)
         return lower + steps * (upper - lower) / self.grid_size
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any, **options: Any) -> None:
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         knots = state.get(f"{prefix}grid")
         if knots is not None and knots.shape == self.grid.shape:
             knots = knots.detach().cpu().double()
@@ -128,7 +128,7 @@ class KANLinear(nn.Module):
                 self._set_range(lower, upper)
             if f"{prefix}spline_scaler" not in state:  # efficient-kan without a standalone scale
                 state[f"{prefix}spline_scaler"] = torch.ones_like(self.spline_scaler)
-        super()._load_from_state_dict(state, prefix, *rest, **options)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def extra_repr(self) -> str:
         return f"{self.n_in}, {self.n_out}, grid_size={self.grid_size}, spline_order={self.spline_order}"
@@ -155,10 +155,10 @@ class KAN(Network):
         return self.later_layers(self.layers[0](x))
 
     def first_weight(self) -> Tensor:
-        return self.layers[0].weight()
+        return self.layers[0].weight()  # type: ignore[operator]
 
     def first_product(self, x: Tensor, weight: Tensor) -> Tensor:
-        return self.layers[0].product(x, weight)
+        return self.layers[0].product(x, weight)  # type: ignore[operator]
 
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import time
 from contextlib import closing, nullcontext
 from dataclasses import asdict
@@ -46,7 +47,8 @@ class Training:
         self.folder = Path(run.model_path)
         simulator, state = starting_point(dataset, architecture, recipe, run)
         self.simulator = simulator.to(device).train()
-        self.step, self.seconds = (state["step"], state["seconds"]) if state else (0, 0.0)
+        self.step: int = state["step"] if state else 0
+        self.seconds: float = state["seconds"] if state else 0.0
 
         self.validation_interval = run.nsave_steps if run.validation_interval is None else run.validation_interval
         self.valid = []
@@ -61,7 +63,7 @@ class Training:
         if state:
             self.stepper.optimizer.load_state_dict(state["optimizer"])
         log.info(
-            "Training %s with %s parameters on %d x %s (%s) from step %d; noise_std %.3g. Watch with: tensorboard --logdir %s",
+            "Training %s with %s parameters on %d x %s (%s) from step %d; noise_std %.3g",
             "a KAN" if architecture.use_kan else "an MLP",
             f"{sum(parameter.numel() for parameter in simulator.parameters()):,}",
             ranks.size,
@@ -69,8 +71,8 @@ class Training:
             self.stepper.precision,
             self.step,
             simulator.calibration.noise_std,
-            self.folder,
         )
+        log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(self.folder)))
 
     def progress(self) -> float:
         """The share of the budget that is used."""

@@ -64,7 +64,7 @@ class Loss(nn.Module):
         super().__init__()
         self.simulator, self.precision = simulator, precision
         # One compilation serves all blocks. On a CPU it would take longer than short runs do, for little.
-        self.run_block = compiled(_run_block, dynamic=True) if simulator.embedding.weight.is_cuda else _run_block
+        self.run_block: Any = compiled(_run_block, 0) if simulator.embedding.weight.is_cuda else _run_block
         if checkpoint_activations:
             self.run_block = partial(checkpoint, self.run_block, use_reentrant=False, preserve_rng_state=False)
 

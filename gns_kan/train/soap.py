@@ -71,7 +71,9 @@ def _initial_state(grad: Tensor) -> dict[str, Tensor]:
 
 
 def _rotate(stack: Tensor, state: dict[str, Any], back: bool = False) -> Tensor:
-    return _transform(stack, {axis: state[f"basis{axis}"].mT if back else state[f"basis{axis}"] for axis in _rotated_axes(stack)})
+    return _transform(
+        stack, {axis: state[f"basis{axis}"].mT if back else state[f"basis{axis}"] for axis in _rotated_axes(stack)}
+    )
 
 
 def _transform(stack: Tensor, matrices: dict[int, Tensor]) -> Tensor:

@@ -1,12 +1,14 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
 
 from gns_kan.data.samples import Batches, Samples
 from gns_kan.model.settings import PLAIN_GNS
+from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.loss import Inputs, Loss, ReplayedLoss
+from gns_kan.train.loss import Inputs, Loss, ReplayedLoss, _run_block
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
 from tests import helpers, reference
@@ -60,6 +62,22 @@ def test_bf16_gradients_are_close(use_kan):
     simulator, inputs = helpers.simulator(use_kan=use_kan), Inputs.of(Batches(samples(), 2, seed=0)[0])
     exact, rounded = (gradients(Loss(simulator, precision), inputs)[1] for precision in ("fp32", "bf16"))
     assert 1e-5 < relative_error(rounded, exact) < 0.05
+
+
+@pytest.mark.parametrize(("precision", "checkpointed"), [("fp32", True), ("bf16", False)])
+def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, checkpointed):
+    """All of it but the recording: blocks traced once for all sizes, and gradients handed back to autograd."""
+    simulator = helpers.simulator()
+    plain = Loss(simulator)
+    monkeypatch.setattr("gns_kan.train.loss.Replayer", lambda function: function)
+    monkeypatch.setattr("gns_kan.train.loss._run_block", compiled(_run_block, 0))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
+    replayed = ReplayedLoss(Loss(simulator, precision, checkpointed))
+    for step in range(4):
+        inputs = Inputs.of(Batches(samples(), 2, seed=0)[step])
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            actual = gradients(replayed, inputs.padded())[1]
+        assert relative_error(actual, gradients(plain, inputs)[1]) < (1e-5 if precision == "fp32" else 0.05)
 
 
 @pytest.mark.gpu

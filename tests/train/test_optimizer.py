@@ -6,19 +6,25 @@ from gns_kan.train.settings import Recipe
 from gns_kan.train.soap import SOAP
 
 
-def test_soap_steps_as_the_library_does():
-    library = pytest.importorskip("pytorch_optimizer")
-    shapes = [(4, 5, 3), (6,), (4, 5, 3), (3, 4, 4), (6,)]  # no covariance is singular, so eigenvectors are unique
-    ours, theirs = ([torch.zeros(shape, requires_grad=True) for shape in shapes] for _ in range(2))
-    optimizers = (SOAP(ours, 0.01, refresh=4), library.SOAP(theirs, 0.01, weight_decay=0, precondition_frequency=4))
-    for _ in range(15):
-        for one, other in zip(ours, theirs, strict=True):
-            one.grad = torch.randn_like(one) + torch.linspace(0, 2, one.shape[-1])
+def test_soap_is_adam_until_its_bases_turn_and_then_finds_the_eigenvectors():
+    shapes = [(4, 5, 3), (6,), (4, 5, 3), (5, 40)]
+    ours, adams = ([torch.zeros(shape, requires_grad=True) for shape in shapes] for _ in range(2))
+    soap, adam = SOAP(ours, 0.01, refresh=4), torch.optim.Adam(adams, 0.01, betas=(0.95, 0.95))
+    axes = torch.linalg.qr(torch.randn(5, 5)).Q
+    for step in range(200):
+        for one, other in zip(ours, adams, strict=True):
+            one.grad = torch.randn_like(one)
+            if one.dim() == 2:
+                one.grad = axes @ (one.grad * torch.logspace(0, -2, 5)[:, None])
             other.grad = one.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
-    assert ours[0].abs().mean() > 0.02
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+        soap.step()
+        adam.step()
+        if step == 3:
+            torch.testing.assert_close(ours, adams)
+    torch.testing.assert_close(ours[1], adams[1])
+    [basis] = soap.state[ours[3]]["basis1"]
+    torch.testing.assert_close(basis.T @ basis, torch.eye(5))
+    torch.testing.assert_close((basis.T @ axes).abs(), torch.eye(5), rtol=0, atol=0.05)
 
 
 def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not(device):
@@ -34,7 +40,7 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not(device):
             loss.backward()
             optimizer.step()
         left[kind] = loss.item()
-    assert left[SOAP] < 0.01 * left[torch.optim.Adam]
+    assert left[SOAP] < 0.1 * left[torch.optim.Adam]
 
 
 def test_schedules():

@@ -56,13 +56,13 @@ sys.exit(main(["train", *sys.argv[1:]]))
 
 @pytest.mark.parametrize("recipe", [["--optimizer=adam", "--lr_init=1e-4", "--lr_decay=0.1"], []], ids=["adam", "soap"])
 def test_two_ranks_equal_one_process_on_the_joined_batches(sand, tmp_path, recipe):
-    common = ["--ntraining_steps=5", "--validation_interval=0", *recipe]
+    common = ["--ntraining_steps=15", "--validation_interval=0", *recipe]
     (tmp_path / "script.py").write_text(EACH_RANK_SAVES)
     torchrun(2, tmp_path / "script.py", *flags(sand, tmp_path / "two", "--batch_size=2", *common))
     assert main(["train", *flags(sand, tmp_path / "one", "--batch_size=4", *common)]) == 0
     first, second = (torch.load(tmp_path / "two" / f"rank{rank}.weights") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    torch.testing.assert_close(first, weights(tmp_path / "one" / "model-5.pt"), rtol=0, atol=1e-5)
+    torch.testing.assert_close(first, weights(tmp_path / "one" / "model-15.pt"), rtol=0, atol=1e-5)
     losses = ([event.value for event in events(tmp_path / name).Scalars("train/loss")] for name in ("one", "two"))
     assert next(losses) == pytest.approx(next(losses), rel=1e-4)
 

@@ -5,6 +5,7 @@ contiguous [rows, inputs] and `weight` is [inputs, basis, outputs]. Products run
 """
 
 import os
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -53,34 +54,35 @@ def _backward(
     return grad_x, grad_weight.contiguous()
 
 
-# As operators the kernels are opaque to torch.compile. Eager calls skip the dispatcher's overhead.
-_forward_operator = torch.library.custom_op("gns_kan::kan_forward", _forward, mutates_args=())
-_forward_operator.register_fake(lambda x, weight, *grid: x.new_empty(x.shape[0], weight.shape[2]))
-_backward_operator = torch.library.custom_op("gns_kan::kan_backward", _backward, mutates_args=())
-_backward_operator.register_fake(lambda x, weight, *rest: (x.new_empty(x.shape), x.new_empty(weight.shape)))
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
+    x, weight, *ctx.grid = inputs
+    ctx.save_for_backward(x, weight)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
-        if torch.is_autocast_enabled(x.device.type) and x.dtype == torch.float32:
-            weight = weight.to(torch.get_autocast_dtype(x.device.type))
-        ctx.save_for_backward(x, weight)
-        ctx.grid = grid
-        return (_forward_operator if torch.compiler.is_compiling() else _forward)(x, weight, *grid)
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        _save(ctx, inputs)
+        return _forward(*inputs)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        x, weight = ctx.saved_tensors
-        run = _backward_operator if torch.compiler.is_compiling() else _backward
-        grad_x, grad_weight = run(x, weight, grad, *ctx.grid)
-        return grad_x, grad_weight, None
+    def backward(ctx: Any, grad: Tensor, run: Any = _backward) -> tuple[Tensor | None, ...]:
+        return *run(*ctx.saved_tensors, grad, *ctx.grid), *[None] * len(ctx.grid)
+
+
+# The same as operators, which are opaque to torch.compile. Eager calls do without the dispatcher's overhead.
+_backward_operator = torch.library.custom_op("gns_kan::kan_backward", _backward, mutates_args=())
+_backward_operator.register_fake(lambda x, weight, *rest: (x.new_empty(x.shape), x.new_empty(weight.shape)))
+_operator = torch.library.custom_op("gns_kan::kan_forward", _forward, mutates_args=())
+_operator.register_fake(lambda x, weight, *grid: x.new_empty(x.shape[0], weight.shape[2]))
+_operator.register_autograd(partial(_Product.backward, run=_backward_operator), setup_context=_save)
 
 
 def basis_product(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
     """[rows, inputs], [inputs, basis, outputs] -> [rows, outputs]. Saves only its arguments for backward."""
-    if torch.is_autocast_enabled(x.device.type):
-        x = x.to(weight.dtype)  # the position within an interval needs more digits than the product does
-    if x.dtype != weight.dtype:
+    if torch.is_autocast_enabled(x.device.type) and weight.dtype == torch.float32:
+        # The position within an interval needs more digits than the product does.
+        x, weight = x.float(), weight.to(torch.get_autocast_dtype(x.device.type))
+    elif x.dtype != weight.dtype:
         raise TypeError(f"a KAN layer with {weight.dtype} weights got {x.dtype} inputs")
-    return _Product.apply(x, weight, grid)
+    return (_operator if torch.compiler.is_compiling() else _Product.apply)(x, weight, *grid)

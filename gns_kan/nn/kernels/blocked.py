@@ -1,5 +1,7 @@
 """The definition in PyTorch, a block of rows at a time: any order, dtype and device."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,21 +26,17 @@ def _contract(x: Tensor, grad: Tensor, grid: Grid) -> Tensor:
 
 
 _EAGER = _expand, _contract
-_COMPILED = compiled(_expand), compiled(_contract)
+_COMPILED = compiled(_expand, 0, -1), compiled(_contract, 0, -1)
 
 
-def _blocks(x: Tensor, weight: Tensor) -> tuple[bool, list[tuple[slice, Tensor]]]:
-    """Whether to compile, and the blocks of rows. Their shapes are marked so that one compilation serves all."""
+def _plan(x: Tensor, weight: Tensor) -> tuple[Any, Any, list[tuple[slice, Tensor]]]:
+    """The two element-wise functions, compiled or not, and the blocks of rows."""
     fast = x.numel() * weight.shape[1] >= COMPILE_FROM and not torch.is_grad_enabled()
     step = block_rows(x, weight)
     blocks = [slice(start, start + step) for start in range(0, len(x), step)]
-    return fast, [(rows, _any_shape(x[rows]) if fast else x[rows]) for rows in blocks]
-
-
-def _any_shape(tensor: Tensor) -> Tensor:
-    tensor = tensor.detach()
-    torch._dynamo.maybe_mark_dynamic(tensor, [0, tensor.dim() - 1])
-    return tensor
+    # Detached, a block is no view, so the compiled code does not depend on where in `x` it lies.
+    expand, contract = _COMPILED if fast else _EAGER
+    return expand, contract, [(rows, x[rows].detach() if fast else x[rows]) for rows in blocks]
 
 
 def _matrix(weight: Tensor) -> Tensor:
@@ -46,8 +44,7 @@ def _matrix(weight: Tensor) -> Tensor:
 
 
 def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
-    fast, blocks = _blocks(x, weight)
-    expand, _ = _COMPILED if fast else _EAGER
+    expand, _, blocks = _plan(x, weight)
     matrix = _matrix(weight)
     y = x.new_empty(len(x), weight.shape[2])
     for rows, block in blocks:
@@ -56,8 +53,7 @@ def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
 
 
 def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    fast, blocks = _blocks(x, weight)
-    expand, contract = _COMPILED if fast else _EAGER
+    expand, contract, blocks = _plan(x, weight)
     matrix = _matrix(weight)
     shape = weight.shape[1], weight.shape[0]
     grad_x, grad_matrix = torch.empty_like(x), x.new_zeros(matrix.shape)
@@ -65,5 +61,5 @@ def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tenso
         grad_y = grad[rows].to(weight.dtype)
         grad_matrix += expand(block, grid, weight.dtype).flatten(1).T @ grad_y
         grad_basis = (grad_y @ matrix.T).unflatten(1, shape)
-        grad_x[rows] = contract(block, _any_shape(grad_basis) if fast else grad_basis, grid)
+        grad_x[rows] = contract(block, grad_basis, grid)
     return grad_x, grad_matrix.unflatten(0, shape).transpose(0, 1)

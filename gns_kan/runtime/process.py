@@ -1,0 +1,19 @@
+"""Process-wide settings that make CPU steps faster. Commands apply them; importing gns_kan does not."""
+
+import ctypes
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def tune_process() -> None:
+    """Call this before torch is imported."""
+    # By default an idle OpenMP thread spins for milliseconds. If anything else wants a core, the thread that it
+    # waits for is kept off the CPU, and steps take many times longer.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory for the next step, which would otherwise fault every page of it in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
