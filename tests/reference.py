@@ -28,8 +28,9 @@ class KANLinear(nn.Module):
         knots, at = self.grid, x[:, :, None]
         splines = ((knots[:, :-1] <= at) & (at < knots[:, 1:])).to(x.dtype)
         for k in range(1, self.order + 1):
-            ramp = (at - knots[:, :-k]) / (knots[:, k:] - knots[:, :-k])
-            splines = ramp[..., :-1] * splines[..., :-1] + (1 - ramp[..., 1:]) * splines[..., 1:]
+            rising = (at - knots[:, : -k - 1]) / (knots[:, k:-1] - knots[:, : -k - 1])
+            falling = (knots[:, k + 1 :] - at) / (knots[:, k + 1 :] - knots[:, 1:-k])
+            splines = rising * splines[..., :-1] + falling * splines[..., 1:]
         weight = self.spline_weight * self.spline_scaler[..., None]
         return functional.silu(x) @ self.base_weight.T + splines.flatten(1) @ weight.flatten(1).T
 

@@ -34,8 +34,8 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.nn import use_kernel
 from gns_kan.rollout import rollout_frames
 from gns_kan.runtime.devices import autocast, tensor_cores
-from gns_kan.runtime.flags import build
 from gns_kan.runtime.process import tune_process
+from gns_kan.runtime.settings import build
 from gns_kan.train.settings import PRESETS, Recipe, Run
 
 RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges

@@ -10,8 +10,7 @@ from typing import Any
 from gns_kan.commands import export, generate, rollout, train
 from gns_kan.runtime.errors import require_positive
 from gns_kan.runtime.files import write_text
-from gns_kan.runtime.flags import build
-from gns_kan.runtime.settings import Hardware
+from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
 

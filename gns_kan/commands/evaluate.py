@@ -9,8 +9,7 @@ from typing import Any, Literal
 from gns_kan.model.settings import ModelSource
 from gns_kan.runtime.errors import require_positive
 from gns_kan.runtime.files import refuse_existing, write_text
-from gns_kan.runtime.flags import build
-from gns_kan.runtime.settings import Hardware
+from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.mpm.settings import Sand, Scenes
-from gns_kan.runtime.flags import build
+from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
 

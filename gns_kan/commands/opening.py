@@ -15,8 +15,7 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.nn import use_kernel
 from gns_kan.runtime.devices import autocast, select_device, tensor_cores
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.flags import build
-from gns_kan.runtime.settings import Hardware
+from gns_kan.runtime.settings import Hardware, build
 
 
 def prepare(hardware: Hardware) -> torch.device:

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from gns_kan.commands import rollout
 from gns_kan.model.settings import Architecture
 from gns_kan.mpm.settings import Sand, Scenes
-from gns_kan.runtime.flags import build
-from gns_kan.runtime.settings import Hardware
+from gns_kan.runtime.settings import Hardware, build
 from gns_kan.train.settings import Recipe, Run, with_preset
 
 log = logging.getLogger(__name__)

@@ -1,15 +1,13 @@
 """Flags, `--config` files and `--help`, from settings dataclasses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar, get_args
+from typing import Any, NoReturn, get_args
 
 import jsonargparse
 
 from gns_kan.runtime.errors import InputError
-
-Settings = TypeVar("Settings")
 
 
 class _Parser(jsonargparse.ArgumentParser):
@@ -52,11 +50,6 @@ def parse_flags(program: str, description: str | None, groups: Sequence[type], a
         if field.default is MISSING and given.get(field.name) is None:
             parser.error(f"name the {field.name}: {', '.join(get_args(field.type))}")
     return {name: value for name, value in given.items() if name in names}
-
-
-def build(group: type[Settings], values: Mapping[str, Any]) -> Settings:
-    """The settings dataclass `group`, from those of `values` that it has."""
-    return group(**{field.name: values[field.name] for field in fields(group) if field.name in values})  # type: ignore[arg-type]
 
 
 def _underscored(word: str) -> str:

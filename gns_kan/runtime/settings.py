@@ -1,7 +1,10 @@
-"""Settings that every command which computes has."""
+"""Building settings dataclasses, and the settings of every command that computes."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar
+
+Settings = TypeVar("Settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +21,8 @@ class Hardware:
     """`auto` is numba on a CPU and triton on a GPU."""
     neighbour_search: Literal["cells", "cluster"] = "cells"
     """`cluster` is torch-cluster, which gives the same edges more slowly. Periodic boxes always use cells."""
+
+
+def build(group: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """The settings dataclass `group`, from those of `values` that it has."""
+    return group(**{field.name: values[field.name] for field in fields(group) if field.name in values})  # type: ignore[arg-type]

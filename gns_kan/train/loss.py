@@ -15,7 +15,7 @@ from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.cuda_graphs import Replayer, padded_size
 from gns_kan.runtime.devices import autocast
 
-MOST_REPLAYED_EDGES = 2**19
+MOST_REPLAYED_EDGES = 2**17
 """Launches do not bound a step on a larger graph, so it is neither padded nor recorded."""
 
 

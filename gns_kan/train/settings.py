@@ -33,6 +33,8 @@ class Run:
     """Decides the first weights, the order of samples and the noise."""
     loader_workers: int | None = None
     """Processes that build graphs ahead of each rank. By default none on a CPU, and up to 8 for a GPU."""
+    cuda_graphs: bool = True
+    """On a GPU, pad small batches and replay their forward and backward pass as a CUDA graph."""
     checkpoint_activations: bool = False
     """Recompute each block in the backward pass: a third more time, for much less memory."""
 

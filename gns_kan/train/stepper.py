@@ -31,9 +31,10 @@ class Stepper:
         first_step: int = 0,
     ) -> None:
         gpu = simulator.embedding.weight.is_cuda
+        replayed = gpu and run.cuda_graphs
         self.precision = precision if precision != "auto" else "tf32" if gpu else "fp32"
         loss = Loss(simulator, self.precision, run.checkpoint_activations)
-        self.loss: nn.Module = ReplayedLoss(loss) if gpu else loss
+        self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
         if ranks.distributed:
             option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
             constant_buffers: dict[str, Any] = {option: False}
@@ -48,7 +49,7 @@ class Stepper:
                 Batches(samples, recipe.batch_size, run.seed, ranks.rank, ranks.size),
                 batch_size=None,
                 sampler=range(first_step, 2**62),
-                collate_fn=partial(collate, replayed=gpu),
+                collate_fn=partial(collate, replayed=replayed),
                 num_workers=_default_workers(gpu) if run.loader_workers is None else run.loader_workers,
                 pin_memory=gpu,
             )

@@ -4,6 +4,7 @@ import torch
 
 from gns_kan.model.network import Block
 from gns_kan.model.settings import PLAIN_GNS, Architecture
+from gns_kan.runtime.settings import build
 from gns_kan.train.settings import PRESETS
 from tests import helpers, reference
 from tests.helpers import first_frames, relative_error
@@ -111,8 +112,6 @@ def test_bad_arguments(change, message):
     ("preset", "hidden"), [("kan-64", [64]), ("mlp-128", [128]), ("mlp-256", [256]), ("mlp-128-128", [128, 128])]
 )
 def test_paper_presets_have_the_papers_shapes(preset, hidden):
-    from gns_kan.runtime.flags import build
-
     ours = helpers.simulator(**vars(build(Architecture, PRESETS[preset])))
     plain = reference.Simulator(helpers.metadata(), 1e-3, preset == "kan-64", hidden)
     assert {k: v.shape for k, v in ours.state_dict().items()} == {k: v.shape for k, v in plain.state_dict().items()}

@@ -121,3 +121,19 @@ def store(typing: Any, array: Any, offset: Any, a: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)
 
     return types.void(array, types.intp, a), generate
+
+
+@intrinsic
+def as_indices(typing: Any, a: Any) -> Any:
+    """Whole numbers, in a form to `store` and then read with `index`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(builder.fptosi(values[0], ir.VectorType(ir.IntType(32), a.count)), values[0].type)
+
+    return a(a), generate
+
+
+@intrinsic
+def index(typing: Any, array: Any, offset: Any) -> Any:
+    """Unlike converting a float, this does not queue behind the arithmetic, so loads that need it start early."""
+    return types.int32(array, types.intp), _read

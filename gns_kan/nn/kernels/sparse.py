@@ -15,7 +15,7 @@ import torch
 from numba import literally, njit, prange
 from torch import Tensor
 
-from gns_kan.nn.kernels.lanes import copysign, floor, item, load, maximum, minimum, store, total
+from gns_kan.nn.kernels.lanes import as_indices, copysign, floor, index, item, load, maximum, minimum, store, total
 from gns_kan.nn.spline import Grid
 
 ROWS, INPUTS = 32, 8  # of a tile, which stays in the first-level cache with its weights
@@ -33,7 +33,7 @@ def _tabulate(table: Any, x: Any, sigmoid: Any, top: int, rows: int, left: int, 
         value, gate = load(x, source, INPUTS), load(sigmoid, source, INPUTS)
         u = value * scale + shift
         first = minimum(maximum(floor(u) - 1, 0), splines - 4)
-        store(table, entry + FIRST * INPUTS, first)
+        store(table, entry + FIRST * INPUTS, as_indices(first))
         for j in range(4):
             offset = u - first - j
             distance = copysign(offset, 1)
@@ -70,7 +70,7 @@ def _forward_rows(x: Any, sigmoid: Any, weight: Any, y: Any, grid: Any, begin: i
                     result = load(y, target, width)
                     for lane in range(min(INPUTS, inputs - left)):
                         entry, start = row * FIELDS * INPUTS + lane, (panel * inputs + left + lane) * basis
-                        first = start + np.int64(item(table, entry + FIRST * INPUTS))
+                        first = start + index(table, entry + FIRST * INPUTS)
                         splines, silu = _five(table, entry + VALUES * INPUTS)
                         result = result + silu * load(weight, (start + basis - 1) * width, width)
                         for j in range(4):
@@ -96,7 +96,7 @@ def _backward_rows(x: Any, sigmoid: Any, weight: Any, grads: Any, grid: Any, beg
                     last = (start + basis - 1) * width
                     for row in range(rows):
                         entry, source = row * FIELDS * INPUTS + lane, ((top + row) * panels + panel) * width
-                        first = (start + np.int64(item(table, entry + FIRST * INPUTS))) * width
+                        first = (start + index(table, entry + FIRST * INPUTS)) * width
                         splines, silu = _five(table, entry + VALUES * INPUTS)
                         slopes, silu_slope = _five(table, entry + SLOPES * INPUTS)
                         result = load(grad_y, source, PIECE) * 0
