@@ -40,7 +40,7 @@ from gns_kan.train.settings import PRESETS, Recipe, Run
 
 RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges
 NEIGHBOURS = {2: 9.1, 3: 22.0}
-EAGER_KAN_EDGES = 5000  # on a CPU, the eager KAN baseline takes 1.7 GB for each 1,000 edges
+KAN_TRAINING_EDGES = {"eager": 5_000, "compiled": 60_000}  # past which the baseline takes over 8 and 16 GB
 
 
 class Case(NamedTuple):
@@ -135,7 +135,7 @@ def baseline_step(case: Case, trajectories: list[Trajectory], metadata: Metadata
 def median_seconds(step: Callable[[], Any], device: str, seconds: float) -> float:
     """A GPU is timed over stretches of steps, since one step only queues its work."""
     stretch, times, end = 20 if device == "cuda" else 1, [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         for _ in range(stretch):
             step()
@@ -177,10 +177,11 @@ def measure(case: Case, ready: Any, turn: Any) -> dict[str, float] | None:
     ours = case.contender not in ("eager", "compiled")
     try:
         trajectories, metadata, edges = workload(case)
-        if (case.contender, case.device) == ("eager", "cpu") and case.architecture.use_kan and edges > EAGER_KAN_EDGES:
+        hungry = (case.device, case.task) == ("cpu", "train") and case.architecture.use_kan
+        if hungry and edges > KAN_TRAINING_EDGES.get(case.contender, edges):
             return None
         step = (our_step if ours else baseline_step)(case, trajectories, metadata)
-        for _ in range(30 if case.device == "cuda" else 2):
+        for _ in range(30 if case.device == "cuda" else int(edges < 500_000)):
             step()
     finally:
         ready.wait()
@@ -213,7 +214,9 @@ def main() -> None:
         help="the baseline: eager, compiled; gns-kan: fp32, tf32, bf16, each also with :torch or :checkpoint",
     )  # fmt: skip
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--seconds", type=float, default=8, help="of timing for each row")
+    parser.add_argument(
+        "--seconds", type=float, default=15, help="of timing for each row, or one step if that is longer"
+    )
     parser.add_argument("--together", type=int, default=1, help="rows that compile at once; timing is one at a time")
     flags = parser.parse_args()
     tune_process()  # here for the environment that the rows inherit

@@ -14,6 +14,7 @@ from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.scenes import predict
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -101,12 +102,16 @@ def evaluate(
     metadata, trajectories = dataset.metadata, dataset.split(split)
     per_frame, note = find_gravity(dataset, split, gravity)
     log.info(note)
-    scenes = []
-    for frames, truth in zip(predict(simulator, trajectories, metadata), trajectories, strict=True):
+    one_step_errors = []
+    with progress_bar("One step", total=len(trajectories)) as bar:
+        for truth in trajectories:
+            one_step_errors.append(one_step_mse(simulator, truth, metadata, one_step_frames))
+            bar.update()
+    scenes, rollouts = [], predict(simulator, trajectories, metadata)
+    for frames, truth, one_step in zip(rollouts, trajectories, one_step_errors, strict=True):
         positions = np.stack([*truth.positions[:INITIAL_FRAMES], *frames])
         errors = squared_error(positions, truth.positions, metadata.box)[INITIAL_FRAMES:]
         ours, true = positions[:, truth.moving], truth.positions[:, truth.moving]
         energies = (normalised_energies(each, true, metadata, per_frame) for each in (ours, true))
-        one_step = one_step_mse(simulator, truth, metadata, one_step_frames)
         scenes.append(Scene(truth, positions, errors, one_step, *energies))
     return Evaluation(dataset, split, note, scenes)

@@ -36,7 +36,7 @@ def snapshots(predicted: np.ndarray, truth: Trajectory, metadata: Metadata) -> F
 def curves(truth: Energies, models: Mapping[str, tuple[Energies, np.ndarray]]) -> Figure:
     """Energies against the truth, and position error. Each model has its energies and its error per frame."""
     figure = Figure(figsize=(10.5, 3))
-    figure.subplots_adjust(left=0.06, right=0.99, bottom=0.16, top=0.9, wspace=0.25)
+    figure.subplots_adjust(left=0.06, right=0.99, bottom=0.16, top=0.86, wspace=0.25)
     titles = {"kinetic": "Kinetic energy, $E_k / E_{p0}$", "potential": "Potential energy, $E_p / E_{p0}$"}
     if truth.potential is None:
         titles = {"kinetic": "Kinetic energy over the truth's highest"}
@@ -45,10 +45,10 @@ def curves(truth: Energies, models: Mapping[str, tuple[Energies, np.ndarray]]) -
         axes.plot(truth.time, getattr(truth, kind), color="black", label="Truth")
         for name, (energies, _) in models.items():
             axes.plot(energies.time, getattr(energies, kind), label=name)
-        axes.set_title(title, fontsize=11)
+        axes.set_title(title, fontsize=11, pad=14)
     for energies, errors in models.values():
         error_axes.plot(energies.time[INITIAL_FRAMES:], errors)
-    error_axes.set_title("Mean squared position error", fontsize=11)
+    error_axes.set_title("Mean squared position error", fontsize=11, pad=14)
     error_axes.ticklabel_format(axis="y", scilimits=(-2, 3))
     for text in energy_axes[0].legend(frameon=False).get_texts():
         text.set_parse_math(False)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -36,11 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = import_module(f"{__name__}.{name}")
     try:
         command.run(parse_flags(f"gns-kan {name}", COMMANDS[name], command.GROUPS, words))
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except OSError as error:
+    except (InputError, OSError) as error:
         print(f"error: {first_line(error)}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        advice = "for training, lower --batch_size or pass --checkpoint_activations true"
+        print(f"error: out of memory; {advice} ({first_line(error)})", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

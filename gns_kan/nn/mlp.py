@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from gns_kan.nn.kernels.linear import linear
 from gns_kan.nn.network import Network
 
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU}
@@ -23,13 +24,13 @@ class MLP(Network):
         self.activation = ACTIVATIONS[activation]()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.later_layers(self.layers[0](x))
+        return self.later_layers(linear(x, self.layers[0].weight, self.layers[0].bias))  # type: ignore[arg-type]
 
     def first_weight(self) -> Tensor:
         return self.layers[0].weight.t()  # type: ignore[operator]
 
     def first_product(self, x: Tensor, weight: Tensor) -> Tensor:
-        return x @ weight
+        return linear(x, weight.t(), None)
 
     def add_first_bias(self, hidden: Tensor) -> Tensor:
         return hidden + self.layers[0].bias  # type: ignore[operator]
@@ -37,5 +38,5 @@ class MLP(Network):
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):
             if index > 0:
-                hidden = layer(self.activation(hidden))
+                hidden = linear(self.activation(hidden), layer.weight, layer.bias)  # type: ignore[arg-type]
         return hidden

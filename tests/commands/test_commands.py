@@ -63,6 +63,7 @@ def test_output_is_not_replaced_unasked(trained, tmp_path, capsys, command, file
         ("train --preset huge", "preset"),
         ("train --config nothing.yaml", "nothing.yaml"),
         ("train --cuda_device_number 99", "GPU 99"),
+        ("generate", "name the kind: sand"),
         ("rollout", "--data_path is missing"),
         ("export", "models: holds no model-<step>.pt"),
         ("generate water", "water"),
@@ -75,6 +76,12 @@ def test_bad_input_gets_one_line(words, message, tmp_path, monkeypatch, capsys):
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_running_out_of_memory_gets_one_line(sand, tmp_path, capsys):
+    assert main(["train", f"--data_path={sand}", f"--model_path={tmp_path}", f"--latent_size={10**14}"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert "out of memory" in line
 
 
 def test_help_describes_the_flags_and_imports_no_torch():

@@ -3,12 +3,13 @@ import pytest
 from gns_kan.commands.train import GROUPS
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import atomic_path
-from gns_kan.runtime.flags import parse_flags
 from gns_kan.runtime.settings import build
 from gns_kan.train.settings import Recipe, with_preset
 
 
 def parse(*words):
+    from gns_kan.runtime.flags import parse_flags
+
     return parse_flags("train", None, GROUPS, [str(word) for word in words])
 
 

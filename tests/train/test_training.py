@@ -4,12 +4,15 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gns_kan.commands import main
 from tests.helpers import TINY_FLAGS
+
+pytest.importorskip("jsonargparse")  # scripts/gpu_check.sh runs with whatever is installed
 
 
 def flags(data, folder, *more):
@@ -79,7 +82,7 @@ def test_torchrun_with_one_rank_learns_and_logs(sand, tmp_path, device):
     }
     board = events(tmp_path)
     losses = [event.value for event in board.Scalars("train/loss")]
-    assert sum(losses[-50:]) < 0.6 * sum(losses[:50])
+    assert np.median(losses[-50:]) < 0.6 * np.median(losses[:50])  # the rare impacts decide a mean
     assert [event.step for event in board.Scalars("valid/rollout_mse")] == [100, 150]
     assert {"train/learning_rate", "train/steps_per_second"} < set(board.Tags()["scalars"])
     assert 0 < board.Scalars("off_grid/blocks.0.edge_function.layers.0")[0].value < 1

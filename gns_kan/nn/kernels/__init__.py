@@ -1,6 +1,6 @@
 """`basis(x) @ weight` and its gradients, without ever holding the basis of all rows.
 
-Each kernel module has `forward(x, weight, grid)` and `backward(x, weight, grad, grid)`, where `x` is a
+Each KAN kernel module has `forward(x, weight, grid)` and `backward(x, weight, grad, grid)`, where `x` is a
 contiguous [rows, inputs] and `weight` is [inputs, basis, outputs]. Products run in the dtype of `weight`.
 """
 
