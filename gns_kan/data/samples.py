@@ -1,14 +1,13 @@
 """Training samples, as PyTorch Geometric graphs, and the order in which a run sees them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch_geometric.data import Batch, Data
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.statistics import nearest_image
+from gns_kan.data.statistics import nearest_image, velocities
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.graph import radius_graph
 
@@ -37,6 +36,18 @@ class Samples(torch.utils.data.Dataset[Data]):
     def trajectory_of(self, index: int) -> int:
         return int(np.searchsorted(self.starts, index, side="right")) - 1
 
+    def impact_repeats(self) -> np.ndarray:
+        """How often an epoch should hold each window: about 4 times on average, in step with its acceleration.
+
+        Impacts take a few frames of a trajectory and decide the rest of it.
+        """
+        strengths = []
+        for trajectory, count in zip(self.trajectories, self.moving_counts, strict=True):
+            acceleration = np.diff(velocities(trajectory.positions[:, trajectory.moving], self.box), axis=0)
+            strengths.append(np.sqrt(np.square(acceleration[self.history - 2 :]).sum((1, 2)) / max(1, count)))
+        strength = np.concatenate(strengths)
+        return np.maximum(1, np.round(0.4 + 3.6 * strength / (strength.mean() or 1))).astype(np.int64)
+
     def sample(self, index: int, random: np.random.Generator) -> Data:
         which = self.trajectory_of(index)
         trajectory, first = self.trajectories[which], index - self.starts[which]
@@ -58,11 +69,6 @@ class Samples(torch.utils.data.Dataset[Data]):
         )
 
 
-@lru_cache(maxsize=2)
-def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count)
-
-
 class Batches(torch.utils.data.Dataset[Batch]):
     """One rank's batch for each step.
 
@@ -70,13 +76,24 @@ class Batches(torch.utils.data.Dataset[Batch]):
     turns at it. `loss_weight` on a batch makes the ranks' mean a mean over the moving particles of them all.
     """
 
-    def __init__(self, samples: Samples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
-        self.samples, self.batch_size, self.seed, self.rank, self.ranks = (samples, batch_size, seed, rank, ranks)
+    def __init__(
+        self, samples: Samples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1, favour_impacts: bool = False
+    ) -> None:
+        self.samples, self.batch_size, self.seed = samples, batch_size, seed
+        self.rank, self.ranks = rank, ranks
+        self.epoch = np.repeat(np.arange(len(samples)), samples.impact_repeats() if favour_impacts else 1)
+        self.orders: dict[int, np.ndarray] = {}
+
+    def _index(self, draw: int) -> int:
+        epoch, place = divmod(draw, len(self.epoch))
+        if epoch not in self.orders:
+            self.orders = {epoch: np.random.default_rng([self.seed, 0, epoch]).permutation(self.epoch)}
+        return int(self.orders[epoch][place])
 
     def __getitem__(self, step: int) -> Batch:
         samples, size = self.samples, self.batch_size
         draws = range(step * size * self.ranks, (step + 1) * size * self.ranks)
-        indices = [int(_shuffled(len(samples), self.seed, draw // len(samples))[draw % len(samples)]) for draw in draws]
+        indices = [self._index(draw) for draw in draws]
         own = range(self.rank * size, (self.rank + 1) * size)
         batch = Batch.from_data_list(
             [samples.sample(indices[k], np.random.default_rng([self.seed, 1, draws[k]])) for k in own]

@@ -63,6 +63,8 @@ class Recipe:
     """The exponential schedule multiplies the rate by this over each lr_decay_steps. Giving either selects it."""
     lr_decay_steps: int = 5_000_000
     """See lr_decay."""
+    favour_impacts: bool = True
+    """Draw frames in proportion to their acceleration, not evenly."""
     known_gravity: bool = True
     """Learn only what adds to gravity, where the metadata gives it or free flight shows it."""
     wall_limit: bool = True
@@ -82,6 +84,7 @@ _PAPER = {
     "optimizer": "adam",
     "lr_init": 1e-4,
     "lr_schedule": "exponential",
+    "favour_impacts": False,
     "known_gravity": False,
     "wall_limit": False,
 }
@@ -96,7 +99,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "mlp_hidden_layers": 1,
         "batch_size": 2,
         "lr_init": 3e-3,
-        "ntraining_steps": 6000,
+        "ntraining_steps": 4000,
         "nsave_steps": 2000,
     },
     "kan-64": {**_PAPER, "use_kan": 1},

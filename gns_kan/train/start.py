@@ -19,7 +19,7 @@ from gns_kan.train.settings import Recipe, Run
 
 log = logging.getLogger(__name__)
 
-NOISE_PER_ACCELERATION = 0.6
+NOISE_PER_ACCELERATION = 1.6
 """The default `noise_std`, over the root mean square of `acc_std`."""
 
 

@@ -46,7 +46,7 @@ class Stepper:
         )
         self.batches = iter(
             torch.utils.data.DataLoader(
-                Batches(samples, recipe.batch_size, run.seed, ranks.rank, ranks.size),
+                Batches(samples, recipe.batch_size, run.seed, ranks.rank, ranks.size, recipe.favour_impacts),
                 batch_size=None,
                 sampler=range(first_step, 2**62),
                 collate_fn=partial(collate, replayed=replayed),

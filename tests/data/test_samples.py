@@ -46,6 +46,16 @@ def test_an_epoch_has_each_window_once_and_ranks_share_one_sequence():
         assert halves[0].loss_weight == pytest.approx(2 / (alone[step].particle_types != 3).sum())
 
 
+def test_an_impact_is_drawn_most_often_and_no_window_is_left_out():
+    scene = falling(frames=40)
+    scene.positions[21:] = scene.positions[20]
+    samples = Samples([scene, replace(scene, particle_types=np.full(60, 3))], helpers.metadata(), 4, 0)
+    counts = np.bincount(Batches(samples, 1, seed=0, favour_impacts=True).epoch)
+    assert len(counts) == len(samples)
+    assert counts.min() == 1
+    assert counts.argmax() == np.argmax([sample.acceleration.norm() for sample in samples]) == 21 - 4
+
+
 def test_pytorch_geometrics_loader_takes_the_samples():
     batch = next(iter(DataLoader(Samples([helpers.trajectory()], helpers.metadata(), 6, 1e-3), batch_size=3)))
     assert batch.positions.shape == (180, 6, 2)
