@@ -18,7 +18,7 @@ class Hardware:
     precision: Literal["auto", "fp32", "tf32", "bf16"] = "auto"
     """Of matrix products only. `auto` is tf32 for training on a GPU, and otherwise fp32."""
     kan_kernel: Literal["auto", "torch", "numba", "triton"] = "auto"
-    """`auto` is numba on a CPU and triton on a GPU."""
+    """`auto` is numba on a CPU and torch on a GPU."""
     neighbour_search: Literal["cells", "cluster"] = "cells"
     """`cluster` is torch-cluster, which gives the same edges more slowly. Periodic boxes always use cells."""
 

@@ -7,6 +7,7 @@ import time
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -90,9 +91,7 @@ class Training:
         ):
             started = time.monotonic() - self.seconds
             while self.progress() < 1:
-                loss = self._train_a_stretch(started, board)
-                bar.set_postfix_str(f"step {self.step}, loss {loss:.3g}", refresh=False)
-                bar.update(self.progress() - bar.n)
+                self._train_a_stretch(started, board, bar)
                 if board and (self.progress() == 1 or self._due(self.run.nsave_steps)):
                     self._save()
                 if board and self.valid and (self.progress() == 1 or self._due(self.validation_interval)):
@@ -102,30 +101,29 @@ class Training:
     def _due(self, interval: int) -> bool:
         return interval > 0 and self.step % interval == 0
 
-    def _train_a_stretch(self, started: float, board: Board | None) -> float:
-        """Step until something is due, then check and log the losses. Returns their mean."""
-        first, begun, rates, losses = self.step, time.monotonic(), [], []
+    def _train_a_stretch(self, started: float, board: Board | None, bar: Any) -> None:
+        """Step until something is due, then check and log the losses."""
+        first, begun, losses = self.step, time.monotonic(), []
         intervals = LOG_STEPS, self.run.nsave_steps, self.validation_interval
         while self.step == first or not (self.progress() == 1 or any(map(self._due, intervals))):
-            rates.append(learning_rate(self.recipe, self.step, self.progress()))
-            losses.append(self.stepper.step(rates[-1]))
+            rate = learning_rate(self.recipe, self.step, self.progress())
+            losses.append(self.stepper.step(rate))
             self.step += 1
             self.seconds = time.monotonic() - started
             if self.run.max_minutes:
                 self.seconds = self.ranks.from_leader(self.seconds)
-            if self.step == first + 1 == 1:
-                break  # show life at once
+            bar.update(self.progress() - bar.n)
         means = self.ranks.mean(torch.stack(losses)).tolist()
-        for step, (loss, rate) in enumerate(zip(means, rates, strict=True), start=first + 1):
+        for step, loss in enumerate(means, start=first + 1):
             if not math.isfinite(loss):
                 raise InputError(f"the loss is {loss} at step {step}; earlier checkpoints are kept. Lower --lr_init")
             if board:
-                board.training(step, {"loss": loss, "learning_rate": rate})
+                board.training(step, {"loss": loss})
         if board:
             speed = len(means) / (time.monotonic() - begun)
             samples = speed * self.recipe.batch_size * self.ranks.size
-            board.training(self.step, {"steps_per_second": speed, "samples_per_second": samples})
-        return sum(means) / len(means)
+            board.training(self.step, {"learning_rate": rate, "steps_per_second": speed, "samples_per_second": samples})
+        bar.set_postfix_str(f"loss {sum(means) / len(means):.3g} at step {self.step}", refresh=False)
 
     def _save(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.simulator.parameters()):

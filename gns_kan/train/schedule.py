@@ -10,4 +10,5 @@ def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
     """The rate for `step`, which starts when `progress` (0 to 1) of the run's steps or minutes are used."""
     if recipe.lr_schedule == "exponential":
         return recipe.lr_init * recipe.lr_decay ** (step / recipe.lr_decay_steps)
-    return recipe.lr_init * min(0.01 + progress / WARM_UP, 1.0, (1 - progress) / (1 - WARM_UP))
+    rise = min(0.01 + progress / WARM_UP, (step + 1) / 20)  # compiling can use up the first share of the minutes
+    return recipe.lr_init * min(rise, 1.0, (1 - progress) / (1 - WARM_UP))

@@ -157,6 +157,8 @@ def test_on_pairs_is_the_network_on_joined_inputs(kind):
     left, right = torch.randint(9, (2, 40))
     expected = network(torch.cat([table[left], table[right], own], dim=1))
     torch.testing.assert_close(network.on_pairs(network.project_table(table), left, right, own), expected)
+    with pytest.raises((ValueError, RuntimeError), match="40"):
+        network.on_pairs(network.project_table(table), left, right, own[:, :2])
 
 
 def test_frozen_weights_end_with_the_block():
@@ -166,6 +168,15 @@ def test_frozen_weights_end_with_the_block():
     torch.testing.assert_close(layer(x), before)
     torch.nn.init.zeros_(layer.base_weight)
     assert not torch.allclose(layer(x), before)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_runs_in_a_forked_loader_worker():
+    layer, x = KANLinear(8, 4), torch.randn(500, 8)
+    expected = layer(x)
+    options = {"collate_fn": lambda rows: layer(rows).detach(), "multiprocessing_context": "fork", "timeout": 60}
+    [actual] = torch.utils.data.DataLoader([x], batch_size=None, num_workers=1, **options)
+    torch.testing.assert_close(actual, expected)
 
 
 def test_compiles_as_one_graph():

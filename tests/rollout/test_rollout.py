@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from gns_kan import radius_graph
+from gns_kan.nn import use_kernel
+from gns_kan.nn.kernels.blocked import COMPILE_FROM
 from gns_kan.rollout import rollout, rollout_frames
 from gns_kan.rollout.files import write_rollout
 from gns_kan.rollout.scenes import predict
@@ -47,6 +50,23 @@ def test_scenes_stepped_together_are_those_stepped_alone(device):
         positions, types, _ = first_frames(scene)
         alone = rollout(simulator, positions, types, len(scene.positions) - 6, prescribed=scene.positions[6:])
         np.testing.assert_allclose(list(frames), alone.cpu(), atol=1e-6)
+
+
+def test_a_compiled_rollout_does_not_recompile_as_edges_come_and_go():
+    simulator, (positions, types, _) = helpers.simulator(), first_frames(helpers.trajectory(250))
+    expected = rollout(simulator, positions, types, 8)
+    use_kernel("torch")
+    try:
+        frames = rollout_frames(simulator, positions, types, 8)
+        first = next(frames)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            actual = torch.stack([first, *frames])
+    finally:
+        use_kernel("auto")
+    edges = {radius_graph(frame, 0.2).shape[1] for frame in actual}
+    assert len(edges) > 5
+    assert min(edges) * 16 * 9 > COMPILE_FROM
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
 
 
 def test_a_paused_rollout_leaves_the_model_trainable():

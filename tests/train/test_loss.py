@@ -81,8 +81,11 @@ def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, 
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("use_kan", "checkpointed"), [(0, False), (1, False), (1, True)])
-def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(use_kan, checkpointed):
+@pytest.mark.parametrize(
+    ("use_kan", "kernel", "checkpointed"), [(0, "auto", False), (1, "torch", False), (1, "triton", True)]
+)
+def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch, use_kan, kernel, checkpointed):
+    monkeypatch.setattr("gns_kan.nn.kernels._choice", kernel)
     on_cpu = Loss(helpers.simulator(use_kan=use_kan))
     replayed = ReplayedLoss(Loss(copy.deepcopy(on_cpu.simulator).cuda(), checkpoint_activations=checkpointed))
     for step in range(12):

@@ -47,5 +47,6 @@ def test_schedules():
     assert learning_rate(Recipe(lr_schedule="exponential", lr_init=1e-4), 2_500_000, 0.9) == pytest.approx(
         1e-4 * 0.1**0.5
     )
-    rates = [learning_rate(Recipe(lr_init=1), 0, progress) for progress in (0, 0.02, 0.51, 1)]
+    rates = [learning_rate(Recipe(lr_init=1), round(5000 * progress), progress) for progress in (0, 0.02, 0.51, 1)]
     assert rates == pytest.approx([0.01, 1, 0.5, 0])
+    assert learning_rate(Recipe(lr_init=1), 1, 0.3) == 0.1

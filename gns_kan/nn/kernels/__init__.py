@@ -4,7 +4,6 @@ Each KAN kernel module has `forward(x, weight, grid)` and `backward(x, weight, g
 contiguous [rows, inputs] and `weight` is [inputs, basis, outputs]. Products run in the dtype of `weight`.
 """
 
-import os
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gns_kan.nn.compiling import can_compile
 from gns_kan.nn.spline import Grid
 
 _MODULES = {"torch": "blocked", "numba": "sparse", "triton": "fused"}
@@ -31,11 +29,9 @@ def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
     name = "torch"
     # With gradients enabled this is a backward pass that will itself be differentiated.
     if grid.order == 3 and x.dtype == torch.float32 and len(x) and not torch.is_grad_enabled():
-        if x.is_cuda and _choice in ("auto", "triton"):
-            name = "triton" if torch.cuda.get_device_capability(x.device)[0] >= 8 and can_compile("cuda") else name
-        elif _choice == "triton" and os.environ.get("TRITON_INTERPRET") == "1":
+        if _choice == "triton" and x.is_cuda and torch.cuda.get_device_capability(x.device)[0] >= 8:
             name = "triton"
-        elif x.is_cpu and _choice in ("auto", "numba") and weight.dtype == torch.float32:
+        elif _choice in ("auto", "numba") and x.is_cpu and weight.dtype == torch.float32:
             name = "numba"
     return import_module(f"{__name__}.{_MODULES[name]}")
 
@@ -80,6 +76,10 @@ _operator.register_autograd(partial(_Product.backward, run=_backward_operator), 
 
 def basis_product(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
     """[rows, inputs], [inputs, basis, outputs] -> [rows, outputs]. Saves only its arguments for backward."""
+    if (x.shape[1], grid.size + grid.order + 1) != weight.shape[:2] or x.device != weight.device:
+        raise ValueError(
+            f"inputs {list(x.shape)} on {x.device} do not fit a KAN weight {list(weight.shape)} on {weight.device}"
+        )
     if torch.is_autocast_enabled(x.device.type) and weight.dtype == torch.float32:
         # The position within an interval needs more digits than the product does.
         x, weight = x.float(), weight.to(torch.get_autocast_dtype(x.device.type))

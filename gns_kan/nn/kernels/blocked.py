@@ -32,8 +32,8 @@ _COMPILED = compiled(_expand, 0, -1), compiled(_contract, 0, -1)
 def _plan(x: Tensor, weight: Tensor) -> tuple[Any, Any, list[tuple[slice, Tensor]]]:
     """The two element-wise functions, compiled or not, and the blocks of rows."""
     fast = x.numel() * weight.shape[1] >= COMPILE_FROM and not torch.is_grad_enabled()
-    step = block_rows(x, weight)
-    blocks = [slice(start, start + step) for start in range(0, len(x), step)]
+    count = len(x) // block_rows(x, weight) + 1  # of equal size: a last block of one row would compile anew
+    blocks = [slice(len(x) * index // count, len(x) * (index + 1) // count) for index in range(count)]
     # Detached, a block is no view, so the compiled code does not depend on where in `x` it lies.
     expand, contract = _COMPILED if fast else _EAGER
     return expand, contract, [(rows, x[rows].detach() if fast else x[rows]) for rows in blocks]

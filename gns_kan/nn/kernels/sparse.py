@@ -119,17 +119,21 @@ def _kernels(width: int) -> tuple[Any, Any]:
 
     @njit(cache=True, nogil=True, parallel=True)
     def forward(x: Any, sigmoid: Any, weight: Any, y: Any, cuts: Any, scale: float, shift: float) -> None:
+        grid = weight.shape[2] - 1, scale, shift
+        if len(cuts) == 2:  # the thread pool is not entered, as it cannot be in a forked worker
+            return _forward_rows(x, sigmoid, weight, y, grid, cuts[0], cuts[1], width)
         for part in prange(len(cuts) - 1):
-            grid = (weight.shape[2] - 1, scale, shift)
             _forward_rows(x, sigmoid, weight, y, grid, cuts[part], cuts[part + 1], width)
 
     @njit(cache=True, nogil=True, parallel=True)
     def backward(
         x: Any, sigmoid: Any, weight: Any, grad_y: Any, grad_x: Any, sums: Any, cuts: Any, scale: float, shift: float
     ) -> None:
+        grid = weight.shape[2] - 1, scale, shift
+        if len(cuts) == 2:
+            return _backward_rows(x, sigmoid, weight, (grad_y, grad_x, sums[0]), grid, cuts[0], cuts[1], width)
         for part in prange(len(cuts) - 1):
-            grads, grid = (grad_y, grad_x, sums[part]), (weight.shape[2] - 1, scale, shift)
-            _backward_rows(x, sigmoid, weight, grads, grid, cuts[part], cuts[part + 1], width)
+            _backward_rows(x, sigmoid, weight, (grad_y, grad_x, sums[part]), grid, cuts[part], cuts[part + 1], width)
 
     return forward, backward
 
