@@ -31,9 +31,7 @@ def run(given: dict[str, Any]) -> None:
     mode = build(Job, given).mode
     if mode == "train":
         _train(given)
-        return
-    given = {name: value for name, value in given.items() if value is not None}
-    if mode == "rollout":
+    elif mode == "rollout":
         rollout.run({"output_format": "pkl"} | given)
     else:
         _validate(given)

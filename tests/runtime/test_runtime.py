@@ -1,16 +1,18 @@
+from pathlib import Path
+
 import pytest
 
-from gns_kan.commands.train import GROUPS
+from gns_kan.commands import evaluate, train
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.settings import build
 from gns_kan.train.settings import Recipe, with_preset
 
 
-def parse(*words):
+def parse(*words, groups=train.GROUPS):
     from gns_kan.runtime.flags import parse_flags
 
-    return parse_flags("train", None, GROUPS, [str(word) for word in words])
+    return parse_flags("train", None, groups, [str(word) for word in words])
 
 
 def test_three_spellings_of_a_flag():
@@ -29,12 +31,31 @@ def test_flags_over_config_over_preset(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("batchsize: 2", "batchsize"), ("batch_size: two", "batch_size"), ("a: [", "")]
+    ("text", "cause"),
+    [
+        ("batchsize: 2", "batchsize"),
+        ("batch_size: two", "batch_size"),
+        ("a: [", "line 1"),
+        ("seed: 1\nseed: 2", "line 2: seed is given twice"),
+        ("a:\n  b: 1", "top level"),
+        ("- 1", "expected lines"),
+    ],
 )
 def test_a_bad_config_is_named(tmp_path, text, cause):
     (tmp_path / "run.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"run\.yaml.*{cause}"):
         parse("--config", tmp_path / "run.yaml")
+
+
+def test_values_as_people_type_them(tmp_path):
+    config = tmp_path / "run.yaml"
+    config.write_text("ntraining-steps: 2e6\ndata_path: 2024\nmodel_path: ~/runs\npreset:\nmodel_file: null\n")
+    expected = {"ntraining_steps": 2_000_000, "data_path": "2024", "model_path": str(Path.home() / "runs")}
+    assert parse("--config", config, "--nsave_steps", "2.5E3") == expected | {"nsave_steps": 2500}
+    config.write_text("# nothing yet")
+    assert parse("--config", config) == {}
+    config.write_text("gravity:\n  - 0\n  - -9.81\n")
+    assert parse("--config", config, groups=evaluate.GROUPS) == {"gravity": [0, -9.81]}
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

@@ -1,0 +1,25 @@
+"""Files that released versions wrote. Never rewrite them: add a folder for each new format version."""
+
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from gns_kan.commands import main
+
+VERSIONS = sorted(Path(__file__).parent.glob("v*"))
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_model_gives_its_stored_rollout_and_trains_on(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "copy")
+    flags = [f"--data_path={folder / 'sand'}", f"--model_path={folder}", "--model_file=latest"]
+    assert main(["rollout", *flags, f"--output_path={tmp_path}"]) == 0
+    with h5py.File(stored / "rollout_ex0.h5") as then, h5py.File(tmp_path / "rollout_ex0.h5") as now:
+        for name in then:
+            np.testing.assert_allclose(now[name], then[name], rtol=0, atol=2e-6)
+    sizes = ["--preset=small", "--latent_size=4", "--blocks=2", "--kan_hidden_dim=3"]
+    assert main(["train", *flags, *sizes, "--ntraining_steps=32"]) == 0
+    assert (folder / "model-32.pt").exists()
