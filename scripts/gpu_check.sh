@@ -9,6 +9,6 @@ export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
 
 status=0
 "$python" -m pytest -q -m gpu --tb=short || status=$?
-"$python" tools/benchmark.py --device cuda --particles 2600 --tasks train --seconds 1 --together 10 \
+"$python" tools/benchmark.py --device cuda --particles 2600 --tasks train \
   --contenders compiled eager tf32:torch tf32:triton bf16:triton "$@"
 exit "$status"

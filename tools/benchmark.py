@@ -2,7 +2,7 @@
 
     python tools/benchmark.py --presets kan-64 mlp-128-128 --particles 1000 5000 --dims 2 3
 
-A step includes loading, noise, the neighbour search and the optimiser. Each row runs in its own process.
+A step includes loading, noise, the neighbour search and the optimiser. Each contender has its own process.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from threading import BrokenBarrierError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ from gns_kan.train.settings import PRESETS, Recipe, Run
 
 RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges
 NEIGHBOURS = {2: 9.1, 3: 22.0}
-KAN_TRAINING_EDGES = {"eager": 5_000, "compiled": 60_000}  # past which the baseline takes over 8 and 16 GB
+KAN_TRAINING_EDGES = {"eager": 5_000, "compiled": 55_000}  # past which the baseline takes over 8 and 15 GB
 
 
 class Case(NamedTuple):
@@ -50,7 +51,7 @@ class Case(NamedTuple):
     dim: int
     contender: str  # "eager", "compiled", or a precision of ours with an optional kernel: "tf32", "tf32:torch"
     device: str
-    seconds: float
+    rounds: int
 
     @property
     def architecture(self) -> Architecture:
@@ -132,8 +133,8 @@ def baseline_step(case: Case, trajectories: list[Trajectory], metadata: Metadata
     return train if case.task == "train" else roll
 
 
-def median_seconds(step: Callable[[], Any], device: str, seconds: float) -> float:
-    """A GPU is timed over stretches of steps, since one step only queues its work."""
+def timings(step: Callable[[], Any], device: str, seconds: float) -> list[float]:
+    """Of steps for about that long. A GPU is timed over stretches of steps, since one step only queues its work."""
     stretch, times, end = 20 if device == "cuda" else 1, [], time.perf_counter() + seconds
     while not times or time.perf_counter() < end:
         start = time.perf_counter()
@@ -142,7 +143,7 @@ def median_seconds(step: Callable[[], Any], device: str, seconds: float) -> floa
         if device == "cuda":
             torch.cuda.synchronize()
         times.append((time.perf_counter() - start) / stretch)
-    return statistics.median(times)
+    return times
 
 
 def operations(case: Case, edges: int) -> float:
@@ -162,37 +163,66 @@ def operations(case: Case, edges: int) -> float:
 
 def best_rate(device: str, precision: str) -> float:
     """Operations a second in a large matrix product."""
-    size = 8192 if device == "cuda" else 2048
+    size = 8192 if device == "cuda" else 1024
     a = torch.randn(size, size, device=device, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
     products = [lambda: a @ a.T]
     if device == "cpu" and torch.backends.mkldnn.is_available():
         products.append(lambda: torch.ops.mkldnn._linear_pointwise(a, a, None, "none", [], ""))
     with tensor_cores(precision):
-        return 2 * size**3 / min(median_seconds(product, device, 0.5) for product in products)
+        return 2 * size**3 / min(min(timings(product, device, 1)) for product in products)
 
 
-def measure(case: Case, ready: Any, turn: Any) -> dict[str, float] | None:
-    """Warm up, wait until the rows that run alongside have too, then take a turn at timing."""
+def fits(case: Case) -> bool:
+    hungry = (case.device, case.task) == ("cpu", "train") and case.architecture.use_kan
+    return not hungry or workload(case)[2] <= KAN_TRAINING_EDGES.get(case.contender, math.inf)
+
+
+def measure(case: Case, ready: Any, turn: Any) -> dict[str, float]:
+    """Warm up, then time in turns with the other contenders, so that a machine's drift touches all alike."""
     tune_process()  # for the baseline too
-    ours = case.contender not in ("eager", "compiled")
+    ours, times = case.contender not in ("eager", "compiled"), []
     try:
         trajectories, metadata, edges = workload(case)
-        hungry = (case.device, case.task) == ("cpu", "train") and case.architecture.use_kan
-        if hungry and edges > KAN_TRAINING_EDGES.get(case.contender, edges):
-            return None
         step = (our_step if ours else baseline_step)(case, trajectories, metadata)
         for _ in range(30 if case.device == "cuda" else int(edges < 500_000)):
             step()
-    finally:
+        for _ in range(case.rounds):
+            ready.wait()
+            with turn:
+                times += timings(step, case.device, 0.2 if case.device == "cuda" else 1)
         ready.wait()
-    with turn:
-        result = {"edges": edges, "seconds": median_seconds(step, case.device, case.seconds)}
-        result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        if case.device == "cuda":
-            result["bytes"] = torch.cuda.max_memory_reserved()
-        if ours:
+    except BaseException:
+        ready.abort()
+        raise
+    result = {"edges": edges, "seconds": statistics.median(times)}
+    result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    if case.device == "cuda":
+        result["bytes"] = torch.cuda.max_memory_reserved()
+    if ours:
+        with turn:
             result["floor"] = operations(case, edges) / best_rate(case.device, case.contender.partition(":")[0])
     return result
+
+
+def compare(cases: list[Case]) -> None:
+    """Print the rows of contenders on one workload."""
+    context, running = multiprocessing.get_context("spawn"), [case for case in cases if fits(case)]
+    with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
+        ready, turn = manager.Barrier(len(running) or 1), manager.Lock()
+        futures = {case.contender: pool.submit(measure, case, ready, turn) for case in running}
+        failures = [error for future in futures.values() if (error := future.exception())]
+    if failures:
+        raise min(failures, key=lambda error: isinstance(error, BrokenBarrierError))
+    for case in cases:
+        cells = ["", "needs too much memory", "", "", ""]
+        if case in running:
+            result = futures[case.contender].result()
+            seconds = result["seconds"]
+            cells[:3] = f"{result['edges']:,}", f"{seconds * 1e3:,.1f}", f"{result['bytes'] / 1e9:.2f}"
+            cells[3] = f"{futures['compiled'].result()['seconds'] / seconds:.1f}" if "compiled" in futures else ""
+            cells[4] = f"{seconds / result['floor']:.2f}" if "floor" in result else ""
+        print(f"| {case.preset} | {case.task} | {case.particles:,} in {case.dim}D | {case.contender} | ", end="")
+        print(" | ".join(cells), "|", flush=True)
 
 
 def processor(device: str) -> str:
@@ -211,45 +241,16 @@ def main() -> None:
     parser.add_argument("--dims", nargs="+", type=int, default=[2], choices=[2, 3])
     parser.add_argument(
         "--contenders", nargs="+", default=["eager", "compiled", "fp32"],
-        help="the baseline: eager, compiled; gns-kan: fp32, tf32, bf16, each also with :torch or :checkpoint",
+        help="the baseline: eager, compiled; gns-kan: fp32, tf32, bf16, each also with :torch, :triton, :checkpoint",
     )  # fmt: skip
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument(
-        "--seconds", type=float, default=15, help="of timing for each row, or one step if that is longer"
-    )
-    parser.add_argument("--together", type=int, default=1, help="rows that compile at once; timing is one at a time")
+    parser.add_argument("--rounds", type=int, default=5, help="turns of each contender, of a second or one step")
     flags = parser.parse_args()
-    tune_process()  # here for the environment that the rows inherit
-    grid = itertools.product(flags.presets, flags.tasks, flags.particles, flags.dims, flags.contenders)
-    cases = [Case(*values, flags.device, flags.seconds) for values in grid]
-
+    tune_process()  # here for the environment that the contenders inherit
     print(f"{processor(flags.device)}, torch {torch.__version__}\n")
-    print("| model | step | particles | edges | contender | ms | peak GB | x compiled | x floor |\n|" + "---|" * 9)
-    context, compiled = multiprocessing.get_context("spawn"), {}
-    with context.Manager() as manager:
-        for start in range(0, len(cases), flags.together):
-            group = cases[start : start + flags.together]
-            ready, turn = manager.Barrier(len(group)), manager.Lock()
-            with ProcessPoolExecutor(len(group), context) as pool:
-                futures = [pool.submit(measure, case, ready, turn) for case in group]
-            for case, future in zip(group, futures, strict=True):
-                cells = ["", case.contender, "skipped: too much memory", "", "", ""]
-                if future.exception():
-                    cells[2] = f"failed: {future.exception()!r:.300}"
-                elif result := future.result():
-                    seconds = result["seconds"]
-                    if case.contender == "compiled":
-                        compiled[case[:4]] = seconds
-                    cells[0], cells[2:4] = (
-                        f"{result['edges']:,}",
-                        [f"{seconds * 1e3:,.1f}", f"{result['bytes'] / 1e9:.2f}"],
-                    )
-                    cells[4] = f"{compiled[case[:4]] / seconds:.1f}" if case[:4] in compiled else ""
-                    cells[5] = f"{seconds / result['floor']:.2f}" if "floor" in result else ""
-                print(
-                    f"| {case.preset} | {case.task} | {case.particles:,} in {case.dim}D | {' | '.join(cells)} |",
-                    flush=True,
-                )
+    print("| model | step | particles | contender | edges | ms | peak GB | x compiled | x floor |\n|" + "---|" * 9)
+    for values in itertools.product(flags.presets, flags.tasks, flags.particles, flags.dims):
+        compare([Case(*values, contender, flags.device, flags.rounds) for contender in flags.contenders])
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ def tune_process() -> None:
     """Call this before torch is imported."""
     # By default an idle OpenMP thread spins for milliseconds. If anything else wants a core, the thread that it
     # waits for is kept off the CPU, and steps take many times longer.
-    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory for the next step, which would otherwise fault every page of it in again.
         libc = ctypes.CDLL(None)
