@@ -40,9 +40,8 @@ def shared():
 @pytest.fixture(scope="session")
 def sand(tmp_path_factory):
     """A tiny generated dataset."""
-    from gns_kan.mpm.scenes import generate_sand
-    from gns_kan.mpm.settings import Sand, Scenes
+    from gns_kan.mpm.generation import generate
 
     folder = tmp_path_factory.mktemp("data") / "sand"
-    generate_sand(folder, Scenes(train=4, valid=1, test=2, frames=24, cells=12, dt=0.01), Sand())
+    generate(folder, train=4, valid=1, test=2, frames=24, cells=12, dt=0.01)
     return folder

@@ -12,7 +12,7 @@ from gns_kan.runtime.process import tune_process
 
 COMMANDS = {
     "demo": "Generate sand, train a small KAN and a small MLP, and report on both.",
-    "generate": "Make a dataset with the built-in MPM solver: gns-kan generate sand.",
+    "generate": "Make a dataset with the built-in MPM solver: sand, water, ramps or columns.",
     "train": "Train a simulator. Also runs as torchrun -m gns_kan.train.",
     "rollout": "Predict a dataset's trajectories from their first frames.",
     "evaluate": "Write errors, energies and an animation to report.html and metrics.json.",

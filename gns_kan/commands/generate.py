@@ -3,9 +3,9 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from gns_kan.mpm.settings import Sand, Scenes
+from gns_kan.mpm.settings import Kind, Material, Scenes
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -15,18 +15,19 @@ log = logging.getLogger(__name__)
 class Generate:
     """Dataset"""
 
-    kind: Literal["sand"]
-    """2D Drucker-Prager sand in a box: collapsing columns and thrown blocks."""
-    output_path: str = "sand"
-    """A new folder for the dataset."""
+    kind: Kind
+    """Columns and thrown blocks of sand; dam breaks and drops; sand on ramps; columns of many friction angles."""
+    output_path: str | None = None
+    """A new folder for the dataset. By default the kind's name."""
 
 
-GROUPS = Generate, Scenes, Sand
+GROUPS = Generate, Scenes, Material
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.mpm.scenes import generate_sand
+    from gns_kan.mpm.generation import generate
 
-    path, scenes = Path(build(Generate, given).output_path), build(Scenes, given)
-    generate_sand(path, scenes, build(Sand, given))
+    job = build(Generate, given)
+    path = Path(job.output_path or job.kind)
+    scenes = generate(path, **given)
     log.info("Wrote %d train, %d valid and %d test trajectories to %s", scenes.train, scenes.valid, scenes.test, path)

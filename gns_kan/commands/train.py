@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from gns_kan.commands import rollout
 from gns_kan.model.settings import Architecture
-from gns_kan.mpm.settings import Sand, Scenes
 from gns_kan.runtime.settings import Hardware, build
 from gns_kan.train.settings import Recipe, Run, with_preset
 
@@ -55,9 +54,9 @@ def _train(given: dict[str, Any]) -> None:
         if generated:
             log.info("No --data_path: training the %s preset on generated sand, kept in %s", preset, data_path)
             if ranks.leader and not data_path.exists():
-                from gns_kan.mpm.scenes import generate_sand
+                from gns_kan.mpm.generation import generate
 
-                generate_sand(data_path, Scenes(), Sand())
+                generate(data_path)
             ranks.wait()
         Training(
             Dataset(data_path, "train"), architecture, recipe, settings, ranks, device, hardware.precision

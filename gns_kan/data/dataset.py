@@ -10,6 +10,8 @@ from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import atomic_path
 
+SPLITS = ("train", "valid", "test")
+
 
 class Dataset:
     """Reads metadata.json at once (its `section`, where it has two), and a split when first asked for it."""

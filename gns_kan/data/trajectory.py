@@ -9,6 +9,7 @@ from gns_kan.runtime.errors import InputError
 
 PARTICLE_TYPES = 9
 KINEMATIC = 3
+WATER = 5
 SAND = 6
 INITIAL_FRAMES = 6  # Every rollout starts here, whatever history its model reads, so that errors compare.
 

@@ -1,16 +1,15 @@
-"""Explicit 2D MLS-MPM (Hu et al. 2018) with cohesionless Drucker-Prager sand (Klar et al. 2016).
-
-Elasticity is linear in the Hencky strain. The cone is the Mohr-Coulomb one of the plane, so the friction angle
-is the true one. Volume gained in tension is remembered, and is lost again before pressure returns.
-"""
+"""Explicit MLS-MPM (Hu et al. 2018) in 2D and 3D, with quadratic B-splines."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-from gns_kan.mpm.settings import Sand
+from gns_kan.mpm.material import constants, update, wave_speed
+from gns_kan.mpm.obstacles import Bar
+from gns_kan.mpm.settings import Material
 
 MARGIN = 3  # grid nodes behind each wall
 COURANT = 0.4
@@ -19,120 +18,134 @@ COURANT = 0.4
 def simulate(
     positions: np.ndarray,
     velocities: np.ndarray,
-    sand: Sand,
+    material: Material,
     *,
     box_size: float,
     cells: int,
     frames: int,
     dt: float,
-    gravity: tuple[float, float],
+    gravity: Sequence[float],
+    obstacles: Sequence[Bar] = (),
 ) -> np.ndarray:
-    """Positions [frames, particles, 2] in the box [0, box_size]^2, for particles of equal volume."""
-    shear = sand.youngs_modulus / (2 * (1 + sand.poisson_ratio))
-    lame = 2 * shear * sand.poisson_ratio / (1 - 2 * sand.poisson_ratio)
-    material = shear / sand.density, lame / sand.density, math.sin(math.radians(sand.friction_angle))
-    spacing = box_size / cells
-    fastest = np.abs(velocities).max() + math.sqrt(2 * math.hypot(*gravity) * box_size)
-    substeps = math.ceil(dt * (math.sqrt((lame + 2 * shear) / sand.density) + fastest) / (COURANT * spacing))
-
+    """Positions [frames, particles, dim] in the box [0, box_size]^dim, for particles of equal volume."""
     x, v = np.array(positions, dtype=np.float64), np.array(velocities, dtype=np.float64)
-    gradient = np.zeros((len(x), 2, 2))
-    strain = np.tile([1.0, 0.0, 1.0, 0.0], (len(x), 1))
-    grid = np.empty((cells + 1 + 2 * MARGIN, cells + 1 + 2 * MARGIN, 3))
-    pull = float(gravity[0]), float(gravity[1])
-    trajectory = np.empty((frames, *x.shape))
+    (count, dim), spacing, side = x.shape, box_size / cells, cells + 1 + 2 * MARGIN
+    fastest = np.abs(v).max() + math.sqrt(2 * math.hypot(*gravity) * box_size)
+    substeps = math.ceil(dt * (wave_speed(material, dim) + fastest) / (COURANT * spacing))
+
+    particles = x, v, np.zeros((count, dim, dim)), np.tile(np.eye(dim), (count, 1, 1)), np.zeros(count)
+    grid = np.empty((side**dim, dim + 1))
+    contacts = *_contacts(cells, dim, spacing, obstacles), float(material.wall_friction)
+    pull = tuple(map(float, gravity))
+    trajectory = np.empty((frames, count, dim))
     trajectory[0] = x
     for frame in range(1, frames):
-        _advance(
-            x, v, gradient, strain, grid, material, float(sand.wall_friction), pull, spacing, dt / substeps, substeps
-        )
+        _advance(particles, grid, side, contacts, constants(material, dim), pull, spacing, dt / substeps, substeps)
+        for bar in obstacles:  # loose grains carry no pressure, and would seep in
+            x[:] = bar.expel(x, spacing / 4)
         trajectory[frame] = x
     return trajectory
 
 
-@njit(cache=True, nogil=True)
+def _contacts(cells: int, dim: int, spacing: float, obstacles: Sequence[Bar]) -> tuple[np.ndarray, np.ndarray]:
+    """The grid nodes in an obstacle or a wall, once for each, and the outward normals there."""
+    points = np.indices([cells + 1 + 2 * MARGIN] * dim).reshape(dim, -1).T - MARGIN
+    nodes, normals = [], []
+    for bar in obstacles:
+        offsets = bar.offsets(points * spacing)
+        distance = np.linalg.norm(offsets, axis=1)
+        nodes.append(np.flatnonzero((distance > 0) & (distance < bar.radius)))
+        normals.append(offsets[nodes[-1]] / distance[nodes[-1], None])
+    for axis in range(dim):
+        for sign, inside in ((1, points[:, axis] <= 0), (-1, points[:, axis] >= cells)):
+            nodes.append(np.flatnonzero(inside))
+            normals.append(np.tile(sign * np.eye(dim)[axis], (len(nodes[-1]), 1)))
+    return np.concatenate(nodes), np.concatenate(normals)
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 def _advance(
-    x: Any, v: Any, gradient: Any, strain: Any, grid: Any,
-    material: Any, friction: float, gravity: Any, spacing: float, dt: float, substeps: int,
+    particles: Any, grid: Any, side: int, contacts: Any,
+    material: Any, gravity: Any, spacing: float, dt: float, substeps: int,
 ) -> None:  # fmt: skip
     """Particles have unit mass. A grid node holds momentum (later velocity) and mass."""
-    inertia = 4 / spacing**2
+    x, v, gradient, stretch, gained = particles
+    dim = len(gravity)  # a constant to the compiler, which unrolls the loops over axes
+    inertia, work, stencil = 4 / spacing**2, np.empty((3, dim, dim)), np.empty((2, dim, 3))
+    offset = np.empty(dim)
     for _ in range(substeps):
         grid[:] = 0
         for p in range(len(x)):
-            c = gradient[p]
-            xx, xy, yy = _stress(strain[p], c, material, dt)
-            k = dt * inertia
-            axx, axy, ayx, ayy = c[0, 0] - k * xx, c[0, 1] - k * xy, c[1, 0] - k * xy, c[1, 1] - k * yy
-            i, fx, wx = _stencil(x[p, 0] / spacing, len(grid))
-            j, fy, wy = _stencil(x[p, 1] / spacing, len(grid))
-            for a in range(3):
-                for b in range(3):
-                    weight, dx, dy = wx[a] * wy[b], (a - fx) * spacing, (b - fy) * spacing
-                    grid[i + a, j + b, 0] += weight * (v[p, 0] + axx * dx + axy * dy)
-                    grid[i + a, j + b, 1] += weight * (v[p, 1] + ayx * dx + ayy * dy)
-                    grid[i + a, j + b, 2] += weight
-        _update_grid(grid, friction, gravity, dt)
+            update(stretch, gained, gradient, p, material, dt, work, dim)
+            first = _stencil(x, p, spacing, side, stencil, dim)
+            for i in range(dim):
+                for j in range(dim):
+                    work[0, i, j] = gradient[p, i, j] - dt * inertia * work[0, i, j]
+            for corner in range(3**dim):
+                node, weight = _corner(corner, first, side, stencil, offset, dim)
+                grid[node, dim] += weight
+                for i in range(dim):
+                    velocity = v[p, i]
+                    for j in range(dim):
+                        velocity += work[0, i, j] * offset[j]
+                    grid[node, i] += weight * velocity
+        _update_grid(grid, contacts, gravity, dt)
+        v[:], gradient[:] = 0, 0
         for p in range(len(x)):
-            i, fx, wx = _stencil(x[p, 0] / spacing, len(grid))
-            j, fy, wy = _stencil(x[p, 1] / spacing, len(grid))
-            for axis in range(2):
-                mean = along_x = along_y = 0.0
-                for a in range(3):
-                    for b in range(3):
-                        share = wx[a] * wy[b] * grid[i + a, j + b, axis]
-                        mean, along_x, along_y = (mean + share, along_x + share * (a - fx), along_y + share * (b - fy))
-                v[p, axis] = mean
-                gradient[p, axis, 0], gradient[p, axis, 1] = (along_x * spacing * inertia, along_y * spacing * inertia)
-                x[p, axis] += dt * mean
+            first = _stencil(x, p, spacing, side, stencil, dim)
+            for corner in range(3**dim):
+                node, weight = _corner(corner, first, side, stencil, offset, dim)
+                for i in range(dim):
+                    share = weight * grid[node, i]
+                    v[p, i] += share
+                    for j in range(dim):
+                        gradient[p, i, j] += share * inertia * offset[j]
+            for i in range(dim):
+                x[p, i] += dt * v[p, i]
 
 
 @njit(inline="always")
-def _stencil(position: float, nodes: int) -> Any:
-    """The first of three nodes, the position from it in cells, and the quadratic B-spline weights."""
-    first = min(max(int(position + MARGIN - 0.5), 0), nodes - 3)
-    f = position + MARGIN - first
-    return first, f, (0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2)
+def _stencil(x: Any, p: int, spacing: float, side: int, stencil: Any, dim: int) -> int:
+    """The first node around particle `p`. Fills in, for three nodes along each axis, their weights and offsets."""
+    first = 0
+    for axis in range(dim):
+        position = x[p, axis] / spacing + MARGIN
+        start = min(max(int(position - 0.5), 0), side - 3)
+        f = position - start
+        stencil[0, axis, 0], stencil[0, axis, 2] = 0.5 * (1.5 - f) ** 2, 0.5 * (f - 0.5) ** 2
+        stencil[0, axis, 1] = 0.75 - (f - 1) ** 2
+        for k in range(3):
+            stencil[1, axis, k] = (k - f) * spacing
+        first = first * side + start
+    return first
 
 
-@njit
-def _stress(strain: Any, gradient: Any, material: Any, dt: float) -> Any:
-    """Deform a particle, return it to the cone, and give its Kirchhoff stress over density (xx, xy, yy).
-
-    `strain` holds the elastic left Cauchy-Green tensor (xx, xy, yy) and the logarithm of the volume gained.
-    """
-    shear, lame, sin_friction = material
-    a, b, c, d = 1 + dt * gradient[0, 0], dt * gradient[0, 1], dt * gradient[1, 0], 1 + dt * gradient[1, 1]
-    xx = a * a * strain[0] + 2 * a * b * strain[1] + b * b * strain[2]
-    xy = a * c * strain[0] + (a * d + b * c) * strain[1] + b * d * strain[2]
-    yy = c * c * strain[0] + 2 * c * d * strain[1] + d * d * strain[2]
-    centre, radius = (xx + yy) / 2, math.sqrt(((xx - yy) / 2) ** 2 + xy**2)
-    major, minor = math.log(centre + radius) / 2, math.log(centre - radius) / 2
-    volume = major + minor + strain[3]
-    if volume >= 0:  # grains apart carry nothing
-        strain[0], strain[1], strain[2], strain[3] = 1.0, 0.0, 1.0, volume
-        return 0.0, 0.0, 0.0
-    pressure = -(lame + shear) * volume
-    deviator = min(shear * (major - minor), sin_friction * pressure)  # the radius of Mohr's circle
-    cos, sin = ((xx - yy) / 2 / radius, xy / radius) if radius > 0 else (1.0, 0.0)
-    centre, radius = (math.exp(volume) * math.cosh(deviator / shear), math.exp(volume) * math.sinh(deviator / shear))
-    strain[0], strain[1], strain[2], strain[3] = (centre + radius * cos, radius * sin, centre - radius * cos, 0.0)
-    return deviator * cos - pressure, deviator * sin, -deviator * cos - pressure
+@njit(inline="always")
+def _corner(corner: int, first: int, side: int, stencil: Any, offset: Any, dim: int) -> Any:
+    """One of the 3^dim nodes of a stencil, and its weight. Fills in its `offset` from the particle."""
+    node, weight, rest = 0, 1.0, np.uint64(corner)
+    for axis in range(dim):
+        k, rest = rest % np.uint64(3), rest // np.uint64(3)
+        node, weight, offset[axis] = node * side + np.int64(k), weight * stencil[0, axis, k], stencil[1, axis, k]
+    return np.uint64(first + node), weight
 
 
-@njit
-def _update_grid(grid: Any, friction: float, gravity: Any, dt: float) -> None:
-    """From momentum to velocity, with gravity, and walls that have Coulomb friction and let go."""
-    last = len(grid) - 1 - MARGIN
-    for i in range(len(grid)):
-        for j in range(len(grid)):
-            if grid[i, j, 2] > 0:
-                vx, vy = (
-                    grid[i, j, 0] / grid[i, j, 2] + dt * gravity[0],
-                    grid[i, j, 1] / grid[i, j, 2] + dt * gravity[1],
-                )
-                if (j <= MARGIN and vy < 0) or (j >= last and vy > 0):
-                    vx, vy = math.copysign(max(abs(vx) - friction * abs(vy), 0.0), vx), 0.0
-                if (i <= MARGIN and vx < 0) or (i >= last and vx > 0):
-                    vx, vy = 0.0, math.copysign(max(abs(vy) - friction * abs(vx), 0.0), vy)
-                grid[i, j, 0], grid[i, j, 1] = vx, vy
+@njit(error_model="numpy")
+def _update_grid(grid: Any, contacts: Any, gravity: Any, dt: float) -> None:
+    """From momentum to velocity, with gravity, and contacts that have Coulomb friction and let go."""
+    (nodes, normals, friction), dim = contacts, len(gravity)
+    for node in range(len(grid)):
+        if grid[node, dim] > 0:
+            for i in range(dim):
+                grid[node, i] = grid[node, i] / grid[node, dim] + dt * gravity[i]
+    for contact, node in enumerate(nodes):
+        inward = square = 0.0
+        for i in range(dim):
+            inward -= grid[node, i] * normals[contact, i]
+        if inward > 0:
+            for i in range(dim):
+                grid[node, i] += inward * normals[contact, i]
+                square += grid[node, i] ** 2
+            kept = max(0.0, 1 - friction * inward / math.sqrt(square)) if square > 0 else 0.0
+            for i in range(dim):
+                grid[node, i] *= kept

@@ -66,7 +66,9 @@ def test_output_is_not_replaced_unasked(trained, tmp_path, capsys, command, file
         ("generate", "name the kind: sand"),
         ("rollout", "--data_path is missing"),
         ("export", "models: holds no model-<step>.pt"),
-        ("generate water", "water"),
+        ("generate lava", "lava"),
+        ("generate ramps --dim 3", "2D only"),
+        ("generate columns --friction_range [40,20]", "--friction_range must be"),
         ("generate sand --friction_angle 90", "--friction_angle must be"),
     ],
 )

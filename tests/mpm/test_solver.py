@@ -1,34 +1,76 @@
 import numpy as np
 import pytest
+import scipy.linalg
 
 from gns_kan.data.dataset import Dataset
-from gns_kan.mpm.settings import Sand
+from gns_kan.mpm.generation import generate
+from gns_kan.mpm.material import constants, update
+from gns_kan.mpm.obstacles import Bar
+from gns_kan.mpm.settings import KINDS, Material
 from gns_kan.mpm.solver import simulate
 
 
-def block(left, bottom, width, height):
-    return (np.mgrid[: width * 2, : height * 2].reshape(2, -1).T / 2 + 0.25 + [left, bottom]) / 64
+def block(left, bottom, width, height, dim=2):
+    """In cells. In 3D, it is 2 deep."""
+    lattice = np.indices([width * 2, height * 2, 4][:dim]).reshape(dim, -1).T
+    return (lattice / 2 + 0.25 + [left, bottom, 9][:dim]) / 64
 
 
-def solve(positions, velocities=(0, 0), frames=200, gravity=(0, -9.81), **sand):
-    velocities = np.broadcast_to(velocities, positions.shape)
-    return simulate(positions, velocities, Sand(**sand), box_size=1, cells=64, frames=frames, dt=0.005, gravity=gravity)
+def solve(positions, velocities=0, frames=200, g=9.81, obstacles=(), **material):
+    velocities, gravity = np.broadcast_to(velocities, positions.shape), [0, -g, 0][: positions.shape[1]]
+    box = {"box_size": 1, "cells": 64, "gravity": gravity, "obstacles": obstacles}
+    return simulate(positions, velocities, Material(**material), frames=frames, dt=0.005, **box)
 
 
-def test_free_flight_is_a_parabola():
-    frames = solve(block(20, 40, 6, 6), (0.5, 0.2), frames=40)
-    np.testing.assert_allclose(
-        np.diff(frames, 2, axis=0) / 0.005**2, np.broadcast_to([0, -9.81], (38, 144, 2)), atol=1e-6
-    )
-    np.testing.assert_allclose(frames[-1, :, 0] - frames[0, :, 0], 0.5 * 39 * 0.005)
+@pytest.mark.parametrize("dim", [2, 3])
+def test_free_flight_is_a_parabola(dim):
+    frames = solve(block(20, 40, 6, 6, dim), [0.5, 0.2, 0.1][:dim], frames=20)
+    np.testing.assert_allclose(np.diff(frames, 2, axis=0) / 0.005**2 - [0, -9.81, 0][:dim], 0, atol=1e-6)
+    np.testing.assert_allclose(frames[-1, :, 0] - frames[0, :, 0], 0.5 * 19 * 0.005)
 
 
-def test_a_collision_keeps_momentum_and_loses_energy():
-    positions = np.concatenate([block(20, 30, 6, 6), block(28, 32, 4, 4)])
-    start = np.where(positions[:, :1] < 27 / 64, [0.6, 0.1], [-0.9, 0.0])
-    end = np.diff(solve(positions, start, frames=40, gravity=(0, 0))[-2:], axis=0)[0] / 0.005
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_collision_keeps_momentum_and_loses_energy(dim):
+    positions = np.concatenate([block(20, 30, 6, 6, dim), block(28, 32, 4, 4, dim)])
+    start = np.where(positions[:, :1] < 27 / 64, [0.6, 0.1, 0.1][:dim], [-0.9, 0.0, 0.0][:dim])
+    end = np.diff(solve(positions, start, frames=30, g=0)[-2:], axis=0)[0] / 0.005
     np.testing.assert_allclose(end.sum(0), start.sum(0), atol=1e-8)
     assert np.square(end).sum() < 0.7 * np.square(start).sum()
+
+
+@pytest.mark.parametrize("angle", [5, 80])
+def test_stress_in_3d_is_hencky_elasticity_returned_to_the_cone(angle):
+    shear, bulk, slope = material = constants(Material(friction_angle=angle), 3)
+    for gradient in np.random.default_rng(0).normal(0, 0.004, (20, 1, 3, 3)) - 0.01 * np.eye(3):
+        deformation, work = np.eye(3) + gradient[0], np.empty((3, 3, 3))
+        strain = scipy.linalg.logm(deformation @ deformation.T) / 2
+        pressure, deviator = -bulk * np.trace(strain), 2 * shear * (strain - np.trace(strain) / 3 * np.eye(3))
+        least, _, most = np.linalg.eigvalsh(deviator)
+        deviator *= min(1, 2 * slope * pressure / (most - least + slope * (most + least)))
+        update(np.eye(3)[None].copy(), np.zeros(1), gradient, 0, material, 1.0, work, 3)
+        np.testing.assert_allclose(work[0], deviator - pressure * np.eye(3), atol=1e-7 * pressure)
+        least, _, most = np.linalg.eigvalsh(-work[0])
+        assert (most - least) / (most + least) < np.sin(np.radians(angle)) + 1e-6
+
+
+def test_water_rests_with_a_hydrostatic_pressure():
+    height, bulk = 16 / 64, 5e5 / (2 * 1.3 * 0.4)
+    frames = solve(block(0, 0, 64, 16), frames=120, **KINDS["water"])
+    y, sunk = frames[0, :, 1], (frames[0] - frames[40:].mean(0))[:, 1]
+    expected = 1000 * 9.81 * (height * y - y**2 / 2) / bulk
+    assert np.abs((sunk - expected).reshape(128, 32).mean(0)).max() < 0.06 * expected.max()  # layer by layer
+    assert np.abs(frames[-1] - frames[0]).max() < 0.5 / 64  # it creeps a little along the side walls
+
+
+def test_a_layer_slides_down_a_ramp_as_coulomb_says():
+    slope = np.radians(30)
+    along, normal = np.array([np.cos(slope), -np.sin(slope)]), np.array([np.sin(slope), np.cos(slope)])
+    bar = Bar(np.array([0.05, 0.7]), np.array([0.05, 0.7]) + along, 2 / 64)
+    frames = solve(bar.start + block(3, 2, 16, 2) @ [along, normal], frames=61, obstacles=[bar], wall_friction=0.2)
+    travelled = (frames[-1] - frames[0]).mean(0) @ along
+    assert travelled == pytest.approx(9.81 * (np.sin(slope) - 0.2 * np.cos(slope)) * 0.3**2 / 2, rel=0.05)
+    assert ((frames - bar.start) @ normal).min() > 1 / 64
+    np.testing.assert_allclose(np.linalg.norm(bar.offsets(bar.outline(0.01)), axis=1), bar.radius)
 
 
 def test_a_layer_sinks_as_elasticity_says():
@@ -59,3 +101,16 @@ def test_a_generated_dataset_describes_itself(sand):
     velocities = np.concatenate([np.diff(each.positions, axis=0).reshape(-1, 2) for each in dataset.split("train")])
     np.testing.assert_allclose(dataset.metadata.vel_std, velocities.std(0), rtol=1e-4)
     assert len({each.positions.tobytes() for split in ("train", "valid", "test") for each in dataset.split(split)}) == 7
+
+
+@pytest.mark.parametrize(
+    ("kind", "dim", "types", "features"),
+    [("water", 2, {5}, 0), ("ramps", 2, {3, 6}, 0), ("columns", 2, {6}, 1), ("sand", 3, {6}, 0)],
+)
+def test_each_kind_of_scene(tmp_path, kind, dim, types, features):
+    generate(tmp_path, kind, dim=dim, train=3, valid=0, test=0, frames=30, dt=0.01, cells=12)
+    for scene in Dataset(tmp_path).split("train"):
+        assert (scene.positions.shape[2], set(scene.particle_types), scene.material.shape[1]) == (dim, types, features)
+        assert ((np.tan(np.radians(20)) <= scene.material) & (scene.material <= 1)).all()
+        assert not np.ptp(scene.positions[:, ~scene.moving], axis=0).any()
+        assert np.abs(scene.positions - 0.25).max() < 0.25 + 0.5 / 12

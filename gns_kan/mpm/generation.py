@@ -1,0 +1,48 @@
+"""Whole datasets of random scenes."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gns_kan.data.dataset import SPLITS, refuse_used_folder, write_dataset
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.statistics import motion_statistics
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.mpm.scenes import gravity, solve_scene
+from gns_kan.mpm.settings import Material, Scenes, with_kind
+from gns_kan.runtime.progress import progress_bar
+from gns_kan.runtime.settings import build
+
+RADIUS_IN_CELLS = {2: 0.96, 3: 0.8}  # which reach the 8 and the 18 nearest particles of the first lattice
+
+
+def generate(path: Path, kind: str = "sand", **settings: Any) -> Scenes:
+    """Simulate on all cores, and write the dataset to the new folder `path`. Takes fields of Scenes and Material."""
+    settings = with_kind(kind, settings)
+    scenes, material = build(Scenes, settings), build(Material, settings)
+    refuse_used_folder(path)
+
+    def solve(job: tuple[str, int]) -> Trajectory:
+        split, index = job
+        random = np.random.default_rng([scenes.seed, SPLITS.index(split), index])
+        return solve_scene(kind, scenes, material, index, random)
+
+    jobs = [(split, index) for split in SPLITS for index in range(getattr(scenes, split))]
+    splits: dict[str, list[Trajectory]] = {}
+    with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar("Generating", total=len(jobs)) as bar:
+        for (split, _), trajectory in zip(jobs, pool.map(solve, jobs), strict=True):
+            splits.setdefault(split, []).append(trajectory)
+            bar.update()
+    metadata = Metadata(
+        bounds=[[0.0, scenes.box_size]] * scenes.dim,
+        radius=RADIUS_IN_CELLS[scenes.dim] * scenes.box_size / scenes.cells,
+        periodic=[False] * scenes.dim,
+        dt=scenes.dt,
+        gravity=gravity(scenes.dim),
+        **motion_statistics(splits["train"]),  # type: ignore[arg-type]
+    )
+    write_dataset(path, splits, metadata)
+    return scenes
