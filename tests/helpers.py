@@ -1,13 +1,19 @@
 """Small simulators and scenes for tests."""
 
+from dataclasses import replace
+from itertools import islice
+
 import numpy as np
 import torch
 
+from gns_kan.data.batches import Batches, Order
+from gns_kan.data.extent import Extent
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
+from gns_kan.train.loss import Inputs
 
 TINY = {"latent_size": 16, "blocks": 2, "kan_hidden_dim": 8, "mlp_hidden_dim": 12}
 TINY_FLAGS = [f"--{name}={value}" for name, value in TINY.items()]
@@ -25,6 +31,30 @@ def metadata(dim=2, **changes):
         "dt": 0.01,
     }
     return Metadata(**fields | changes)
+
+
+def extent(overshoot=((0, 0), (0, 0)), **changes):
+    fields = {"top_speed": 0.03, "energy_rise": 0.0, "particle_types": [3, 6], "material": []}
+    return Extent(overshoot=np.array(overshoot, float).tolist(), **fields | changes)
+
+
+def coasting(**calibration):
+    """A simulator that adds no acceleration of its own."""
+    result = simulator(metadata(acc_mean=[0.0, 0.0]), calibration)
+    for parameter in result.decoder.parameters():
+        torch.nn.init.zeros_(parameter)
+    return result
+
+
+def batch(samples, size=2, step=0):
+    """The loss's inputs at a step of a run."""
+    share = next(islice(Order(samples, seed=0).shares(size), step, None))
+    return Inputs.of(Batches(samples, seed=0)[share][0][0])
+
+
+def falling(gravity=(0.0, -6e-5), speed=1e-3, frames=30, **scene):
+    scene, time = trajectory(dim=len(gravity), **scene), np.arange(frames)[:, None, None]
+    return replace(scene, positions=scene.positions[0] + speed * time + np.array(gravity) * time**2 / 2)
 
 
 def simulator(data=None, calibration=None, **architecture):

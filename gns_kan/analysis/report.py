@@ -1,20 +1,17 @@
 """One self-contained HTML page for the evaluations of one or more models on the same split."""
 
 import base64
-import io
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from gns_kan.analysis.evaluation import Evaluation, Scene
-from gns_kan.analysis.figures import curves
+from gns_kan.analysis.figures import curves, energy_errors, kan_layers
+from gns_kan.analysis.pages import png, write_page
 from gns_kan.analysis.view import View
 from gns_kan.data.metadata import Metadata
-from gns_kan.runtime.files import write_text
 
 # What is drawn is capped, to keep the page at a few megabytes. The figures in its tables cover everything.
 MOST_SCENES, MOST_FRAMES, MOST_PARTICLES = 12, 100, 2000
@@ -23,14 +20,16 @@ MOST_SCENES, MOST_FRAMES, MOST_PARTICLES = 12, 100, 2000
 def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
     first = next(iter(evaluations.values()))
     scenes = [{name: each.scenes[index] for name, each in evaluations.items()} for index in range(len(first.scenes))]
-    template = jinja2.Template(files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
-    page = template.render(
+    write_page(
+        path,
+        "report.html",
         first=first,
         summaries={name: each.summary() for name, each in evaluations.items()},
         scenes=scenes,
         drawn=[_drawing(models, first.dataset.metadata) for models in scenes[:MOST_SCENES]],
+        energy_errors=png(energy_errors({name: each.energy_errors() for name, each in evaluations.items()})),
+        layers={name: png(kan_layers(each.layers)) for name, each in evaluations.items() if each.layers},
     )
-    write_text(path, page)
 
 
 def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
@@ -40,13 +39,11 @@ def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
     length, scale = len(scene.positions), 65535 / (view.upper - view.lower).max()
     frames = np.linspace(0, length - 1, min(length, MOST_FRAMES)).round().astype(int)
 
-    def packed(positions: np.ndarray) -> str:
+    def packed(positions: Any) -> str:
         points = (view.project(positions[frames]) - view.lower) * scale
         return base64.b64encode(points.clip(0, 65535).astype("<u2").tobytes()).decode()
 
-    image = io.BytesIO()
-    figure = curves(scene.true_energies, {name: (each.energies, each.errors) for name, each in models.items()})
-    figure.savefig(image, format="png", dpi=120)
+    figure = curves(scene.true_curves, {name: (each.curves, each.errors) for name, each in models.items()})
     return {
         "frames": frames.tolist(),
         "size": ((view.upper - view.lower) * scale).tolist(),
@@ -54,5 +51,5 @@ def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
         "dot": float(view.dot * scale),
         "colours": view.colours.tolist(),
         "panels": [packed(scene.truth.positions), *(packed(each.positions) for each in models.values())],
-        "curves": base64.b64encode(image.getvalue()).decode(),
+        "curves": png(figure),
     }

@@ -5,9 +5,10 @@ from itertools import product
 import numpy as np
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory import KINEMATIC, WATER, Trajectory
 
 LAYERS = ("#8c5a2b", "#d9a85f", "#b07a3a", "#e8c788")
+WATER_LAYERS = ("#1f5f9e", "#6fb1e6", "#3a83c4", "#a3d0f2")
 KINEMATIC_COLOUR = "#3b4252"
 
 
@@ -15,8 +16,7 @@ class View:
     """Of one trajectory. At most `most` of its particles are shown, far ones first."""
 
     def __init__(self, truth: Trajectory, metadata: Metadata, most: int) -> None:
-        # Material mostly falls, so where gravity is not given the mean velocity shows which axis is up.
-        up = int(np.argmax(np.abs(metadata.gravity or metadata.vel_mean))) if metadata.dim == 3 else 1
+        up = metadata.down[0] if metadata.dim == 3 else 1
         across = [axis for axis in range(metadata.dim) if axis != up]
         self.matrix = np.zeros((metadata.dim, 2))
         self.matrix[across[0], 0] = self.matrix[up, 1] = 1
@@ -27,7 +27,11 @@ class View:
         self.shown = shown[np.argsort(-first[shown, across[-1]])]
         height = first[self.shown, up]
         layer = (8 * (height - height.min()) / (np.ptp(height) * 1.0001 or 1)).astype(int) % len(LAYERS)
-        self.colours = np.where(truth.moving[self.shown], np.array(LAYERS)[layer], KINEMATIC_COLOUR)
+        self.colours = np.array(LAYERS)[layer]
+        types = truth.particle_types[self.shown]
+        self.colours = np.select(
+            [types == KINEMATIC, types == WATER], [KINEMATIC_COLOUR, np.array(WATER_LAYERS)[layer]], self.colours
+        )
 
         sides = np.array(list(product((0, 1), repeat=metadata.dim)))
         corners = np.array(list(product(*metadata.bounds))) @ self.matrix

@@ -50,7 +50,7 @@ def run(given: dict[str, Any]) -> None:
         train.run(flags | recipe)
         rollout.run(flags | {"output_path": home / "rollouts"})
         export.run(flags | {"output_file": home / "simulator.pt"})
-        with model_and_data(flags) as (simulator, _, dataset):
+        with model_and_data(flags) as (simulator, _, dataset, _):
             evaluations[name] = evaluate(simulator, dataset, one_step_frames=20)
         write_text(home / "metrics.json", json.dumps(evaluations[name].to_json()))
     write_report(folder / "report.html", evaluations)

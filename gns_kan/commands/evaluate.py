@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.model.settings import ModelSource
-from gns_kan.runtime.errors import require_positive
+from gns_kan.runtime.errors import require_at_least_zero, require_positive
 from gns_kan.runtime.files import refuse_existing, write_text
-from gns_kan.runtime.settings import Hardware, build
+from gns_kan.runtime.settings import Hardware, Launch, build
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +26,17 @@ class Report:
     """In the data's units, such as [0,-9.81]. By default the metadata's, or else estimated from free flight."""
     one_step_frames: int | None = None
     """Take the one-step error on this many evenly spaced frames of each trajectory. By default on all."""
+    input_noise: float = 0.01
+    """Roll out again with this noise on the first frames, as a share of their displacement per frame. 0 does not."""
     overwrite: bool = False
     """Replace an earlier report."""
 
     def __post_init__(self) -> None:
         require_positive(self, "one_step_frames")
+        require_at_least_zero(self, "input_noise")
 
 
-GROUPS = ModelSource, Report, Hardware
+GROUPS = ModelSource, Report, Hardware, Launch
 
 
 def run(given: dict[str, Any]) -> None:
@@ -44,10 +47,19 @@ def run(given: dict[str, Any]) -> None:
     report = build(Report, given)
     page, metrics = Path(report.output_path, "report.html"), Path(report.output_path, "metrics.json")
     refuse_existing([page, metrics], report.overwrite)
-    with model_and_data(given) as (simulator, path, dataset):
-        evaluation = evaluate(simulator, dataset, report.split, report.gravity, report.one_step_frames)
+    with model_and_data(given) as (simulator, path, dataset, ranks):
+        evaluation = evaluate(
+            simulator, dataset, report.split, report.gravity, report.one_step_frames, report.input_noise, ranks
+        )
+    if not ranks.leader:
+        return
     write_text(metrics, json.dumps({"model_file": str(path)} | evaluation.to_json()))
     write_report(page, {path.name: evaluation})
     summary = evaluation.summary()
     log.info("Rollout MSE %.3e, one-step MSE %.3e", summary["rollout_mse"], summary["one_step_mse"])
+    log.info(
+        "In a rollout, on average: %.1f wall escapes, and the wall limit acted %.1f times",
+        summary["wall_escapes"],
+        summary["wall_limit_hits"],
+    )
     log.info("Report: %s", page)

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.graph import use_search
 from gns_kan.model.loading import load_source
+from gns_kan.model.scoring import at_model_stride
 from gns_kan.model.settings import ModelSource
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import use_kernel
 from gns_kan.runtime.devices import autocast, select_device, tensor_cores
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.ranks import Ranks, join_ranks
 from gns_kan.runtime.settings import Hardware, build
 
 
@@ -28,13 +30,21 @@ def prepare(hardware: Hardware) -> torch.device:
     return select_device(hardware)
 
 
+class Opened(NamedTuple):
+    simulator: Simulator
+    """On its device."""
+    path: Path
+    dataset: Dataset
+    ranks: Ranks
+
+
 @contextmanager
-def model_and_data(given: dict[str, Any]) -> Iterator[tuple[Simulator, Path, Dataset]]:
-    """The simulator on its device, its file, and the dataset. The block runs at the chosen precision."""
+def model_and_data(given: dict[str, Any]) -> Iterator[Opened]:
+    """The block runs at the chosen precision, among the job's ranks."""
     source, hardware = build(ModelSource, given), build(Hardware, given)
     if source.data_path is None:
         raise InputError("--data_path is missing: it names the dataset whose first frames are rolled out")
     device, dataset = prepare(hardware), Dataset(source.data_path)
     simulator, path = load_source(source, dataset)
-    with tensor_cores(hardware.precision), autocast(device, hardware.precision):
-        yield simulator.to(device), path, dataset
+    with join_ranks(device) as ranks, tensor_cores(hardware.precision), autocast(device, hardware.precision):
+        yield Opened(simulator.to(device), path, at_model_stride(dataset, simulator), ranks)

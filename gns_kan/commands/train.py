@@ -1,13 +1,15 @@
 """`gns-kan train`, with the modes of geoelements/gns."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.commands import rollout
 from gns_kan.model.settings import Architecture
-from gns_kan.runtime.settings import Hardware, build
+from gns_kan.runtime.settings import Hardware, Launch, build
 from gns_kan.train.settings import Recipe, Run, with_preset
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ class Job:
     """The defaults of the other flags; those shown are of `base`. `small` learns in minutes on a CPU."""
 
 
-GROUPS = Job, Run, Recipe, Architecture, Hardware, rollout.Output
+GROUPS = Job, Run, Recipe, Architecture, Hardware, Launch, rollout.Output
 
 
 def run(given: dict[str, Any]) -> None:
@@ -46,29 +48,41 @@ def _train(given: dict[str, Any]) -> None:
     from gns_kan.commands.opening import prepare
     from gns_kan.data.dataset import Dataset
     from gns_kan.runtime.ranks import join_ranks
+    from gns_kan.train.calibrate import fine_tuned_simulator, new_simulator, vet
+    from gns_kan.train.folder import claim
     from gns_kan.train.loop import Training
+    from gns_kan.train.start import Start, starting_point
 
-    device = prepare(hardware)
-    with join_ranks(device) as ranks:
-        data_path = Path(settings.data_path or Path(settings.model_path, "sand"))
+    device, data_path = prepare(hardware), Path(settings.data_path or Path(settings.model_path, "sand"))
+    dataset = cache(lambda: Dataset(data_path, "train", recipe.frame_stride))
+
+    def begin() -> Start:
         if generated:
             log.info("No --data_path: training the %s preset on generated sand, kept in %s", preset, data_path)
-            if ranks.leader and not data_path.exists():
+            if not data_path.exists():
                 from gns_kan.mpm.generation import generate
 
                 generate(data_path)
-            ranks.wait()
-        Training(
-            Dataset(data_path, "train"), architecture, recipe, settings, ranks, device, hardware.precision
-        ).finish()
+        vet(dataset(), recipe)
+        if settings.init_from:
+            simulator = fine_tuned_simulator(dataset(), settings.init_from, recipe, given)
+        else:
+            simulator = new_simulator(dataset(), architecture, recipe, settings.seed)
+        held.enter_context(claim(Path(settings.model_path)))
+        return starting_point(dataset(), simulator, recipe, settings)
+
+    with ExitStack() as held, join_ranks(device) as ranks:
+        start = ranks.on_leader(begin)
+        Training(dataset(), start, recipe, settings, ranks, device, hardware.precision).finish()
 
 
 def _validate(given: dict[str, Any]) -> None:
-    from gns_kan.analysis.evaluation import evaluate
     from gns_kan.commands.opening import model_and_data
-    from gns_kan.runtime.ranks import rank_and_size
+    from gns_kan.rollout.scenes import costs, rollout_errors
 
-    if rank_and_size()[0] == 0:
-        with model_and_data(given) as (simulator, path, dataset):
-            summary = evaluate(simulator, dataset, "valid", one_step_frames=1).summary()
-        log.info("Mean rollout MSE of %s on valid: %.3e", path, summary["rollout_mse"])
+    with model_and_data(given) as (simulator, path, dataset, ranks):
+        scenes = dataset.split("valid")
+        errors: list[Any] = ranks.shared(
+            lambda jobs: rollout_errors(simulator, [scenes[job] for job in jobs], dataset.metadata), costs(scenes)
+        )
+    log.info("Mean rollout MSE of %s on valid: %.3e", path, sum(errors) / len(errors))

@@ -1,55 +1,97 @@
 """A dataset folder: metadata.json, and a file for each of the splits train, valid and test."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from gns_kan.data.formats.hdf5 import read_hdf5, write_hdf5
+from gns_kan.data.formats.npz import read_npz, write_npz
+from gns_kan.data.formats.tfrecord import read_tfrecord
 from gns_kan.data.metadata import FORMAT_VERSION, Metadata, read_metadata
-from gns_kan.data.npz import read_npz, write_npz
-from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory, refuse_unmodelled
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.files import atomic_path, write_text
 
 SPLITS = ("train", "valid", "test")
+SUFFIXES = (".h5", ".hdf5", ".npz", ".tfrecord")
+"""Where a split is there in several formats, the first of these is read."""
 
 
 class Dataset:
-    """Reads metadata.json at once (its `section`, where it has two), and a split when first asked for it."""
+    """Reads metadata.json at once (its `section`, where it has two), and a split when first asked for it.
 
-    def __init__(self, path: Path | str, section: str = "rollout") -> None:
-        self.path = Path(path)
+    With a `frame_stride` of k it holds every k-th frame, and the metadata has that `dt`; its statistics are
+    still the file's. In the "train" section, each training trajectory then gives k: one from each first frame.
+    """
+
+    def __init__(self, path: Path | str, section: str = "rollout", frame_stride: int = 1) -> None:
+        self.path, self.section, self.frame_stride = Path(path), section, frame_stride
         if not self.path.is_dir():
             raise InputError(f"{self.path}: not a folder; --data_path takes the folder that holds metadata.json")
-        self.metadata = read_metadata(self.path / "metadata.json", section)
+        refuse_force_file(self.path, ())
+        metadata = read_metadata(self.path / "metadata.json", section)
+        self.metadata = replace(metadata, dt=metadata.dt and metadata.dt * frame_stride)
         self._splits: dict[str, list[Trajectory]] = {}
 
-    def file(self, split: str) -> Path:
-        return self.path / f"{split}.npz"
-
     def has(self, split: str) -> bool:
-        return self.file(split).exists()
+        return split_file(self.path, split) is not None
+
+    def file(self, split: str) -> Path:
+        if (file := split_file(self.path, split)) is None:
+            present = ", ".join(filter(self.has, SPLITS)) or "none"
+            raise InputError(f"{self.path}: has no {split} split, in {split}.npz, .h5 or .tfrecord; it has {present}")
+        return file
+
+    def read(self, split: str) -> list[Trajectory]:
+        """The trajectories as the file has them, checked against the metadata and each other."""
+        trajectories = read_trajectories(self.file(split), self.metadata.dim)
+        check_alike(trajectories, self.metadata.dim)
+        return trajectories
 
     def split(self, split: str) -> list[Trajectory]:
-        """The trajectories of a split, checked against the metadata and each other."""
+        """The trajectories of a split, each long enough to roll out."""
         if split not in self._splits:
-            if not self.has(split):
-                raise InputError(f"{self.file(split)}: no such file, so the dataset has no {split} split")
-            trajectories = read_npz(self.file(split))
-            for trajectory in trajectories:
-                self._check(trajectory, trajectories[0])
-            self._splits[split] = trajectories
+            trajectories, stride = self.read(split), self.frame_stride
+            for each in trajectories:
+                if (frames := len(each.positions)) <= (least := INITIAL_FRAMES * stride):
+                    raise InputError(f"{each.name}: positions have {frames} frames, expected over {least}")
+            self._splits[split] = [
+                each.part(slice(first, None, stride))
+                for each in trajectories
+                for first in range(stride if self.section == split == "train" else 1)
+                if len(each.positions) > first + stride * INITIAL_FRAMES
+            ]
         return self._splits[split]
 
-    def _check(self, trajectory: Trajectory, first: Trajectory) -> None:
-        frames, _, dim = trajectory.positions.shape
-        features, expected = trajectory.material.shape[1], first.material.shape[1]
-        if dim != self.metadata.dim:
-            raise InputError(f"{trajectory.name}: positions are {dim}D, expected {self.metadata.dim}D as in bounds")
-        if frames <= INITIAL_FRAMES:
-            raise InputError(f"{trajectory.name}: positions have {frames} frames, expected over {INITIAL_FRAMES}")
-        if features != expected:
+
+def split_file(folder: Path, split: str) -> Path | None:
+    return next((file for suffix in SUFFIXES if (file := folder / f"{split}{suffix}").exists()), None)
+
+
+def read_trajectories(path: Path, dim: int, skip: Collection[str] = ()) -> list[Trajectory]:
+    """`dim` is needed for TFRecord only. `skip` names what to leave out of what would be refused."""
+    if path.suffix == ".tfrecord":
+        if dim not in (2, 3):
+            raise InputError(f"{path}: has no metadata.json beside it to give its dimension; pass --dim")
+        return read_tfrecord(path, dim, skip)
+    return read_npz(path) if path.suffix == ".npz" else read_hdf5(path, skip)
+
+
+def refuse_force_file(folder: Path, skip: Collection[str]) -> None:
+    """LagrangeBench keeps an external force field there, as code."""
+    if (folder / "force.py").exists():
+        refuse_unmodelled(str(folder), ["force.py"], skip)
+
+
+def check_alike(trajectories: Sequence[Trajectory], dim: int) -> None:
+    expected = trajectories[0].material.shape[1]
+    for each in trajectories:
+        if each.positions.shape[2] != dim:
+            raise InputError(f"{each.name}: positions are {each.positions.shape[2]}D, expected {dim}D")
+        if (features := each.material.shape[1]) != expected:
             raise InputError(
-                f"{trajectory.name}: material_property has {features} features, expected {expected} as in trajectory 0"
+                f"{each.name}: material_property has {features} features, expected {expected} as in trajectory 0"
             )
 
 
@@ -59,14 +101,16 @@ def refuse_used_folder(path: Path) -> None:
         raise InputError(f"{path} exists and is not an empty folder; choose another --output_path")
 
 
-def write_dataset(path: Path, splits: Mapping[str, Sequence[Trajectory]], metadata: Metadata) -> None:
-    """Write a new dataset folder, whole or not at all, that geoelements/gns reads too."""
+def write_dataset(
+    path: Path, splits: Mapping[str, Sequence[Trajectory]], metadata: Metadata, kind: str = "npz"
+) -> None:
+    """Write a new dataset folder, whole or not at all: "h5", or "npz", which geoelements/gns reads too."""
     refuse_used_folder(path)
     lengths = {len(trajectory.positions) for split in splits.values() for trajectory in split}
-    fields = {**metadata.source, **metadata.to_dict(), "format_version": FORMAT_VERSION}
+    source = {name: value for name, value in metadata.source.items() if value is not None}
+    fields = {**source, **metadata.to_dict(), "format_version": FORMAT_VERSION}
     fields["sequence_length"] = lengths.pop() if len(lengths) == 1 else None
     with atomic_path(path) as folder:
-        folder.mkdir()
-        (folder / "metadata.json").write_text(json.dumps(fields, indent=1), encoding="utf-8")
+        write_text(folder / "metadata.json", json.dumps(fields, indent=1))
         for split, trajectories in splits.items():
-            write_npz(folder / f"{split}.npz", trajectories)
+            (write_npz if kind == "npz" else write_hdf5)(folder / f"{split}.{kind}", trajectories)

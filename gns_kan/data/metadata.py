@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 RADIUS = "default_connectivity_radius"
 PERIODIC = "periodic_boundary_conditions"
 STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
+KNOWN = (*STATISTICS, RADIUS, PERIODIC, "bounds", "dt", "write_every", "gravity", "boundary_augment")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,13 @@ class Metadata:
     def box(self) -> np.ndarray:
         """[dim]: the period of each axis, or 0."""
         return np.diff(self.bounds)[:, 0] * self.periodic
+
+    @property
+    def down(self) -> tuple[int, int]:
+        """The axis and the sign of gravity. Where that is not given, material is taken to have mostly fallen."""
+        pull = np.array(self.gravity if any(self.gravity or []) else self.vel_mean, dtype=float)
+        axis = int(np.abs(pull * np.logical_not(self.periodic)).argmax()) if self.dim == 3 or self.gravity else 1
+        return axis, 1 if pull[axis] > 0 and self.gravity else -1
 
     def to_dict(self) -> dict[str, Any]:
         """The fields under their names in metadata.json."""
@@ -92,14 +100,29 @@ class Metadata:
         )
 
 
-def read_metadata(path: Path, section: str) -> Metadata:
-    """Read the file, or its `section` ("train" or "rollout") where it is split in two."""
+def section_of(fields: Any, section: str) -> Any:
+    """The fields, or their `section` ("train" or "rollout") where they are split in two."""
+    return fields.get(section, fields) if isinstance(fields, dict) and "bounds" not in fields else fields
+
+
+def read_fields(path: Path, section: str) -> dict[str, Any]:
+    """The file's fields, unchecked, with `dt` the time between frames."""
     try:
-        fields = json.loads(path.read_bytes())
+        fields = section_of(json.loads(path.read_bytes()), section)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        hint = "; gns-kan convert derives one" * isinstance(error, FileNotFoundError)
+        raise InputError(f"{path}: {error.strerror}{hint}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None
-    if isinstance(fields, dict) and "bounds" not in fields:
-        fields = fields.get(section, fields)
-    return Metadata.from_dict(fields, path)
+    if not isinstance(fields, dict):
+        raise InputError(f"{path}: expected an object of fields such as bounds")
+    fields = {name.lower() if name.lower() in KNOWN else name: value for name, value in fields.items()}
+    if "write_every" in fields and fields.get("dt") is not None:  # LagrangeBench's dt is its solver's
+        if not all(isinstance(fields[name], int | float) for name in ("dt", "write_every")):
+            raise InputError(f"{path}: dt and write_every must be numbers")
+        fields["dt"] *= fields.pop("write_every")
+    return fields
+
+
+def read_metadata(path: Path, section: str) -> Metadata:
+    return Metadata.from_dict(read_fields(path, section), path)

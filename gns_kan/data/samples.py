@@ -1,13 +1,14 @@
-"""Training samples, as PyTorch Geometric graphs, and the order in which a run sees them."""
+"""Training samples, as PyTorch Geometric graphs."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.statistics import nearest_image, velocities
+from gns_kan.data.statistics import nearest_image
+from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.graph import radius_graph
 
@@ -23,7 +24,7 @@ class Samples(torch.utils.data.Dataset[Data]):
         self.trajectories, self.history, self.noise_std = trajectories, history, noise_std
         self.radius, self.box = metadata.radius, metadata.box
         self.starts = np.cumsum([0] + [len(trajectory.positions) - history for trajectory in trajectories])
-        self.moving_counts = np.array([trajectory.moving.sum() for trajectory in trajectories])
+        self._counts = [(len(each.particle_types), int(each.moving.sum())) for each in trajectories]
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -36,16 +37,21 @@ class Samples(torch.utils.data.Dataset[Data]):
     def trajectory_of(self, index: int) -> int:
         return int(np.searchsorted(self.starts, index, side="right")) - 1
 
+    def counts(self, index: int) -> tuple[int, int]:
+        """A sample's particles, and its moving ones."""
+        return self._counts[self.trajectory_of(index)]
+
     def impact_repeats(self) -> np.ndarray:
         """How often an epoch should hold each window: about 4 times on average, in step with its acceleration.
 
         Impacts take a few frames of a trajectory and decide the rest of it.
         """
-        strengths = []
-        for trajectory, count in zip(self.trajectories, self.moving_counts, strict=True):
-            acceleration = np.diff(velocities(trajectory.positions[:, trajectory.moving], self.box), axis=0)
-            strengths.append(np.sqrt(np.square(acceleration[self.history - 2 :]).sum((1, 2)) / max(1, count)))
-        strength = np.concatenate(strengths)
+        strength = np.concatenate(
+            [
+                np.sqrt(each.acceleration[self.history - 2 :, 1].sum(axis=1) / max(1, each.moving))
+                for each in survey(self.trajectories, self.box)
+            ]
+        )
         return np.maximum(1, np.round(0.4 + 3.6 * strength / (strength.mean() or 1))).astype(np.int64)
 
     def sample(self, index: int, random: np.random.Generator) -> Data:
@@ -67,37 +73,3 @@ class Samples(torch.utils.data.Dataset[Data]):
             edge_index=radius_graph(torch.from_numpy(positions[-1]), self.radius, box=box),
             num_nodes=positions.shape[1],
         )
-
-
-class Batches(torch.utils.data.Dataset[Batch]):
-    """One rank's batch for each step.
-
-    The run draws one endless sequence of samples, which the seed alone decides, noise included; the ranks take
-    turns at it. `loss_weight` on a batch makes the ranks' mean a mean over the moving particles of them all.
-    """
-
-    def __init__(
-        self, samples: Samples, batch_size: int, seed: int, rank: int = 0, ranks: int = 1, favour_impacts: bool = False
-    ) -> None:
-        self.samples, self.batch_size, self.seed = samples, batch_size, seed
-        self.rank, self.ranks = rank, ranks
-        self.epoch = np.repeat(np.arange(len(samples)), samples.impact_repeats() if favour_impacts else 1)
-        self.orders: dict[int, np.ndarray] = {}
-
-    def _index(self, draw: int) -> int:
-        epoch, place = divmod(draw, len(self.epoch))
-        if epoch not in self.orders:
-            self.orders = {epoch: np.random.default_rng([self.seed, 0, epoch]).permutation(self.epoch)}
-        return int(self.orders[epoch][place])
-
-    def __getitem__(self, step: int) -> Batch:
-        samples, size = self.samples, self.batch_size
-        draws = range(step * size * self.ranks, (step + 1) * size * self.ranks)
-        indices = [self._index(draw) for draw in draws]
-        own = range(self.rank * size, (self.rank + 1) * size)
-        batch = Batch.from_data_list(
-            [samples.sample(indices[k], np.random.default_rng([self.seed, 1, draws[k]])) for k in own]
-        )
-        moving = sum(samples.moving_counts[samples.trajectory_of(index)] for index in indices)
-        batch.loss_weight = torch.tensor(self.ranks / max(1, moving), dtype=torch.float32)
-        return batch

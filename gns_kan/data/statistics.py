@@ -1,10 +1,11 @@
-"""What can be measured on trajectories: velocities, their statistics, gravity and the reach past the walls."""
+"""What can be measured on trajectories: velocities, their statistics, and gravity."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
 
 
@@ -27,15 +28,11 @@ def squared_error(predicted: np.ndarray, truth: np.ndarray, box: np.ndarray | No
 
 def motion_statistics(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> dict[str, list[float]]:
     """`vel_mean`, `vel_std`, `acc_mean` and `acc_std` of the moving particles, per frame."""
-    sums = np.zeros((2, 3, trajectories[0].positions.shape[2]))  # of velocity and acceleration: 1, x and x^2
-    for trajectory in trajectories:
-        velocity = velocities(trajectory.positions[:, trajectory.moving], box)
-        for total, values in zip(sums, (velocity, np.diff(velocity, axis=0)), strict=True):
-            total += [(values**power).sum((0, 1)) for power in range(3)]
-    statistics = {}
-    for name, (count, first, second) in zip(("vel", "acc"), sums, strict=True):
-        statistics[f"{name}_mean"] = (first / count).tolist()
-        statistics[f"{name}_std"] = np.sqrt(np.maximum(second / count - (first / count) ** 2, 0)).tolist()
+    surveys, statistics = survey(trajectories, box), dict[str, list[float]]()
+    for name, field in {"vel": "velocity", "acc": "acceleration"}.items():
+        count = sum(each.moving * len(getattr(each, field)) for each in surveys)
+        mean, square = np.sum([getattr(each, field).sum(axis=0) for each in surveys], axis=0) / max(1, count)
+        statistics |= {f"{name}_mean": mean.tolist(), f"{name}_std": np.sqrt(np.maximum(square - mean**2, 0)).tolist()}
     return statistics
 
 
@@ -48,10 +45,12 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
     if metadata.gravity is not None and metadata.dt is not None:
         return np.array(metadata.gravity) * metadata.dt**2
     shared = [np.empty((0, metadata.dim))]
-    for trajectory in trajectories:
-        if trajectory.moving.any() and len(trajectory.positions) > 2:
+    for trajectory in trajectories[:: len(trajectories) // 100 + 1]:
+        frames, count, _ = trajectory.positions.shape
+        if trajectory.moving.any() and frames > 2:
             sample = np.flatnonzero(trajectory.moving)[:: max(1, int(trajectory.moving.sum()) // 256)]
-            acceleration = np.diff(velocities(trajectory.positions[:, sample], metadata.box), axis=0)
+            first = trajectory.positions[: max(8, 2**21 // count)][:, sample]
+            acceleration = np.diff(velocities(first, metadata.box), axis=0)
             median = np.median(acceleration, axis=1)
             spread = np.quantile(np.linalg.norm(acceleration - median[:, None], axis=2), 0.9, axis=1)
             shared.append(median[spread < 0.05 * np.linalg.norm(median, axis=1)])
@@ -61,15 +60,3 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
     centre = np.median(flight, axis=0)
     agreeing = flight[np.linalg.norm(flight - centre, axis=1) < 0.02 * np.linalg.norm(centre)]
     return agreeing.mean(axis=0) if len(agreeing) >= max(5, len(flight) / 2) else None
-
-
-def wall_overshoot(trajectories: Sequence[Trajectory], metadata: Metadata) -> np.ndarray:
-    """[dim, 2]: how far moving particles get past the lower and upper bound of each axis, at least 0."""
-    lower, upper = np.array(metadata.bounds).T
-    overshoot = np.zeros((metadata.dim, 2))
-    for trajectory in trajectories:
-        if trajectory.moving.any():
-            low = trajectory.positions.min(axis=0)[trajectory.moving].min(axis=0)
-            high = trajectory.positions.max(axis=0)[trajectory.moving].max(axis=0)
-            overshoot = np.maximum(overshoot, np.stack([lower - low, high - upper], axis=1))
-    return overshoot

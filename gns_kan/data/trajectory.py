@@ -1,10 +1,12 @@
 """One simulation: the particles' positions over time, and what the particles are."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gns_kan.data.stored import StoredFrames
 from gns_kan.runtime.errors import InputError
 
 PARTICLE_TYPES = 9
@@ -20,25 +22,48 @@ class Trajectory:
 
     name: str
     """Where it came from, for messages."""
-    positions: np.ndarray
-    """[frames, particles, dim], float32 or float64."""
+    positions: np.ndarray | StoredFrames
+    """[frames, particles, dim], float32 or float64. Index it, or use `np.asarray`, to get an array."""
     particle_types: np.ndarray
     """[particles], int64."""
     material: np.ndarray
     """[particles, features], float32; there may be no features."""
+    mass: np.ndarray | None = None
+    """[particles], float64; None where all are equal."""
+    surveys: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What `survey` has found."""
 
     @property
     def moving(self) -> np.ndarray:
         """[particles], true where the particle is not kinematic."""
         return self.particle_types != KINEMATIC
 
+    @property
+    def weights(self) -> np.ndarray:
+        """[moving particles]: their masses over the mean."""
+        mass = np.ones(self.moving.sum()) if self.mass is None else self.mass[self.moving]
+        return mass / mass.mean() if len(mass) else mass
+
+    @property
+    def material_property(self) -> np.ndarray | None:
+        """As files hold it: [particles] for one feature, and None for none."""
+        return None if not self.material.size else self.material[:, 0] if self.material.shape[1] == 1 else self.material
+
+    def part(self, frames: slice) -> "Trajectory":
+        """Some of its frames, without reading or copying them."""
+        stored = self.positions
+        return replace(self, positions=stored.part(frames) if isinstance(stored, StoredFrames) else stored[frames])
+
     @classmethod
-    def checked(cls, name: str, positions: Any, particle_types: Any, material: Any = None) -> "Trajectory":
+    def checked(
+        cls, name: str, positions: Any, particle_types: Any, material: Any = None, mass: Any = None
+    ) -> "Trajectory":
         """Check the arrays. A single type or material value stands for all particles."""
-        positions = _numbers(name, "positions", positions)
-        if positions.ndim != 3 or positions.shape[2] not in (2, 3) or positions.size == 0:
+        if not isinstance(positions, StoredFrames):
+            positions = _numbers(name, "positions", positions)
+            positions = positions.astype(position_dtype(positions.dtype), copy=False)
+        if len(positions.shape) != 3 or positions.shape[2] not in (2, 3) or 0 in positions.shape:
             raise InputError(f"{name}: positions have shape {positions.shape}, expected (frames, particles, 2 or 3)")
-        positions = positions.astype(np.float32 if positions.dtype.itemsize <= 4 else np.float64, copy=False)
         count = positions.shape[1]
 
         types = _per_particle(name, "particle_type", particle_types, count)
@@ -52,7 +77,25 @@ class Trajectory:
         if material is None:
             material = np.empty((count, 0))
         material = _per_particle(name, "material_property", material, count)
-        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32))
+        if mass is not None:
+            mass = _per_particle(name, "mass", mass, count).astype(np.float64)
+            if mass.shape[1] != 1 or mass.min() < 0 or not mass[types != KINEMATIC].all():
+                raise InputError(f"{name}: mass must be one number above 0 for each particle")
+            mass = mass[:, 0] if np.ptp(mass) > 1e-6 * mass.max() else None
+        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass)
+
+
+def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str]) -> None:
+    """What a source holds beside the positions may drive them, so it is never dropped unasked."""
+    if left := " ".join(sorted(set(inputs) - set(skip))):
+        raise InputError(
+            f"{name}: holds {left}, which the simulator does not model; "
+            f"if that is an output or does not matter, use gns-kan convert with --skip {left}"
+        )
+
+
+def position_dtype(stored: np.dtype) -> np.dtype:
+    return np.dtype(np.float32 if stored.kind == "f" and stored.itemsize <= 4 else np.float64)
 
 
 def _numbers(name: str, field: str, value: Any) -> np.ndarray:
@@ -62,7 +105,7 @@ def _numbers(name: str, field: str, value: Any) -> np.ndarray:
         raise InputError(f"{name}: {field} has rows of different lengths") from None
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name}: {field} holds {array.dtype} values, expected numbers")
-    if not np.isfinite(array).all():
+    if array.size and not np.isfinite([array.min(), array.max()]).all():  # with no array of flags as large
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name}: {field} holds {array[where]} at index {where}, expected finite numbers")
     return array

@@ -1,5 +1,7 @@
 """The radius graph by a cell list, from built-in torch operators, so that it runs on any device and scripts."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -54,17 +56,27 @@ def radius_graph(positions: Tensor, radius: float, batch: Tensor | None = None, 
         if cluster.selected and not any(periods):
             senders, receivers = cluster.candidates(axes.t(), reach, batch)
             return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, periods)]
-    order, starts, lengths = _candidate_runs(axes, reach, batch, periods)
+    keys, order, sizes = _sort_by_cell(axes, reach, batch, periods)
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if axes.is_cpu:
+            return _walk(axes, radius, periods, order, keys, sizes)
+    starts, lengths = _candidate_runs(keys, order, sizes)
     return _close_pairs(axes, radius, periods, order, starts, lengths)
 
 
-def _candidate_runs(
-    axes: Tensor, reach: float, batch: Tensor | None, periods: list[float]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Sort the points by cell. Returns that order, and where in it each point's nearby cells lie.
+def _walk(*arguments: Any) -> Tensor:
+    from gns_kan.graph.walk import close_pairs  # Numba takes a while to import
 
-    Starts and lengths are [points, runs]. An open axis is folded too, at many cells, so that keys fit
-    64 bits however far apart the points are; the distance test drops whatever the folding brings together.
+    return close_pairs(*arguments)
+
+
+def _sort_by_cell(
+    axes: Tensor, reach: float, batch: Tensor | None, periods: list[float]
+) -> tuple[Tensor, Tensor, list[int]]:
+    """The sorted keys of the points' cells, the order that sorts them, and the number of cells along each axis.
+
+    An open axis is folded too, at many cells, so that keys fit 64 bits however far apart the points are;
+    the distance test drops whatever the folding brings together.
     """
     dim, count = axes.shape
     most = 1 << (40 // dim)
@@ -79,13 +91,17 @@ def _candidate_runs(
         key = key * size + torch.remainder(cell, size).long()
         sizes.append(size)
     key, order = torch.sort(key, stable=True)
-    cells, cell_of_sorted, population = torch.unique_consecutive(key, return_inverse=True, return_counts=True)
+    return key, order, sizes
 
+
+def _candidate_runs(keys: Tensor, order: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+    """Where in the order each point's nearby cells lie: starts and lengths [points, runs]."""
+    cells, cell_of_sorted, population = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
     nearby, stride = cells[:, None], 1
-    for axis in range(dim - 1, -1, -1):
+    for axis in range(len(sizes) - 1, -1, -1):
         size = sizes[axis]
         index = torch.remainder(torch.div(cells, stride, rounding_mode="floor"), size)[:, None]
-        steps = torch.arange(-1, min(size, 3) - 1, device=axes.device)  # with under 3 cells, each once
+        steps = torch.arange(-1, min(size, 3) - 1, device=keys.device)  # with under 3 cells, each once
         moves = (torch.remainder(index + steps, size) - index) * stride
         nearby = (moves[:, :, None] + nearby[:, None, :]).flatten(1)
         stride *= size
@@ -93,7 +109,7 @@ def _candidate_runs(
     lengths = population[found] * (cells[found] == nearby)
     starts = (population.cumsum(0) - population)[found]
     cell_of_point = torch.empty_like(order).index_copy_(0, order, cell_of_sorted)
-    return order, starts.index_select(0, cell_of_point), lengths.index_select(0, cell_of_point)
+    return starts.index_select(0, cell_of_point), lengths.index_select(0, cell_of_point)
 
 
 def _close_pairs(

@@ -1,6 +1,7 @@
 """Our model files: weights, architecture and statistics, as tensors and plain values only."""
 
-import re
+import io
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,29 @@ FORMAT_VERSION = 1
 
 def write_torch(path: Path, content: dict[str, Any]) -> None:
     """Save `content` atomically, with the format version."""
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+    packed = io.BytesIO()  # torch's own writer would hide why a write failed
+    torch.save({"format_version": FORMAT_VERSION, **content}, packed)
+    with atomic_path(path) as partial:
+        partial.write_bytes(packed.getbuffer())
+
+
+def intact(path: Path) -> bool:
+    """Whether the file is whole by its checksums, which `torch.load` does not look at."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except PermissionError:
+        raise
+    except Exception:  # a damaged archive can raise nearly anything
+        return False
 
 
 def read_torch(path: Path) -> dict[str, Any]:
     """Load a dict of tensors and plain values to the CPU, running nothing from the file."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    if zipfile.is_zipfile(path) and not intact(path):
+        raise InputError(f"{path}: damaged; its checksums do not match")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
@@ -39,14 +55,18 @@ def read_torch(path: Path) -> dict[str, Any]:
     return content
 
 
-def save(simulator: Simulator, path: Path, step: int = 0) -> None:
-    content = {
+def contents(simulator: Simulator, step: int = 0) -> dict[str, Any]:
+    """What a model file holds."""
+    return {
         "step": step,
         "architecture": asdict(simulator.architecture),
         "calibration": simulator.calibration.to_dict(),
         "weights": {name: tensor.cpu() for name, tensor in simulator.state_dict().items()},
     }
-    write_torch(path, content)
+
+
+def save(simulator: Simulator, path: Path, step: int = 0) -> None:
+    write_torch(path, contents(simulator, step))
 
 
 def restore(content: dict[str, Any], path: Path) -> Simulator:
@@ -68,19 +88,3 @@ def with_weights(simulator: Simulator, weights: dict[str, torch.Tensor], path: P
     if not all(parameter.isfinite().all() for parameter in simulator.parameters()):
         raise InputError(f"{path}: the weights hold NaN or infinite values")
     return simulator
-
-
-def saved_steps(folder: Path, stem: str = "model") -> list[int]:
-    """The steps that have a file `<stem>-<step>.pt` in `folder`, in order."""
-    matches = (re.fullmatch(rf"{stem}-(0|[1-9][0-9]*)\.pt", file.name) for file in folder.glob("*.pt"))
-    return sorted(int(match[1]) for match in matches if match)
-
-
-def find(folder: Path, name: str, stem: str = "model") -> Path:
-    """The file that `--model_file` or `--train_state_file` means."""
-    if name != "latest":
-        return Path(name) if Path(name).is_file() and not (folder / name).exists() else folder / name
-    steps = saved_steps(folder, stem)
-    if not steps:
-        raise InputError(f"{folder}: holds no {stem}-<step>.pt; check --model_path")
-    return folder / f"{stem}-{steps[-1]}.pt"

@@ -25,7 +25,7 @@ class Features(nn.Module):
 
     def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
         super().__init__()
-        metadata = calibration.metadata
+        metadata, extent = calibration.metadata, calibration.extent
         self.radius, self.wall_reach = metadata.radius, metadata.boundary_augment
         self.velocities, self.relative_velocity = architecture.velocities, architecture.relative_velocity
         self.any_periodic = any(metadata.periodic)
@@ -39,9 +39,9 @@ class Features(nn.Module):
         constants = {
             "velocity_mean": metadata.vel_mean,
             "velocity_std": spread(metadata.vel_std),
-            "acceleration_mean": calibration.gravity or metadata.acc_mean,
+            "acceleration_mean": calibration.gravity if calibration.known_gravity else metadata.acc_mean,
             "acceleration_std": spread(metadata.acc_std),
-            "overshoot": calibration.wall_overshoot or np.full((metadata.dim, 2), np.inf),
+            "overshoot": extent.overshoot if extent and calibration.wall_limit else np.full((metadata.dim, 2), np.inf),
             "bounds": metadata.bounds,
         }
         for name, value in constants.items():

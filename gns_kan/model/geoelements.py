@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from gns_kan.data.dataset import Dataset
+from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.checkpoint import with_weights
 from gns_kan.model.scoring import one_step_mse
@@ -48,17 +49,20 @@ def convert(
 ) -> Simulator:
     """A simulator with the sizes that the shapes imply and the statistics of `dataset`."""
     weights = {_renamed(name): tensor for name, tensor in state.items()}
-    try:
-        architecture, node_inputs, dim = _read_shapes(weights, activation or "relu")
-    except (KeyError, AttributeError, ValueError) as error:
-        raise InputError(f"{path}: not a complete geoelements/gns state dict (at {error})") from None
+    architecture, node_inputs, dim = read_shapes(state, path, activation or "relu")
     material_features = node_inputs - (architecture.velocities + 2) * dim - EMBEDDING_SIZE
     if dim != dataset.metadata.dim:
         raise InputError(f"{path}: the model is {dim}D, and bounds in {dataset.path} are {dataset.metadata.dim}D")
     if material_features < 0:
         raise InputError(f"{path}: has {node_inputs} node inputs, expected {node_inputs - material_features} or more")
     noise_std = NOISE_STD if noise_std is None else noise_std
-    calibration = Calibration(metadata=dataset.metadata, noise_std=noise_std, material_features=material_features)
+    gravity = gravity_per_frame([], dataset.metadata)
+    calibration = Calibration(
+        metadata=dataset.metadata,
+        noise_std=noise_std,
+        material_features=material_features,
+        gravity=None if gravity is None else gravity.tolist(),
+    )
     assumed = "" if architecture.use_kan else f" and --activation {architecture.activation}"
     log.info(
         "%s is a bare state dict: using the statistics of %s, --noise_std %g%s", path, dataset.path, noise_std, assumed
@@ -79,9 +83,15 @@ def _renamed(name: str) -> str:
     return name
 
 
-def _read_shapes(weights: dict[str, Any], activation: Activation) -> tuple[Architecture, int, int]:
+def read_shapes(state: dict[str, Any], path: Path, activation: Activation = "relu") -> tuple[Architecture, int, int]:
     """The architecture, the number of node inputs and the dimension."""
+    try:
+        return _shapes({_renamed(name): tensor for name, tensor in state.items()}, activation)
+    except (KeyError, AttributeError, ValueError) as error:
+        raise InputError(f"{path}: not a complete geoelements/gns state dict (at {error})") from None
 
+
+def _shapes(weights: dict[str, Any], activation: Activation) -> tuple[Architecture, int, int]:
     def count(pattern: str) -> int:
         return len({match[1] for name in weights if (match := re.match(pattern, name))})
 

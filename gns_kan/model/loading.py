@@ -4,6 +4,7 @@ from pathlib import Path
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint, geoelements
+from gns_kan.model.folder import PRETRAINED, find
 from gns_kan.model.settings import Activation, EdgeUpdate, ModelSource
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
@@ -19,10 +20,11 @@ def load(
 ) -> Simulator:
     """Load a simulator to the CPU. No code from the file is run.
 
-    Our checkpoints need nothing else. A bare geoelements/gns state dict takes its statistics from `data_path`,
+    Our checkpoints need nothing else, and "pretrained" is the sand model in the package.
+    A bare geoelements/gns state dict takes its statistics from `data_path`,
     and the other arguments say what it leaves out: see `ModelSource`.
     """
-    path = Path(path)
+    path = PRETRAINED if path == "pretrained" else Path(path)
     content = checkpoint.read_torch(path)
     if not geoelements.is_state_dict(content):
         return checkpoint.restore(content, path).eval()
@@ -34,7 +36,7 @@ def load(
 
 def load_source(source: ModelSource, dataset: Dataset | None = None) -> tuple[Simulator, Path]:
     """The simulator that a command's flags name, and its file."""
-    path = checkpoint.find(Path(source.model_path), source.model_file)
+    path = find(Path(source.model_path), source.model_file)
     data = dataset or source.data_path
     simulator = load(
         path, data, edge_update=source.edge_update, noise_std=source.noise_std, activation=source.activation

@@ -6,12 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gns_kan.data.dataset import Dataset
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import frozen
 from gns_kan.runtime.errors import InputError
+
+
+def at_model_stride(dataset: Dataset, simulator: Simulator) -> Dataset:
+    """The dataset with the frames that the simulator skipped in training skipped too, unless they already are."""
+    stride, dt, step = simulator.calibration.frame_stride, dataset.metadata.dt, simulator.calibration.metadata.dt
+    if stride == 1 or (dt and step and abs(dt * stride / step - 1) > 1e-6):
+        return dataset
+    return Dataset(dataset.path, frame_stride=stride)
 
 
 def check_fit(simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> None:

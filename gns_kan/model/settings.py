@@ -12,6 +12,11 @@ Activation = Literal["silu", "relu"]
 PLAIN_GNS: dict[str, Any] = {"velocities": 5, "relative_velocity": False, "pair_forces": False}
 """The inputs and the decoder of the paper and of geoelements/gns."""
 
+PRESET_SIZES: dict[str, dict[str, Any]] = {
+    "small": {"latent_size": 32, "blocks": 4, "kan_hidden_dim": 16, "mlp_hidden_dim": 64, "mlp_hidden_layers": 1},
+    "base": {},
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -61,7 +66,7 @@ class ModelSource:
     model_path: str = "models"
     """The folder of checkpoints."""
     model_file: str = "latest"
-    """A file in model_path, a path, or `latest`. Ours, or a bare geoelements/gns state dict."""
+    """A file in model_path, or a path: ours, or a bare geoelements/gns state dict. Or latest, best or pretrained."""
     data_path: str | None = None
     """The dataset folder."""
     edge_update: EdgeUpdate | None = None

@@ -1,6 +1,5 @@
 """Whole datasets of random scenes."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.mpm.scenes import gravity, solve_scene
 from gns_kan.mpm.settings import Material, Scenes, with_kind
+from gns_kan.runtime.launch import usable_cores
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.settings import build
 
@@ -32,7 +32,7 @@ def generate(path: Path, kind: str = "sand", **settings: Any) -> Scenes:
 
     jobs = [(split, index) for split in SPLITS for index in range(getattr(scenes, split))]
     splits: dict[str, list[Trajectory]] = {}
-    with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar("Generating", total=len(jobs)) as bar:
+    with ThreadPoolExecutor(usable_cores()) as pool, progress_bar("Generating", total=len(jobs)) as bar:
         for (split, _), trajectory in zip(jobs, pool.map(solve, jobs), strict=True):
             splits.setdefault(split, []).append(trajectory)
             bar.update()

@@ -31,8 +31,8 @@ def solve_scene(kind: str, scenes: Scenes, material: Material, index: int, rando
     body = _body(scenes, random, column, round_=kind == "water" and not column, lowest=0.9 if kind == "ramps" else 0)
     bars = _obstacles(scenes, random, body) if kind == "ramps" else []
     feature = None
-    if scenes.friction_range is not None:
-        material = replace(material, friction_angle=random.uniform(*scenes.friction_range))
+    if angles := scenes.friction_range:
+        material = replace(material, friction_angle=random.uniform(min(angles), max(angles)))
         feature = math.tan(math.radians(material.friction_angle))
     moving = simulate(
         *body,

@@ -123,7 +123,7 @@ def _stencil(x: Any, p: int, spacing: float, side: int, stencil: Any, dim: int) 
 @njit(inline="always")
 def _corner(corner: int, first: int, side: int, stencil: Any, offset: Any, dim: int) -> Any:
     """One of the 3^dim nodes of a stencil, and its weight. Fills in its `offset` from the particle."""
-    node, weight, rest = 0, 1.0, np.uint64(corner)
+    node, weight, rest = np.int64(0), 1.0, np.uint64(corner)
     for axis in range(dim):
         k, rest = rest % np.uint64(3), rest // np.uint64(3)
         node, weight, offset[axis] = node * side + np.int64(k), weight * stencil[0, axis, k], stencil[1, axis, k]

@@ -1,5 +1,8 @@
 """The error that users can fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """Bad input. The message names the file or flag and the cause; commands print it without a traceback."""
@@ -11,6 +14,25 @@ def require_positive(settings: object, *names: str) -> None:
         value = getattr(settings, name)
         if value is not None and not 0 < value < float("inf"):
             raise InputError(f"--{name} must be above 0, got {value}")
+
+
+def require_at_least_zero(settings: object, *names: str) -> None:
+    """Refuse settings that are given but negative or not finite."""
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not 0 <= value < float("inf"):
+            raise InputError(f"--{name} must be 0 or more, got {value}")
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the imports of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs {error.name}; install gns-kan with its extra: pip install '.[{extra}]'"
+        ) from None
 
 
 def first_line(error: BaseException) -> str:

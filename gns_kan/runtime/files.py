@@ -1,5 +1,6 @@
 """Writing files so that they appear whole or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,15 @@ def atomic_path(path: Path) -> Iterator[Path]:
             if file.is_file():
                 with file.open("r+b") as written:
                     os.fsync(written.fileno())
-        partial.replace(path)
+        if partial.is_dir() and path.is_dir() and any(path.iterdir()):  # the files that it has besides are kept
+            for file in partial.iterdir():
+                file.replace(path / file.name)
+        else:
+            partial.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise InputError(f"{path} cannot be written: {os.strerror(error.errno)}") from None
+        raise
     finally:
         if partial.is_dir():
             shutil.rmtree(partial)

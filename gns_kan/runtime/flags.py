@@ -1,11 +1,13 @@
 """Flags, `--config` files and `--help`, from settings dataclasses."""
 
+import inspect
+import json
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import jsonargparse
 import yaml
@@ -30,7 +32,7 @@ class _Help(jsonargparse.DefaultHelpFormatter):
 def parse_flags(program: str, description: str | None, groups: Sequence[type], argv: Sequence[str]) -> dict[str, Any]:
     """The values that were given, by flag or else in a `--config` file.
 
-    A name in two groups is one flag. A field without a default is a positional choice.
+    A name in two groups is one flag. A field without a default is positional.
     """
     jsonargparse.set_parsing_settings(docstring_parse_attribute_docstrings=True)
     parser = _Parser(prog=program, description=description, allow_abbrev=False, formatter_class=_Help)
@@ -40,14 +42,17 @@ def parse_flags(program: str, description: str | None, groups: Sequence[type], a
     for group in groups:
         for field in fields(group):
             if field.default is MISSING:
-                parser.add_argument(field.name, choices=get_args(field.type), nargs="?")
+                about = re.search(rf'{field.name}: .*\n *"""(.*)"""', inspect.getsource(group))
+                choices: Any = {"choices": get_args(field.type)} if get_origin(field.type) is Literal else {}
+                count = "*" if get_origin(field.type) is list else "?"
+                parser.add_argument(field.name, nargs=count, help=about and about[1], **choices)
                 positional.append(field.name)
         parser.add_class_arguments(group, skip={*types, *positional})
         types = {field.name: field.type for field in fields(group)} | types
 
     def parse(words: Sequence[str]) -> dict[str, Any]:
         values = parser.parse_args(_as_parser_wants(words, types), defaults=False).as_dict()
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in values.items() if value not in (None, [])}
 
     given = parse(argv)
     if config := given.pop("config", None):
@@ -56,22 +61,40 @@ def parse_flags(program: str, description: str | None, groups: Sequence[type], a
         except (InputError, yaml.YAMLError) as error:
             raise InputError(f"{config}: {' '.join(str(error).split())}") from None
     for name in set(positional) - set(given):
-        parser.error(f"name the {name}: {', '.join(get_args(types[name]))}")
+        named = get_args(types[name]) if get_origin(types[name]) is Literal else ()
+        parser.error(f"name the {name}{': ' * bool(named)}{', '.join(named)}")
     return given
 
 
 def _as_parser_wants(words: Sequence[str], types: dict[str, Any]) -> list[str]:
-    """Underscores in names, `2e6` as a whole number where one is due, and `~` as the home folder."""
-    result, name = [], ""
-    for word in words:
+    """Underscores in names, a bare flag as true, `2e6` as a whole number, `~` as the home folder, `a b` as a list."""
+    result: list[str] = []
+    items: list[str] = []
+    name = ""
+    for word, following in zip(words, [*words[1:], "--"], strict=False):
         flag, value = "", word
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
-            name = name.replace("-", "_")
+            name, items = name.replace("-", "_"), []
             flag = f"--{name}{equals}"
+            if (
+                types.get(name) is bool
+                and not equals
+                and following.lower() not in ("true", "false", "yes", "no", "0", "1")
+            ):
+                flag, value = f"--{name}=", "true"
+        if types.get(name) is bool:
+            value = {"0": "false", "1": "true"}.get(value, value)
         if types.get(name) in (int, int | None) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d\d?", value):
             value = f"{float(value):f}".removesuffix(".000000")
-        result.append(flag + (os.path.expanduser(value) if name.endswith(("_path", "_file")) else value))  # noqa: PTH111
+        if value and "list[" in str(types.get(name)) and (items or not value.startswith("[")):
+            is_text = "list[str]" in str(types[name])
+            if items or not flag:
+                result.pop()
+            items.append(json.dumps(value) if is_text else value.strip(","))
+            flag, value = f"--{name}=", f"[{','.join(items)}]"
+        result.append(flag + (os.path.expanduser(value) if name.endswith(("_path", "_file", "_from")) else value))  # noqa: PTH111
+        name = name if items or not value else ""
     return result
 
 

@@ -1,5 +1,6 @@
 """Progress bars that also read well in a log file."""
 
+import os
 import sys
 from typing import Any
 
@@ -17,14 +18,14 @@ class _Lines(tqdm):
         pass
 
 
-def progress_bar(label: str, total: float, initial: float = 0, hidden: bool = False) -> "tqdm[Any]":
-    """A bar with the time left, which shows only if the work takes a while."""
+def progress_bar(label: str, total: float, initial: float = 0) -> "tqdm[Any]":
+    """A bar with the time left, which rank 0 shows if the work takes a while."""
     terminal = sys.stderr.isatty()
     return (tqdm if terminal else _Lines)(
         desc=label,
         total=total,
         initial=initial,
-        disable=hidden,
+        disable=os.environ.get("RANK", "0") != "0",
         delay=1 if terminal else 15,
         mininterval=0.2 if terminal else 15,
         miniters=0,

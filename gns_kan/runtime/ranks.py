@@ -1,62 +1,105 @@
 """The processes of one job, as torchrun describes them in the environment."""
 
 import os
-from collections.abc import Iterator
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
+from gns_kan.runtime.errors import InputError, first_line
 
-def rank_and_size() -> tuple[int, int]:
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process among the others. A lone process needs no process group."""
+    """This process among the others. All that passes here goes between CPUs, so no GPU is waited for."""
 
     rank: int = 0
     size: int = 1
-    distributed: bool = False
+    group: Any = None
+    """A gloo process group; a lone process needs none."""
 
     @property
     def leader(self) -> bool:
         return self.rank == 0
 
-    def from_leader(self, value: float) -> float:
-        """Rank 0's `value`. It goes between CPUs, so no GPU is waited for."""
-        if self.size == 1:
-            return value
-        tensor = torch.tensor(value, dtype=torch.float64)
-        dist.broadcast(tensor, 0)
-        return float(tensor)
-
-    def wait(self) -> None:
-        """Until all ranks are here."""
-        self.mean(torch.zeros(1))
-
-    def mean(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The mean over ranks, on the CPU."""
-        total = tensor.to("cpu", copy=True)
+    def combine(self, values: torch.Tensor, how: str = "SUM") -> torch.Tensor:
+        """The "SUM" or the "MAX" over ranks, on the CPU."""
+        total = values.to("cpu", copy=True)
         if self.size > 1:
-            dist.all_reduce(total)
-        return total / self.size
+            dist.all_reduce(total, getattr(dist.ReduceOp, how), self.group)
+        return total
+
+    def on_leader(self, work: Callable[[], Item]) -> Item:
+        """Rank 0 does the work, and all get its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.leader:
+            try:
+                outcome[0] = work()
+            except (InputError, OSError) as error:
+                outcome[1] = first_line(error)
+        dist.broadcast_object_list(outcome, 0, self.group)
+        if outcome[1] is not None:
+            raise InputError(outcome[1])
+        return outcome[0]
+
+    def shared(self, work: Callable[[list[int]], Sequence[Item]], costs: Sequence[float]) -> list[Item | None]:
+        """Each rank does `work` on some of the jobs, of about equal cost in all. All get the results, in order.
+
+        A job for which its rank returned nothing has None.
+        """
+        owners, loads = [0] * len(costs), [0.0] * self.size
+        for job in sorted(range(len(costs)), key=lambda job: -costs[job]):
+            owners[job] = loads.index(min(loads))
+            loads[owners[job]] += costs[job]
+        own = [job for job, owner in enumerate(owners) if owner == self.rank]
+        done = [dict(zip(own, work(own) if own else [], strict=False))] * self.size
+        if self.size > 1:
+            dist.all_gather_object(done, done[0], self.group)
+        return [done[owner].get(job) for job, owner in enumerate(owners)]
 
 
 @contextmanager
 def join_ranks(device: torch.device) -> Iterator[Ranks]:
-    """Join the job's process group, if torchrun started this process: NCCL for GPU tensors, gloo for CPU ones."""
+    """Join the job's process group, if there is one. Gradients go by NCCL between GPUs, and else by gloo."""
     if "RANK" not in os.environ:
         yield Ranks()
         return
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, timeout=timedelta(hours=1))  # the others wait while rank 0 validates
+    patience = timedelta(hours=1)  # for rank 0 to read the data; a dead rank is noticed at once
+    store, rank, size = next(dist.rendezvous("env://"))
+    # After an elastic restart the agent's store still holds the addresses of the ranks that died.
+    store = dist.PrefixStore(f"attempt {_attempt(store, rank, size)}", store)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", None, patience, size, rank, store)
     try:
-        ranks = Ranks(dist.get_rank(), dist.get_world_size(), distributed=True)
+        ranks = Ranks(rank, size, dist.new_group(backend="gloo", timeout=patience))
         yield ranks
-        ranks.wait()  # no rank closes its connections while another still uses them
+        ranks.combine(torch.zeros(1))  # no rank closes its connections while another still uses them
     finally:
         dist.destroy_process_group()
+
+
+def _attempt(store: Any, rank: int, size: int) -> str:
+    """A name that all ranks of this start agree on, and no earlier start used.
+
+    Agents count restarts differently, so each rank leaves a fresh token until rank 0 has answered it.
+    """
+    token = uuid.uuid4().hex
+    if rank > 0:
+        store.set(f"token {rank}", token)
+        name = store.get(f"name for {token}").decode()
+        store.add(f"joined {name}", 1)
+        return name
+    while store.add(f"joined {token}", 0) < size - 1:
+        for other in range(1, size):
+            store.set(f"name for {store.get(f'token {other}').decode()}", token)
+        time.sleep(0.02)
+    return token

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeVar
 
+from gns_kan.runtime.errors import require_positive
+
 Settings = TypeVar("Settings")
 
 
@@ -21,6 +23,17 @@ class Hardware:
     """`auto` is numba on a CPU and torch on a GPU."""
     neighbour_search: Literal["cells", "cluster"] = "cells"
     """`cluster` is torch-cluster, which gives the same edges more slowly. Periodic boxes always use cells."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """Ranks"""
+
+    n_gpus: int = 1
+    """Start this many ranks on this machine, one to a GPU; without GPUs, on its cores. A launcher's own count wins."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "n_gpus")
 
 
 def build(group: type[Settings], values: Mapping[str, Any]) -> Settings:

@@ -120,7 +120,9 @@ class ReplayedLoss(nn.Module):
         return _WithGradients.apply(self.replay(*tensors), *self.weights)
 
 
-def collate(batch: Batch, replayed: bool) -> Inputs:
-    """What the loss takes, padded if it will be replayed."""
-    inputs = Inputs.of(batch)
-    return inputs.padded() if replayed and inputs.edge_index.shape[1] <= MOST_REPLAYED_EDGES else inputs
+def collate(share: tuple[list[Batch], int], replayed: bool) -> tuple[list[Inputs], int]:
+    """Each batch as the loss takes it, padded if it will be replayed."""
+    passes = map(Inputs.of, share[0])
+    return [
+        each.padded() if replayed and each.edge_index.shape[1] <= MOST_REPLAYED_EDGES else each for each in passes
+    ], share[1]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gns_kan.model.settings import PLAIN_GNS
-from gns_kan.runtime.errors import InputError, require_positive
+from gns_kan.model.settings import PLAIN_GNS, PRESET_SIZES
+from gns_kan.runtime.errors import require_at_least_zero, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,18 +16,22 @@ class Run:
     model_path: str = "models"
     """The folder for checkpoints and TensorBoard events."""
     model_file: str | None = None
-    """A checkpoint to go on from, or `latest`."""
+    """The checkpoint to go on from. By default the latest in model_path, if there is one."""
     train_state_file: str | None = None
     """The optimiser state to go on from, or `latest`. By default the one saved with model_file."""
+    init_from: str | None = None
+    """Fine-tune: start a new run from the network in this file (ours or a geoelements/gns one), or `pretrained`."""
     ntraining_steps: int = 100_000
     """The step to stop at."""
     max_minutes: float | None = None
     """Stop after this long instead, or sooner if ntraining_steps is given too."""
     nsave_steps: int = 5000
     """Steps between checkpoints. The last step is always saved."""
+    keep_checkpoints: int | None = None
+    """Delete all but this many of the last checkpoints, and the best. By default none is deleted."""
     validation_interval: int | None = None
     """Steps between validation rollouts; by default nsave_steps. 0 turns them off."""
-    validation_rollouts: int = 4
+    validation_rollouts: int = 8
     """How many trajectories of the valid split are rolled out."""
     seed: int = 0
     """Decides the first weights, the order of samples and the noise."""
@@ -39,10 +43,10 @@ class Run:
     """Recompute each block in the backward pass: a third more time, for much less memory."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "ntraining_steps", "max_minutes", "nsave_steps", "validation_rollouts")
-        for name in ("seed", "validation_interval", "loader_workers"):
-            if (getattr(self, name) or 0) < 0:
-                raise InputError(f"--{name} must be 0 or more, got {getattr(self, name)}")
+        require_positive(
+            self, "ntraining_steps", "max_minutes", "nsave_steps", "keep_checkpoints", "validation_rollouts"
+        )
+        require_at_least_zero(self, "seed", "validation_interval", "loader_workers")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +54,17 @@ class Recipe:
     """Recipe"""
 
     batch_size: int = 4
-    """Samples in each rank's batch."""
+    """Samples in each rank's batch, on average: they are dealt so that ranks get similar numbers of particles."""
+    batch_particles: int | None = None
+    """In place of batch_size, fill each rank's batch up to about this many particles."""
+    accumulate: int = 1
+    """Batches whose gradients each rank adds up for one step."""
+    frame_stride: int = 1
+    """Learn to step over this many of the data's frames at once. Rollouts then hold every such frame."""
+    radius: float | None = None
+    """In place of the metadata's default_connectivity_radius."""
+    recompute_statistics: bool = False
+    """Take the statistics from the training positions, and not from the metadata."""
     noise_std: float | None = None
     """Of the noise on the last input velocity, in length per frame. By default from the data's acc_std."""
     optimizer: Literal["soap", "adam"] = "soap"
@@ -71,9 +85,18 @@ class Recipe:
     """Keep rollouts within the bounds plus the overshoot seen in training."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "batch_size", "lr_init", "lr_decay", "lr_decay_steps")
-        if self.noise_std is not None and not 0 <= self.noise_std < float("inf"):
-            raise InputError(f"--noise_std must be 0 or more, got {self.noise_std}")
+        require_positive(
+            self,
+            "batch_size",
+            "batch_particles",
+            "accumulate",
+            "frame_stride",
+            "radius",
+            "lr_init",
+            "lr_decay",
+            "lr_decay_steps",
+        )
+        require_at_least_zero(self, "noise_std")
 
 
 _PAPER = {
@@ -91,17 +114,7 @@ _PAPER = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "base": {},
-    "small": {
-        "latent_size": 32,
-        "blocks": 4,
-        "kan_hidden_dim": 16,
-        "mlp_hidden_dim": 64,
-        "mlp_hidden_layers": 1,
-        "batch_size": 2,
-        "lr_init": 3e-3,
-        "ntraining_steps": 4000,
-        "nsave_steps": 2000,
-    },
+    "small": {**PRESET_SIZES["small"], "batch_size": 2, "lr_init": 3e-3, "ntraining_steps": 4000, "nsave_steps": 2000},
     "kan-64": {**_PAPER, "use_kan": 1},
     "mlp-128": {**_PAPER, "use_kan": 0, "mlp_hidden_layers": 1},
     "mlp-256": {**_PAPER, "use_kan": 0, "mlp_hidden_layers": 1, "mlp_hidden_dim": 256},

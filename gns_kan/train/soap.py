@@ -19,7 +19,12 @@ DAMPING = 1e-5
 
 
 class SOAP(torch.optim.Optimizer):
-    """The eigenbases are brought up to date every `refresh` steps. Every parameter must have a gradient."""
+    """The eigenbases are brought up to date every `refresh` steps. Every parameter must have a gradient.
+
+    A step changes neither weights nor averages while `found_inf` holds 1, and needs no look at it from the CPU.
+    """
+
+    found_inf: Tensor | None = None
 
     def __init__(
         self,
@@ -43,17 +48,19 @@ class SOAP(torch.optim.Optimizer):
             grad = torch.stack([parameter.grad for parameter in group["params"]])
             state = self.state[group["params"][0]]  # holds the state of the whole stack
             state.update({} if state else _initial_state(grad))
+            taken = grad.new_ones(()) if self.found_inf is None else 1 - self.found_inf.to(grad)
+            grad = torch.where(taken > 0, grad, 0)
 
             rotated = _rotate(grad, state)
-            state["mean"].lerp_(rotated, 1 - first)
-            state["square"].lerp_(rotated.square(), 1 - second)
+            state["mean"].lerp_(rotated, taken * (1 - first))
+            state["square"].lerp_(rotated.square(), taken * (1 - second))
             update = _rotate(state["mean"] / state["square"].sqrt().add_(group["eps"]), state, back=True)
             size = group["lr"] * (1 - second**steps) ** 0.5 / (1 - first**steps)
-            torch._foreach_add_(group["params"], update.unbind(), alpha=-size)
+            torch._foreach_add_(group["params"], update.mul_(taken).unbind(), alpha=-size)
 
             for axis in _rotated_axes(grad):
                 rows = grad.movedim(axis, 1).flatten(2)
-                state[f"covariance{axis}"].baddbmm_(rows, rows.mT, beta=second, alpha=1 - second)
+                state[f"covariance{axis}"].lerp_(rows @ rows.mT, taken * (1 - second))
             if steps % group["refresh"] == 0:
                 _refresh_bases(state)
 

@@ -1,90 +1,97 @@
-"""Where a run starts: a new simulator calibrated on the data, or a checkpoint and its training state."""
+"""Where a run starts: at step 0, or at a checkpoint of the same run."""
 
 import logging
-from dataclasses import asdict
+import zlib
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from gns_kan.data.batches import Order
 from gns_kan.data.dataset import Dataset
-from gns_kan.data.statistics import gravity_per_frame, wall_overshoot
+from gns_kan.data.samples import Samples
+from gns_kan.data.survey import survey
 from gns_kan.model import checkpoint, geoelements
-from gns_kan.model.calibration import Calibration
-from gns_kan.model.settings import Architecture
+from gns_kan.model.folder import find, saved_steps, validation_errors
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.settings import Recipe, Run
 
 log = logging.getLogger(__name__)
 
-NOISE_PER_ACCELERATION = 1.6
-"""The default `noise_std`, over the root mean square of `acc_std`."""
+
+@dataclass(frozen=True)
+class Start:
+    """Rank 0 works this out and sends it to the others, so only it reads the run's folder and all of the data."""
+
+    model: dict[str, Any]
+    """As in a model file."""
+    state: dict[str, Any] | None
+    identity: dict[str, Any]
+    """What a run must share with a checkpoint to go on from it."""
+    validation_errors: dict[int, float]
+    sampling: dict[str, Any]
+    """The arguments of `Samples`, after the trajectories."""
+    repeats: np.ndarray | int
+
+    def order(self, dataset: Dataset) -> Order:
+        return Order(Samples(dataset.split("train"), **self.sampling), self.identity["seed"], self.repeats)
 
 
-def calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
-    """What the recipe takes from the training split."""
-    metadata, trajectories = dataset.metadata, dataset.split("train")
-    gravity = gravity_per_frame(trajectories, metadata) if recipe.known_gravity else None
-    if gravity is not None and (metadata.gravity is None or metadata.dt is None):
-        log.info("Gravity, estimated from free flight: %s per frame squared", np.array2string(gravity, precision=3))
-    noise_std = NOISE_PER_ACCELERATION * float(np.sqrt(np.mean(np.square(metadata.acc_std))))
-    return Calibration(
-        metadata=metadata,
-        noise_std=noise_std if recipe.noise_std is None else recipe.noise_std,
-        material_features=trajectories[0].material.shape[1],
-        gravity=None if gravity is None else gravity.tolist(),
-        wall_overshoot=wall_overshoot(trajectories, metadata).tolist() if recipe.wall_limit else None,
-    )
+def starting_point(dataset: Dataset, simulator: Simulator, recipe: Recipe, run: Run) -> Start:
+    """`simulator` is the run's at step 0."""
+    calibration, trajectories = simulator.calibration, dataset.split("train")
+    noise_std = calibration.noise_std if recipe.noise_std is None else recipe.noise_std
+    sampling: dict[str, Any] = {"metadata": calibration.metadata, "history": simulator.history, "noise_std": noise_std}
+    repeats = Samples(trajectories, **sampling).impact_repeats() if recipe.favour_impacts else 1
+
+    checksum = 0
+    for trajectory, found in zip(trajectories, survey(trajectories, dataset.metadata.box), strict=True):
+        for array in (found.centre, found.velocity, trajectory.particle_types, trajectory.material):
+            checksum = zlib.crc32(array.tobytes(), checksum)
+    identity = dataset.metadata.to_dict() | asdict(simulator.architecture) | {"the training data's checksum": checksum}
+    identity |= {name: getattr(recipe, name) for name in ("optimizer", "frame_stride", "known_gravity", "wall_limit")}
+    identity |= {"noise_std": noise_std, "seed": run.seed, "init_from": run.init_from}
+
+    model, state = _resumed(run, identity) or (checkpoint.contents(simulator), None)
+    errors = validation_errors(Path(run.model_path))
+    errors = {step: error for step, error in errors.items() if step <= model["step"]}
+    return Start(model, state, identity, errors, sampling, repeats)
 
 
-def refuse_overwriting(run: Run, step: int = -1) -> None:
-    """A run from `step` must not write over the checkpoints of a run that got further."""
-    saved = checkpoint.saved_steps(Path(run.model_path))
-    if saved and saved[-1] > step:
+def _resumed(run: Run, identity: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """The contents of the model file and the training state to go on from, if there are any."""
+    folder = Path(run.model_path)
+    saved, name = saved_steps(folder), run.model_file or "latest"
+    if run.model_file is None and run.train_state_file not in (None, "latest"):
+        raise InputError("--train_state_file needs the --model_file that goes with it")
+    if name == "latest" and not saved:
+        if run.model_file:
+            log.info("%s holds no checkpoints yet, so the run starts at step 0", folder)
+        return None
+
+    path = find(folder, name, with_state=True)
+    model = checkpoint.read_torch(path)
+    if geoelements.is_state_dict(model):
+        raise InputError(f"{path} is a geoelements/gns file; train on with --init_from {path} and a new --model_path")
+    checkpoint.restore(model, path)
+    step, state_path = model["step"], path.with_name(f"train_state-{model['step']}.pt")
+    if name != "latest" and saved and saved[-1] > step:
         raise InputError(
-            f"{run.model_path} holds checkpoints up to step {saved[-1]}; "
+            f"{folder} holds checkpoints up to step {saved[-1]}; "
             "go on from there with --model_file latest, or choose another --model_path"
         )
-
-
-def starting_point(
-    dataset: Dataset, architecture: Architecture, recipe: Recipe, run: Run
-) -> tuple[Simulator, dict[str, Any] | None]:
-    """The simulator to train, and the training state if the run is resumed."""
-    torch.manual_seed(run.seed)
-    simulator = Simulator(architecture, calibrate(dataset, recipe))
-    if run.model_file is None:
-        if run.train_state_file is not None:
-            raise InputError("--train_state_file needs the --model_file that goes with it")
-        refuse_overwriting(run)
-        return simulator, None
-
-    path = checkpoint.find(Path(run.model_path), run.model_file)
-    content = checkpoint.read_torch(path)
-    if geoelements.is_state_dict(content):
-        raise InputError(f"{path} is a bare geoelements/gns state dict; training goes on from our checkpoints only")
-    saved, step = checkpoint.restore(content, path), content["step"]
-    refuse_overwriting(run, step)
-    state_path = path.with_name(f"train_state-{step}.pt")
     if run.train_state_file not in (None, "latest"):
-        state_path = checkpoint.find(Path(run.model_path), str(run.train_state_file), "train_state")
+        state_path = find(folder, str(run.train_state_file))
     state = checkpoint.read_torch(state_path)
-    if state.get("step") != step or "optimizer" not in state:
+    if state.get("step") != step or not {"optimizer", "identity"} <= set(state):
         raise InputError(f"{state_path} is not the training state of {path}, which is at step {step}")
-
-    before = _described(saved) | {"optimizer": state["recipe"]["optimizer"]}
-    now = _described(simulator) | {"optimizer": recipe.optimizer}
-    changes = [
-        f"{key} was {before.get(key)}, is {now.get(key)}" for key in before | now if before.get(key) != now.get(key)
-    ]
-    if changes:
-        raise InputError(f"{path} was trained with other data or settings: {'; '.join(changes)}")
-    return saved, state
-
-
-def _described(simulator: Simulator) -> dict[str, Any]:
-    calibration = simulator.calibration.to_dict()
-    calibration["known_gravity"] = calibration.pop("gravity")
-    return calibration.pop("metadata") | calibration | asdict(simulator.architecture)
+    before = state["identity"]
+    keys = [key for key in before | identity if before.get(key) != identity.get(key)]
+    if changes := "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in keys):
+        raise InputError(
+            f"{path} is of a different run: {changes}. "
+            f"Choose another --model_path; with --init_from {path} the new run starts from these weights"
+        )
+    return model, state

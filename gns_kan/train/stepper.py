@@ -1,6 +1,7 @@
 """One optimiser step after another: loader, loss, gradient averaging and optimiser."""
 
 import os
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,66 +9,86 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from gns_kan.data.samples import Batches, Samples
+from gns_kan.data.batches import Batches, Order
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.devices import tensor_cores
+from gns_kan.runtime.launch import usable_cores
 from gns_kan.runtime.ranks import Ranks
+from gns_kan.runtime.signals import ignore_stop_signals
 from gns_kan.train.loss import Loss, ReplayedLoss, collate
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.soap import SOAP
 
 
 class Stepper:
-    """Trains `simulator` where it lies, from step `first_step` of the run. A step never waits for the GPU."""
+    """Trains `simulator` where it lies, on the samples after the first `drawn`. A step never waits for the GPU."""
 
     def __init__(
         self,
         simulator: Simulator,
-        samples: Samples,
+        order: Order,
         recipe: Recipe,
         run: Run,
         ranks: Ranks,
         precision: str = "auto",
-        first_step: int = 0,
+        drawn: int = 0,
     ) -> None:
         gpu = simulator.embedding.weight.is_cuda
         replayed = gpu and run.cuda_graphs
+        self.order, self.drawn, self.parameters = order, drawn, list(simulator.parameters())
         self.precision = precision if precision != "auto" else "tf32" if gpu else "fp32"
         loss = Loss(simulator, self.precision, run.checkpoint_activations)
         self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
-        if ranks.distributed:
+        self.unshared: Any = nullcontext
+        if ranks.group is not None:
             option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
             constant_buffers: dict[str, Any] = {option: False}
             self.loss = DistributedDataParallel(self.loss, **constant_buffers)
-        self.optimizer: torch.optim.Optimizer = (
-            SOAP(simulator.parameters(), recipe.lr_init, refresh=50 if gpu else 10)
+            self.unshared = self.loss.no_sync
+        self.optimizer: Any = (
+            SOAP(self.parameters, recipe.lr_init, refresh=50 if gpu else 10)
             if recipe.optimizer == "soap"
-            else torch.optim.Adam(simulator.parameters(), recipe.lr_init, fused=True)
+            else torch.optim.Adam(self.parameters, recipe.lr_init, fused=True)
         )
-        self.batches = iter(
+        shares = order.shares(
+            recipe.batch_size, drawn, ranks.rank, ranks.size, recipe.accumulate, recipe.batch_particles
+        )
+        self.batches: Any = iter(
             torch.utils.data.DataLoader(
-                Batches(samples, recipe.batch_size, run.seed, ranks.rank, ranks.size, recipe.favour_impacts),
+                Batches(order.samples, order.seed),
                 batch_size=None,
-                sampler=range(first_step, 2**62),
+                sampler=shares,
                 collate_fn=partial(collate, replayed=replayed),
                 num_workers=_default_workers(gpu) if run.loader_workers is None else run.loader_workers,
+                worker_init_fn=ignore_stop_signals,
                 pin_memory=gpu,
             )
         )
 
     def step(self, learning_rate: float) -> Tensor:
-        """Returns this rank's loss. The mean over ranks is the loss of the joined batch."""
-        batch = next(self.batches)
+        """Returns this rank's loss and the gradient's norm. The mean over ranks is the loss of the joined batch.
+
+        If the norm is not finite, which all ranks see alike, the weights stay as they are.
+        """
+        passes, self.drawn = next(self.batches)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.zero_grad()
-        with tensor_cores(self.precision):
-            loss = self.loss(*batch)
-            loss.backward()
+        losses = []
+        for inputs in passes:
+            with tensor_cores(self.precision), nullcontext() if inputs is passes[-1] else self.unshared():
+                loss = self.loss(*inputs)
+                loss.backward()
+            losses.append(loss.detach())
+        norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None], foreach=True)
+        self.optimizer.found_inf = (~norm.isfinite()).float()  # as torch's gradient scaler tells a fused optimiser
         self.optimizer.step()
-        return loss.detach()
+        return torch.stack([torch.stack(losses).sum(), norm])
+
+    def close(self) -> None:
+        """End the loader's workers."""
+        getattr(self.batches, "_shutdown_workers", lambda: None)()
 
 
 def _default_workers(gpu: bool) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(0, min(8, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)) if gpu else 0
+    return max(0, min(8, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)) if gpu else 0

@@ -99,6 +99,26 @@ assert not {{"torch", "numba", "matplotlib"}} & set(sys.modules)
     assert "Rounds of message passing. [10]" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+def test_compare_trains_at_both_budgets_loads_and_does_no_run_twice(trained, sand, tmp_path):
+    (tmp_path / "mine.yaml").write_text("preset: mlp-128\n")
+    models = ["small:kan", str(tmp_path / "mine.yaml"), loaded := trained[1].partition("=")[2]]
+    flags = ["compare", "--models", *models, f"--data_path={sand}", f"--output_path={tmp_path}", *TINY_FLAGS]
+    flags += ["--ntraining_steps=3", "--max_minutes=0.003", "--seeds=2", "--validation_interval=0"]
+    assert main(flags) == 0
+    first = json.loads((tmp_path / "compare.json").read_text())["budgets"]
+    assert list(first) == ["As loaded", "Equal steps: 3", "Equal time: 0.003 min"]
+    assert first["As loaded"][loaded]["steps"]["median"] == 4
+    errors = [
+        json.loads(file.read_text())["rollout_mse"] for file in tmp_path.glob("ntraining*/small-kan/*/metrics.json")
+    ]
+    spread = first["Equal steps: 3"]["small:kan"]["rollout_mse"]
+    assert spread["min"] == min(errors) < max(errors) == spread["max"]
+    stamps = [file.stat().st_mtime_ns for file in tmp_path.glob("*/*/*/*.*t")]
+    assert (main(flags), main([*flags, "--overwrite"])) == (1, 0)
+    assert [file.stat().st_mtime_ns for file in tmp_path.glob("*/*/*/*.*t")] == stamps
+    assert json.loads((tmp_path / "compare.json").read_text())["budgets"] == first
+
+
 def test_the_demo_ends_by_naming_its_report(tmp_path, monkeypatch, capsys):
     from gns_kan.commands import generate
 

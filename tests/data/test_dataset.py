@@ -6,10 +6,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from gns_kan.data import npz
 from gns_kan.data.dataset import Dataset, write_dataset
+from gns_kan.data.formats import npz
+from gns_kan.data.formats.npz import read_npz
 from gns_kan.data.metadata import read_metadata
-from gns_kan.data.npz import read_npz
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 

@@ -1,18 +1,19 @@
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch_geometric.loader import DataLoader
 
-from gns_kan.data.samples import Batches, Samples
-from gns_kan.data.statistics import gravity_per_frame, motion_statistics, wall_overshoot
+from gns_kan.data.batches import Order
+from gns_kan.data.extent import measure_extent
+from gns_kan.data.samples import Samples
+from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from tests import helpers
-
-
-def falling(gravity=(0.0, -6e-5), speed=1e-3, frames=30):
-    scene, time = helpers.trajectory(), np.arange(frames)[:, None, None]
-    return replace(scene, positions=scene.positions[0] + speed * time + np.array(gravity) * time**2 / 2)
+from tests.helpers import falling
 
 
 def test_noise_is_a_random_walk_that_the_target_undoes_and_kinematic_particles_lack():
@@ -33,24 +34,43 @@ def test_a_wrap_is_no_acceleration():
     assert max(sample.acceleration.abs().max() for sample in samples) < 1e-12
 
 
-def test_an_epoch_has_each_window_once_and_ranks_share_one_sequence():
-    samples = Samples(
-        [helpers.trajectory(count, kinematic=3, seed=count) for count in (10, 20)], helpers.metadata(), 4, 1e-3
-    )
-    alone = Batches(samples, 4, seed=1)
-    starts = {float(each.positions[0, 0, 0]) for step in range(4) for each in alone[step].to_data_list()}
-    assert len(starts) == len(samples) == 16
-    for step in (0, 7):
-        halves = [Batches(samples, 2, 1, rank, ranks=2)[step] for rank in range(2)]
-        assert torch.equal(torch.cat([half.positions for half in halves]), alone[step].positions)
-        assert halves[0].loss_weight == pytest.approx(2 / (alone[step].particle_types != 3).sum())
+def scenes_of(*counts):
+    scenes = [helpers.trajectory(count, kinematic=3, seed=count) for count in counts]
+    return Samples(scenes, helpers.metadata(), 4, 1e-3)
+
+
+def test_an_epoch_has_each_window_once_and_goes_on_from_any_draw():
+    order = Order(scenes_of(10, 20), seed=1)
+    draws = list(islice(order.draws(0), 40))
+    assert sorted(index for _, index in draws[16:32]) == list(range(16))
+    assert list(islice(order.draws(21), 19)) == draws[21:]
+
+
+@given(ranks=st.integers(1, 4), passes=st.integers(1, 2), size=st.integers(1, 3), first=st.integers(0, 99))
+def test_ranks_share_one_sequence_and_their_loads_differ_by_less_than_a_scene(ranks, passes, size, first):
+    order = Order(samples := scenes_of(10, 20, 200, 90), seed=1)
+    [whole] = (alone := next(order.shares(size * ranks * passes, first))).parts
+    shares = [next(order.shares(size, first, rank, ranks, passes)) for rank in range(ranks)]
+    parts = [part for share in shares for part in share.parts]
+    assert sorted(draw for part in parts for draw in part) == sorted(whole)
+    loads = [sum(samples.counts(index)[0] for _, index in part) for part in parts]
+    assert 0 < min(loads) >= max(loads) - max(samples.counts(index)[0] for _, index in whole)
+    assert shares[-1].loss_weight == pytest.approx(ranks / sum(samples.counts(index)[0] - 3 for _, index in whole))
+    assert shares[-1].drawn == alone.drawn == first + len(whole)
+
+
+def test_a_particle_budget_fills_batches_and_admits_a_larger_scene_alone():
+    order = Order(samples := scenes_of(10, 20, 200), seed=1)
+    steps = [[samples.counts(k)[0] for _, k in share.parts[0]] for share in islice(order.shares(1, particles=60), 30)]
+    assert all(sum(step) <= 60 or step == [200] for step in steps)
+    assert max(map(len, steps)) > 2
 
 
 def test_an_impact_is_drawn_most_often_and_no_window_is_left_out():
     scene = falling(frames=40)
     scene.positions[21:] = scene.positions[20]
     samples = Samples([scene, replace(scene, particle_types=np.full(60, 3))], helpers.metadata(), 4, 0)
-    counts = np.bincount(Batches(samples, 1, seed=0, favour_impacts=True).epoch)
+    counts = np.bincount(Order(samples, 0, samples.impact_repeats()).epoch)
     assert len(counts) == len(samples)
     assert counts.min() == 1
     assert counts.argmax() == np.argmax([sample.acceleration.norm() for sample in samples]) == 21 - 4
@@ -77,4 +97,16 @@ def test_gravity_comes_from_metadata_or_free_flight_or_not_at_all():
 def test_overshoot_counts_moving_particles():
     scene = helpers.trajectory(kinematic=1)
     scene.positions[3, :2] = [[5, 5], [-0.02, 1.01]]
-    np.testing.assert_allclose(wall_overshoot([scene], helpers.metadata()), [[0.02, 0], [0, 0.01]], atol=1e-7)
+    np.testing.assert_allclose(
+        measure_extent([scene], helpers.metadata(), None).overshoot, [[0.02, 0], [0, 0.01]], atol=1e-7
+    )
+
+
+def test_statistics_are_numpys_whatever_is_read_at_a_time(monkeypatch):
+    monkeypatch.setattr("gns_kan.data.survey.STRETCH", 500)
+    scene = helpers.trajectory(frames=23, kinematic=9)
+    velocity = np.diff(scene.positions[:, 9:].astype(float), axis=0)
+    found = motion_statistics([scene])
+    np.testing.assert_allclose(found["vel_mean"], velocity.mean((0, 1)))
+    np.testing.assert_allclose(found["acc_std"], np.diff(velocity, axis=0).std((0, 1)))
+    assert measure_extent([scene], helpers.metadata(), None).top_speed == pytest.approx(np.hypot(*velocity.T).max())

@@ -1,4 +1,5 @@
 import itertools
+from functools import cache
 
 import numpy as np
 import pytest
@@ -19,6 +20,12 @@ def search(request):
     use_search(request.param)
     yield
     use_search("cells")
+
+
+@cache
+def scripted():
+    """The search in torch operators alone, as exports and GPUs run it."""
+    return torch.jit.script(radius_graph)
 
 
 def pairs(graph):
@@ -87,6 +94,7 @@ def test_any_scenes_in_any_box_match_brute_force(device, seed, count, radius, bo
     graph = radius_graph(positions.to(device), radius, batch.to(device), box)
     assert pairs(graph) == brute_force(positions, radius, batch, box)
     assert (graph[1].diff() >= 0).all()
+    assert torch.equal(graph.cpu(), scripted()(positions, radius, batch, torch.tensor(box, dtype=torch.float64)))
 
 
 def test_far_outliers_and_many_blocks_match_a_kd_tree(device):
@@ -114,14 +122,10 @@ def test_work_and_memory_grow_linearly():
     for count in (10**4, 10**5, 10**6):
         positions = torch.rand(count, 2) * count**0.5
         with Work() as work:
-            radius_graph(positions, 1.6)
+            graph = scripted()(positions, 1.6)
+        assert torch.equal(graph, radius_graph(positions, 1.6))
         per_point.append((work.total / count, work.largest / count))
     assert (np.array(per_point) < 1.1 * np.array(per_point[0])).all()
-
-
-def test_scripts():
-    positions, box = torch.rand(200, 3), torch.tensor([1.0, 0, 1])
-    assert torch.equal(torch.jit.script(radius_graph)(positions, 0.2, None, box), radius_graph(positions, 0.2, box=box))
 
 
 @pytest.mark.parametrize(

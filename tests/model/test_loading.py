@@ -9,6 +9,7 @@ import torch
 import gns_kan
 from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.model import checkpoint
+from gns_kan.model.folder import find, write_validation_errors
 from gns_kan.model.scoring import check_fit
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.rollout import rollout
@@ -87,7 +88,7 @@ def test_a_bare_state_dict_gives_its_sizes_and_the_data_its_edge_update(tmp_path
 
 
 def test_a_checkpoint_needs_nothing_else(tmp_path):
-    calibration = {"gravity": [0.0, 0.0, -1e-3], "wall_overshoot": [[0.0, 0.1]] * 3, "material_features": 1}
+    calibration = {"gravity": [0.0, 0.0, -1e-3], "extent": helpers.extent([[0, 0.1]] * 3), "material_features": 1}
     source = helpers.simulator(helpers.metadata(3, periodic=[False, True, False]), calibration, grid_size=7)
     checkpoint.save(source, tmp_path / "model-3.pt", 3)
     assert torch.load(tmp_path / "model-3.pt", weights_only=True)["format_version"] == 1
@@ -96,10 +97,18 @@ def test_a_checkpoint_needs_nothing_else(tmp_path):
     assert torch.equal(loaded(*scene), source(*scene))
 
 
-def test_latest_goes_by_number(tmp_path):
-    for name in ("model-900.pt", "model-1000.pt", "model-best.pt", "train_state-5000.pt"):
-        (tmp_path / name).touch()
-    assert checkpoint.find(tmp_path, "latest") == tmp_path / "model-1000.pt"
+def test_latest_goes_by_number_past_damage_and_best_by_validation(tmp_path, caplog):
+    for name in ("model-900.pt", "model-1000.pt", "model-1100.pt", "model-best.pt", "train_state-5000.pt"):
+        checkpoint.write_torch(tmp_path / name, {"weights": torch.zeros(1000)})
+    content = bytearray((tmp_path / "model-1100.pt").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "model-1100.pt").write_bytes(content)
+    assert find(tmp_path, "latest") == tmp_path / "model-1000.pt"
+    assert "model-1100.pt is damaged" in caplog.text
+    with pytest.raises(InputError, match="no checkpoint has been validated"):
+        find(tmp_path, "best")
+    write_validation_errors(tmp_path, {800: 0.1, 900: 0.2, 1000: 0.3})
+    assert find(tmp_path, "best") == tmp_path / "model-900.pt"
 
 
 def test_bad_files_are_named_and_run_no_code(tmp_path):

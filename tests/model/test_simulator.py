@@ -61,7 +61,7 @@ def test_no_spike_when_particles_wrap():
 
 
 def test_pair_forces_conserve_momentum_away_from_walls():
-    simulator = helpers.simulator(calibration={"gravity": [0.0, -1e-3]})
+    simulator = helpers.simulator(calibration={"gravity": [0.0, -1e-3], "known_gravity": True})
     positions, types, _ = first_frames(helpers.trajectory())
     result = acceleration(simulator, positions.double(), types, bounds=[[-1, 2], [-1, 2]])
     assert result.std(0).min() > 1e-5
@@ -75,7 +75,7 @@ def test_float64_survey_coordinates_lose_nothing():
 
 
 def test_the_wall_limit_holds_moving_particles_only():
-    simulator = helpers.simulator(calibration={"wall_overshoot": [[0.0, 0.0], [0.01, 0.0]]})
+    simulator = helpers.simulator(calibration={"extent": helpers.extent([[0, 0], [0.01, 0]]), "wall_limit": True})
     falling = torch.tensor([0.5, 1.05]) - torch.arange(6.0)[:, None] * torch.tensor([0, 0.2])
     heights = simulator(falling.expand(2, 6, 2), torch.tensor([6, 3]))[:, 1]
     torch.testing.assert_close(heights, torch.tensor([-0.01, -0.15]))
@@ -115,3 +115,13 @@ def test_paper_presets_have_the_papers_shapes(preset, hidden):
     ours = helpers.simulator(**vars(build(Architecture, PRESETS[preset])))
     plain = reference.Simulator(helpers.metadata(), 1e-3, preset == "kan-64", hidden)
     assert {k: v.shape for k, v in ours.state_dict().items()} == {k: v.shape for k, v in plain.state_dict().items()}
+
+
+def test_many_pieces_without_gradients_give_what_one_does():
+    block, nodes, edges = Block(Architecture(**helpers.TINY)), torch.randn(50, 16), torch.randn(400, 16)
+    ends = torch.randint(50, (2, 400))
+    whole, pieces = [edges], list(edges.clone().split(20))
+    expected = block(nodes, whole, *([each] for each in ends))
+    with torch.no_grad():
+        torch.testing.assert_close(block(nodes, pieces, *(each.split(20) for each in ends)), expected)
+    torch.testing.assert_close(torch.cat(pieces), whole[0])

@@ -80,7 +80,7 @@ def test_a_paused_rollout_leaves_the_model_trainable():
 def test_a_rollout_that_fails_says_when_and_leaves_no_file(tmp_path):
     simulator, scene = helpers.simulator(), helpers.trajectory()
     simulator.embedding.weight.data[:] = torch.nan
-    with pytest.raises(InputError, match="no longer finite at step 1"):
+    with pytest.raises(InputError, match="no longer finite at frame 6"):
         write_rollout(
             tmp_path / "a.h5", next(predict(simulator, [scene], helpers.metadata())), scene, helpers.metadata()
         )

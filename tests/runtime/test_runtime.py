@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gns_kan.commands import evaluate, train
+from gns_kan.commands import convert, evaluate, train
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.settings import build
@@ -64,3 +64,14 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         partial.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_lists_and_switches_as_people_type_them():
+    for words in (["--gravity", "0", "-9.81"], ["--gravity=0,-9.81"], ["--gravity", "[0, -9.81]"]):
+        assert parse("--overwrite", *words, groups=evaluate.GROUPS) == {"gravity": [0, -9.81], "overwrite": True}
+    assert parse("--cuda_graphs", "0", "--checkpoint_activations") == {
+        "cuda_graphs": False,
+        "checkpoint_activations": True,
+    }
+    given = parse("a", "b c", "--skip", "1", "x,y", "--dt", "2", groups=convert.GROUPS)
+    assert given == {"sources": ["a", "b c"], "skip": ["1", "x,y"], "dt": 2}

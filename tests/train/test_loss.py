@@ -4,11 +4,12 @@ from functools import partial
 import pytest
 import torch
 
-from gns_kan.data.samples import Batches, Samples
+from gns_kan.data.batches import Order
+from gns_kan.data.samples import Samples
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.loss import Inputs, Loss, ReplayedLoss, _run_block
+from gns_kan.train.loss import Loss, ReplayedLoss, _run_block
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
 from tests import helpers, reference
@@ -34,7 +35,7 @@ def test_loss_and_gradients_are_the_plain_simulators(use_kan):
     plain.load_state_dict(ours.state_dict())
     plain.noise_std = 0
     scene = helpers.trajectory(frames=7, kinematic=9)
-    loss = Loss(ours)(*Inputs.of(Batches(Samples([scene], helpers.metadata(), 6, 0), 1, seed=0)[0]))
+    loss = Loss(ours)(*helpers.batch(Samples([scene], helpers.metadata(), 6, 0), 1))
     expected = plain.loss(torch.tensor(scene.positions).transpose(0, 1), torch.tensor(scene.particle_types), [60])
     (loss + expected).backward()
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
@@ -43,14 +44,14 @@ def test_loss_and_gradients_are_the_plain_simulators(use_kan):
 
 
 def test_an_all_kinematic_batch_has_no_loss_and_no_nan():
-    loss, gradient = gradients(Loss(helpers.simulator()), Inputs.of(Batches(samples(kinematic=200), 2, seed=0)[0]))
+    loss, gradient = gradients(Loss(helpers.simulator()), helpers.batch(samples(kinematic=200)))
     assert loss == 0
     assert not gradient.any()
 
 
 def test_padding_and_checkpointing_change_nothing():
     simulator = helpers.simulator(calibration={"material_features": 1})
-    inputs = Inputs.of(Batches(samples(features=1, kinematic=5), 2, seed=0)[0])
+    inputs = helpers.batch(samples(features=1, kinematic=5))
     expected = gradients(Loss(simulator), inputs)
     assert len(inputs.padded().positions) > len(inputs.positions)
     torch.testing.assert_close(gradients(Loss(simulator), inputs.padded()), expected)
@@ -59,7 +60,7 @@ def test_padding_and_checkpointing_change_nothing():
 
 @pytest.mark.parametrize("use_kan", [0, 1])
 def test_bf16_gradients_are_close(use_kan):
-    simulator, inputs = helpers.simulator(use_kan=use_kan), Inputs.of(Batches(samples(), 2, seed=0)[0])
+    simulator, inputs = helpers.simulator(use_kan=use_kan), helpers.batch(samples())
     exact, rounded = (gradients(Loss(simulator, precision), inputs)[1] for precision in ("fp32", "bf16"))
     assert 1e-5 < relative_error(rounded, exact) < 0.05
 
@@ -74,7 +75,7 @@ def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     replayed = ReplayedLoss(Loss(simulator, precision, checkpointed))
     for step in range(4):
-        inputs = Inputs.of(Batches(samples(), 2, seed=0)[step])
+        inputs = helpers.batch(samples(), step=step)
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
             actual = gradients(replayed, inputs.padded())[1]
         assert relative_error(actual, gradients(plain, inputs)[1]) < (1e-5 if precision == "fp32" else 0.05)
@@ -89,7 +90,7 @@ def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch
     on_cpu = Loss(helpers.simulator(use_kan=use_kan))
     replayed = ReplayedLoss(Loss(copy.deepcopy(on_cpu.simulator).cuda(), checkpoint_activations=checkpointed))
     for step in range(12):
-        inputs = Inputs.of(Batches(samples(kinematic=5), 2, seed=0)[step])
+        inputs = helpers.batch(samples(kinematic=5), step=step)
         for actual, expected in zip(gradients(replayed, inputs.padded()), gradients(on_cpu, inputs), strict=True):
             assert relative_error(actual, expected) < 1e-4
         for parameter in (*on_cpu.parameters(), *replayed.parameters()):
@@ -100,11 +101,46 @@ def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch
 @pytest.mark.gpu
 def test_a_step_does_not_wait_for_the_gpu():
     scenes = Samples([helpers.trajectory(frames=4)], helpers.metadata(), 3, 0)
-    stepper = Stepper(helpers.simulator().cuda(), scenes, Recipe(optimizer="adam"), Run(loader_workers=1), Ranks())
+    stepper = Stepper(
+        helpers.simulator().cuda(), Order(scenes, 0), Recipe(optimizer="adam"), Run(loader_workers=1), Ranks()
+    )
     first = stepper.step(1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = [stepper.step(1e-3) for _ in range(20)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert losses[-1] < first
+        stepper.close()
+    assert losses[-1][0] < first[0]
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_a_step_without_a_finite_gradient_changes_no_weight(device, optimizer):
+    simulator, scenes = helpers.simulator().to(device), samples()
+    stepper = Stepper(simulator, Order(scenes, 0), Recipe(optimizer=optimizer), Run(loader_workers=0), Ranks())
+    stepper.step(1e-3)
+    before, sample = copy.deepcopy(simulator.state_dict()), scenes.sample
+    scenes.sample = lambda *arguments: sample(*arguments).apply(lambda target: target / 0, "acceleration")
+    assert not stepper.step(1e-3).isfinite().any()
+    torch.testing.assert_close(simulator.state_dict(), before, rtol=0, atol=0)
+    scenes.sample = sample
+    assert torch.stack([stepper.step(1e-3) for _ in range(12)]).isfinite().all()
+    assert not torch.equal(simulator.embedding.weight, before["embedding.weight"])
+
+
+def test_accumulated_gradients_are_those_of_the_joined_batch():
+    results = []
+    for recipe in (Recipe(batch_size=6), Recipe(batch_size=2, accumulate=3)):
+        torch.manual_seed(0)
+        simulator = helpers.simulator()
+        outcome = Stepper(simulator, Order(samples(kinematic=7), 0), recipe, Run(), Ranks()).step(0)
+        results.append([outcome, *(parameter.grad for parameter in simulator.parameters())])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("use_kan", [0, 1])
+def test_training_learns_to_undo_the_noise(use_kan):
+    scenes, simulator = Samples([helpers.falling()], helpers.metadata(), 3, 4e-3), helpers.simulator(use_kan=use_kan)
+    stepper = Stepper(simulator, Order(scenes, 0), Recipe(batch_size=2), Run(), Ranks())
+    losses = torch.stack([stepper.step(3e-3)[0] for _ in range(100)])
+    assert losses[-10:].mean() < 0.3 * losses[:5].mean()

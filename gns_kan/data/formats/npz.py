@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from gns_kan.data.pickles import load_arrays
+from gns_kan.data.formats.pickles import load_arrays
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, first_line
 
@@ -54,8 +54,7 @@ def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
     """Write a file that geoelements/gns reads too."""
     entries = np.empty(len(trajectories), dtype=object)
     for index, trajectory in enumerate(trajectories):
-        material = trajectory.material
-        extra = [material[:, 0] if material.shape[1] == 1 else material] if material.size else []
-        entries[index] = (trajectory.positions, trajectory.particle_types, *extra)
+        extra = [trajectory.material_property] if trajectory.material.size else []
+        entries[index] = (np.asarray(trajectory.positions), trajectory.particle_types, *extra)
     with path.open("wb") as file:
         np.savez(file, gns_data=entries)

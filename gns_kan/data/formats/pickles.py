@@ -1,9 +1,11 @@
-"""Reading pickled NumPy arrays without running anything that the pickle names.
+"""Reading pickled NumPy arrays and tensors without running anything that the pickle names.
 
 NumPy's own constructors are not offered to the pickle either: given an object dtype and raw bytes, they
 would take those bytes for pointers. Stand-ins record what the pickle asks for, and plain arrays are built after.
 """
 
+import io
+import math
 import pickle
 from typing import IO, Any
 
@@ -43,23 +45,59 @@ def _scalar(dtype: _Dtype, data: bytes) -> Any:
     return dtype.view(data)[0]
 
 
+def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    return dtype.view(data).reshape(shape, order=order)
+
+
+def _storage(data: bytes) -> Any:
+    """Torch's own function of this job unpickles without limits."""
+    import torch
+
+    try:
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception:  # torch's own message suggests turning weights_only off
+        raise pickle.UnpicklingError("a tensor in it is damaged, or holds more than numbers") from None
+
+
+def _tensor(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *rest: Any) -> np.ndarray:
+    import torch
+
+    flat = torch.empty(0, dtype=storage.dtype).set_(storage.untyped())
+    if math.prod(shape) > len(flat):
+        raise pickle.UnpicklingError("a tensor in it is larger than its storage")
+    return flat.as_strided(shape, strides, offset).numpy()
+
+
 def _resolve(value: Any, depth: int) -> Any:
     if isinstance(value, _Array):
         return value.value
     if isinstance(value, list | tuple) and depth:
         return [_resolve(item, depth - 1) for item in value]
+    if isinstance(value, dict) and depth:
+        return {key: _resolve(item, depth - 1) for key, item in value.items()}
     return value
+
+
+_STAND_INS: dict[str, Any] = {
+    "numpy.ndarray": _Array,
+    "numpy.dtype": _Dtype,
+    "numpy.core.multiarray._reconstruct": _Array,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "_codecs.encode": lambda text, encoding: str.encode(text, "latin-1"),  # how protocol 2 writes bytes
+    "collections.OrderedDict": lambda: {},
+    "torch.storage._load_from_bytes": _storage,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+}
 
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        stand_ins = {"_reconstruct": _Array, "ndarray": _Array, "dtype": _Dtype, "scalar": _scalar}
-        if module in ("numpy", "numpy.core.multiarray", "numpy._core.multiarray") and name in stand_ins:
-            stand_in: Any = stand_ins[name]
+        if stand_in := _STAND_INS.get(f"{module}.{name}".replace("numpy._core", "numpy.core")):
             return lambda *arguments: stand_in(*arguments)  # a fresh function, so the pickle cannot alter ours
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain arrays are read")
 
 
 def load_arrays(file: IO[bytes]) -> Any:
-    """Unpickle numeric arrays, numbers and sequences of them. Sequences and object arrays become lists."""
-    return _resolve(_ArrayUnpickler(file).load(), depth=1)
+    """Unpickle numbers, text, arrays, tensors and containers of them. Tensors become arrays, object arrays lists."""
+    return _resolve(_ArrayUnpickler(file).load(), depth=2)

@@ -1,0 +1,68 @@
+"""Energies, momentum and the shape of the flow over time, without units.
+
+Time is in frames and `gravity` in length per frame squared.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gns_kan.data.energy import frame_velocities, heights
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import Trajectory
+
+STRAYS = 0.01
+"""The share of particles at each end that does not count towards a length or a height."""
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Curves [frames]. Those that need gravity are None without it."""
+
+    time: np.ndarray
+    """`t / tau_c`, with `tau_c = sqrt(H0 / g)`; without gravity, the frame."""
+    kinetic: np.ndarray
+    """Over the initial potential energy; without gravity, over the truth's highest kinetic energy."""
+    momentum: np.ndarray
+    """[frames, dim]: per mass, over `sqrt(g H0)`; without gravity, over the truth's highest rms speed."""
+    potential: np.ndarray | None = None
+    dissipated: np.ndarray | None = None
+    """`E(0) - Ek - Ep`."""
+    runout: np.ndarray | None = None
+    """`(L - L0) / L0`, with L the material's length along the level axis on which the truth spreads most."""
+    height: np.ndarray | None = None
+    """Of the material's top above the floor, over the first."""
+
+
+def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity: np.ndarray | None) -> Diagnostics:
+    """Of the moving particles in `frames` [frames, particles, dim], with the masses and scales of the `truth`."""
+    positions, true, mass = frames[:, truth.moving], truth.positions[:, truth.moving], truth.weights
+    velocity, time = frame_velocities(positions, metadata.box), np.arange(len(positions), dtype=np.float64)
+    kinetic, momentum = np.square(velocity).sum(axis=2) @ mass / 2, mass @ velocity
+    if gravity is None or (first := heights(true[0], gravity, metadata.bounds)) @ mass <= 0:
+        most = (np.square(frame_velocities(true, metadata.box)).sum(axis=2) @ mass / 2).max() or 1.0
+        return Diagnostics(time, kinetic / most, momentum / np.sqrt(2 * most * max(1, len(mass))))
+    g, height = float(np.linalg.norm(gravity)), heights(positions, gravity, metadata.bounds)
+    thickness = np.ptp(first) or first.max()  # a single layer has only its height above the floor
+    kinetic, potential = kinetic / (g * first @ mass), height @ mass / (first @ mass)
+    return Diagnostics(
+        time=time / np.sqrt(thickness / g),
+        kinetic=kinetic,
+        momentum=momentum / len(mass) / np.sqrt(g * thickness),
+        potential=potential,
+        dissipated=kinetic[0] + potential[0] - kinetic - potential,
+        runout=_runout(positions, true, gravity, metadata),
+        height=np.quantile(height, 1 - STRAYS, axis=1) / np.quantile(first, 1 - STRAYS),
+    )
+
+
+def _runout(positions: np.ndarray, truth: np.ndarray, gravity: np.ndarray, metadata: Metadata) -> np.ndarray | None:
+    def lengths(points: np.ndarray) -> np.ndarray:
+        return np.diff(np.quantile(points.astype(np.float64), [STRAYS, 1 - STRAYS], axis=-2), axis=0)[0]
+
+    first, last = lengths(truth[[0, -1]])
+    level = (np.arange(metadata.dim) != np.abs(gravity).argmax()) & ~np.array(metadata.periodic) & (first > 0)
+    if not level.any():
+        return None
+    axis = np.where(level, last - first, -np.inf).argmax()
+    return lengths(positions[..., [axis]])[:, 0] / first[axis] - 1

@@ -1,0 +1,103 @@
+"""GIF and MP4 of trajectories side by side. Dots are stamped straight into an image with a palette."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import njit
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from gns_kan.analysis.view import View
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.runtime.errors import InputError, needs_extra
+from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.progress import progress_bar
+
+HEADER, FRAMES_PER_SECOND, MOST_FRAMES = 32, 25, 500
+GREYS = 16
+"""The palette starts with these, from white to black, for text and walls."""
+
+
+def write_movie(path: Path, panels: Mapping[str, Trajectory], metadata: Metadata, size: int, step: int | None) -> None:
+    """A panel's longer side has `size` pixels. Every `step`-th frame is shown; by default at most MOST_FRAMES."""
+    first = next(iter(panels.values()))
+    view = View(first, metadata, most=len(first.particle_types))
+    colours, shades = np.unique(view.colours, return_inverse=True)
+    greys = np.linspace(255, 0, GREYS).repeat(3).astype(int).tolist()
+    palette = greys + [value for colour in colours for value in ImageColor.getrgb(colour)]
+    frames = range(0, len(first.positions), step or -(-len(first.positions) // MOST_FRAMES))
+    images = _images(panels, view, (shades + GREYS).astype(np.uint8), frames, size, metadata.dt)
+    with atomic_path(path) as partial:
+        (_write_gif if path.suffix == ".gif" else _write_mp4)(partial, images, palette)
+
+
+def _images(
+    panels: Mapping[str, Trajectory], view: View, shades: np.ndarray, frames: range, size: int, dt: float | None
+) -> Iterator[np.ndarray]:
+    scale, font = size / (view.upper - view.lower).max(), ImageFont.load_default(15)
+    width, height = (np.ceil((view.upper - view.lower) * scale / 2).astype(int) * 2).tolist()
+    width = max(width, 240)  # for the header
+
+    def pixels(points: np.ndarray) -> np.ndarray:
+        return (points - [view.lower[0], view.upper[1]]) * [scale, -scale] + [0, HEADER]
+
+    background = Image.new("L", (width * len(panels), height + HEADER))
+    pen = ImageDraw.Draw(background)
+    for index, name in enumerate(panels):
+        pen.text((index * width + 0.04 * size, 12), name, GREYS - 1, font)
+        for ends in pixels(view.walls):
+            pen.line((ends + np.array([index * width, 0])).ravel().tolist(), GREYS // 3)
+    with progress_bar("Rendering", total=len(frames)) as bar:
+        for frame in frames:
+            image, label = background.copy(), f"t = {frame * dt:.4g}" if dt else f"frame {frame}"
+            ImageDraw.Draw(image).text((image.width - 120, 12), label, GREYS - 1, font)
+            canvas = np.array(image)
+            for index, each in enumerate(panels.values()):
+                points, panel = pixels(view.project(each.positions[frame])), canvas[:, index * width :][:, :width]
+                _stamp(panel, points, shades, min(max(0.8, view.dot * scale / 2), size / 50))
+            yield canvas
+            bar.update()
+
+
+@njit(cache=True)
+def _stamp(canvas: Any, points: Any, shades: Any, radius: float) -> None:
+    height, width = canvas.shape
+    for k in range(len(points)):
+        x, y = points[k, 0], points[k, 1]
+        if -radius < x < width + radius and -radius < y < height + radius:
+            for row in range(max(0, int(y - radius)), min(height, int(y + radius) + 2)):
+                for column in range(max(0, int(x - radius)), min(width, int(x + radius) + 2)):
+                    if (row - y) ** 2 + (column - x) ** 2 <= radius**2:
+                        canvas[row, column] = shades[k]
+
+
+def _paletted(canvas: np.ndarray, palette: list[int]) -> Image.Image:
+    image = Image.fromarray(canvas)
+    image.putpalette(palette)
+    return image
+
+
+def _write_gif(path: Path, images: Iterator[np.ndarray], palette: list[int]) -> None:
+    frames = (_paletted(canvas, palette) for canvas in images)
+    options = {"duration": 1000 // FRAMES_PER_SECOND, "loop": 0, "optimize": False}
+    next(frames).save(path, "GIF", save_all=True, append_images=frames, **options)
+
+
+def _write_mp4(path: Path, images: Iterator[np.ndarray], palette: list[int]) -> None:
+    with needs_extra("video", "Writing MP4"):
+        from imageio_ffmpeg import write_frames
+
+    first = next(images)
+    options = {"fps": FRAMES_PER_SECOND, "macro_block_size": 2, "quality": 6, "ffmpeg_log_level": "error"}
+    writer = write_frames(str(path), first.shape[::-1], output_params=["-f", "mp4", "-preset", "veryfast"], **options)
+    try:
+        writer.send(None)
+        for canvas in chain([first], images):
+            writer.send(_paletted(canvas, palette).convert("RGB").tobytes())
+    finally:
+        writer.close()
+    if not path.exists() or not path.stat().st_size:
+        raise InputError(f"ffmpeg wrote nothing in {path.parent}")

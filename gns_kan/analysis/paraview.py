@@ -1,0 +1,42 @@
+"""A series for ParaView: a VTU file for each frame, and a PVD file that lists them with their times."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+from pyevtk.hl import pointsToVTK
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.statistics import nearest_image
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.progress import progress_bar
+
+
+def write_series(folder: Path, panels: Mapping[str, Trajectory], metadata: Metadata, step: int | None) -> None:
+    """`model.pvd` and `truth.pvd`, of every `step`-th frame. Velocity is per unit of `dt`, or else per frame."""
+    total = sum(len(each.positions) for each in panels.values())
+    with atomic_path(folder) as partial, progress_bar("Writing VTU", total=total) as bar:
+        partial.mkdir()
+        for name, trajectory in ((name.lower(), each) for name, each in panels.items()):
+            root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+            listing, dt = ElementTree.SubElement(root, "Collection"), metadata.dt or 1
+            last, displacement = trajectory.positions[0], 0.0
+            for frame in range(len(trajectory.positions)):
+                now = trajectory.positions[frame]
+                # The first frame takes the velocity that follows it.
+                move = nearest_image((now if frame else trajectory.positions[1]).astype(float) - last, metadata.box)
+                last, displacement = now, displacement + move * bool(frame)
+                if frame % (step or 1) == 0:
+                    data = {"velocity": _axes(move / dt), "displacement": _axes(displacement)}
+                    stem, types = f"{name}_{frame:06d}", {"type": trajectory.particle_types.astype(np.int32)}
+                    pointsToVTK(str(partial / stem), *_axes(now), data=data | types)
+                    ElementTree.SubElement(listing, "DataSet", timestep=f"{frame * dt:.12g}", file=f"{stem}.vtu")
+                bar.update()
+            ElementTree.ElementTree(root).write(partial / f"{name}.pvd", xml_declaration=True, encoding="utf-8")
+
+
+def _axes(vectors: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Three contiguous components; in 2D the last is 0."""
+    return tuple(np.ascontiguousarray(np.pad(vectors, ((0, 0), (0, 3 - vectors.shape[1]))).T))

@@ -1,0 +1,81 @@
+"""What looks wrong in a dataset, found before any time is spent on it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.neighbours import neighbour_counts
+from gns_kan.data.statistics import gravity_per_frame, motion_statistics
+from gns_kan.data.survey import survey
+from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+
+STATISTICS_FACTOR = 10
+MOST_NEIGHBOURS = 1000
+
+
+class Finding(NamedTuple):
+    text: str
+    fatal: bool = False
+    """Training would be wasted, so it stops."""
+
+
+def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Finding]:
+    """Reads all of the positions, so it raises if any is not finite."""
+    yield from statistics_findings(trajectories, metadata)
+    for each in [each for each in trajectories if len(each.positions) <= INITIAL_FRAMES][:1]:
+        yield Finding(f"{each.name} has {len(each.positions)} frames; training needs over {INITIAL_FRAMES}", True)
+    surveys = [each for each in survey(trajectories, metadata.box) if each.moving]
+    if not any(each.top_speed for each in surveys):
+        yield Finding("no particle moves, other than kinematic ones", True)
+        return
+    yield from _radius_findings(trajectories, metadata)
+
+    lower, upper = np.array(metadata.bounds).T
+    spans = np.array([each.span for each in surveys])
+    past = np.maximum(lower - spans[..., 0], spans[..., 1] - upper).max(axis=0)
+    if past.max() > 3 * metadata.radius:
+        yield Finding(f"particles get {past.max():.3g} past bounds along {'xyz'[past.argmax()]}; are those the walls?")
+    acceleration = float(np.linalg.norm(motion_statistics(trajectories, metadata.box)["acc_std"]))
+    if acceleration > metadata.radius:
+        yield Finding("velocities change by over a radius a frame: frames are too far apart, or particles are mixed up")
+    step = float(np.spacing(np.abs(spans).max().astype(trajectories[0].positions.dtype)))
+    if step > 0.1 * acceleration > 0:
+        yield Finding(f"positions are rounded to {step:.2g}, beside accelerations of {acceleration:.2g}; save float64")
+    if metadata.gravity is not None and metadata.dt is not None:
+        stated = np.array(metadata.gravity) * metadata.dt**2
+        seen = gravity_per_frame(trajectories, replace(metadata, gravity=None))
+        if seen is not None and np.linalg.norm(seen - stated) > 0.2 * np.linalg.norm(seen):
+            shown = ", ".join(f"{value:.3g}" for value in seen / metadata.dt**2)
+            yield Finding(f"gravity is {metadata.gravity}, and free flight shows ({shown}); check it and dt")
+
+
+def statistics_findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Finding]:
+    """The metadata's statistics against the positions'. An axis along which next to nothing moves is let off."""
+    measured = motion_statistics(trajectories, metadata.box)
+    for kind in ("vel", "acc"):
+        stated, actual = np.array(getattr(metadata, f"{kind}_std")), np.array(measured[f"{kind}_std"])
+        floor = 0.01 * actual.max() + 1e-3 * np.abs(measured[f"{kind}_mean"]).max()
+        low, high = np.sort([stated, actual], axis=0) + floor
+        shift = np.abs(np.subtract(getattr(metadata, f"{kind}_mean"), measured[f"{kind}_mean"]))
+        wrong = {"std": high > STATISTICS_FACTOR * low, "mean": shift > STATISTICS_FACTOR * high}
+        for name in (f"{kind}_{part}" for part, axes in wrong.items() if floor and axes.any()):
+            said, found = (", ".join(f"{x:.3g}" for x in each) for each in (getattr(metadata, name), measured[name]))
+            yield Finding(
+                f"{name} is ({said}), and the positions give ({found}), per frame and not per second; "
+                "pass --recompute_statistics",
+                True,
+            )
+            return
+
+
+def _radius_findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Finding]:
+    counts, radius = neighbour_counts(trajectories, metadata.radius, metadata.box), f"a radius of {metadata.radius:.3g}"
+    alone = np.mean(counts == 0)
+    if counts.mean() > MOST_NEIGHBOURS / 5:
+        text = f"{radius} gives a particle {counts.mean():,.0f} neighbours, where 10 to 30 do; lower it with --radius"
+        yield Finding(text, counts.mean() > MOST_NEIGHBOURS)
+    elif alone > 0.5 and max(len(each.particle_types) for each in trajectories) > 1:
+        yield Finding(f"{radius} leaves {alone:.0%} of the particles alone; raise it with --radius", alone > 0.99)

@@ -1,0 +1,1 @@
+"""From a solver's output to a dataset."""

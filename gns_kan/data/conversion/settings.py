@@ -1,0 +1,56 @@
+"""Settings of a conversion."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from gns_kan.runtime.errors import InputError, require_positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """Conversion"""
+
+    sources: list[str]
+    """Dataset folders or files; folders of frames; folders of such folders; or quoted patterns: 'run1/p*.vtp'."""
+    output_path: str | None = None
+    """A new folder for the dataset."""
+    format: Literal["h5", "npz"] = "h5"
+    """npz is for geoelements/gns, and is held in memory."""
+    split: Literal["train", "valid", "test"] | None = None
+    """Put every trajectory into this split. By default a dataset keeps its splits, and others are dealt out."""
+    held_out: float = 0.1
+    """The share of trajectories dealt to valid, and the same to test."""
+    frames: list[float] | None = None
+    """The first and last frame to keep, by the numbers in their names or steps; in an array, counted from 0."""
+    dt: float | None = None
+    """The time between frames (not the solver's step), where the source does not give it."""
+    dim: Literal[2, 3] | None = None
+    """3 keeps an axis along which all positions are equal. Files of DeepMind need it if they lack metadata.json."""
+    bounds: list[float] | None = None
+    """The walls: lower and upper along x, then y, then z. By default the source's box, or how far particles get."""
+    periodic: list[str] | None = None
+    """The periodic axes, such as x z, or none. By default the source's."""
+    gravity: list[float] | None = None
+    """In length per time squared. By default the source's, or estimated from free flight."""
+    radius: float | None = None
+    """By default the source's, or one that gives about 8 neighbours in 2D and 18 in 3D."""
+    recompute_statistics: bool = False
+    """Take the statistics from the positions, though the source has its own."""
+    kinematic_types: list[int] | None = None
+    """The types in frame files that are walls, or otherwise follow a given path."""
+    material_fields: list[str] | None = None
+    """Columns of the frame files to give the network, such as a friction angle or a radius."""
+    skip: list[str] | None = None
+    """Arrays or files of the source to leave out, as they are outputs or do not matter."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dt", "radius")
+        if self.output_path is None:
+            raise InputError("--output_path is missing: it names a new folder for the dataset")
+        if not 0 <= self.held_out < 0.5:
+            raise InputError(f"--held_out must be 0 or more and under 0.5, got {self.held_out}")
+        if self.frames is not None and not (len(self.frames) == 2 and -math.inf < self.frames[0] <= self.frames[1]):
+            raise InputError(f"--frames takes the first and the last frame, got {self.frames}")
+        if not set(self.periodic or []) <= {"x", "y", "z", "none"}:
+            raise InputError(f"--periodic takes axes among x, y and z, or none, got {self.periodic}")

@@ -1,0 +1,122 @@
+"""Frames that are tables: CSV, the dumps of LAMMPS and LIGGGHTS, the HDF5 of CB-Geo MPM, and bare arrays."""
+
+import csv
+import gzip
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gns_kan.data.conversion.frame import Frame, pick_columns
+from gns_kan.data.formats.hdf5 import MOST_VALUES
+from gns_kan.runtime.errors import InputError, first_line
+
+
+def _columns(name: str, headings: list[str], rows: list[str], material: Collection[str], **syntax: Any) -> Frame:
+    picked = pick_columns(name, headings, material)
+    # With a field for every column, a row of another length is an error and shifts nothing.
+    fields = [(f"f{k}", "f8" if heading in picked.values() else "U1") for k, heading in enumerate(headings)]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that there are no rows
+            table = np.loadtxt(rows, np.dtype(fields), ndmin=1, **syntax)
+    except ValueError as error:
+        raise InputError(f"{name}: {first_line(error).partition('; use `usecols`')[0]}") from None
+    columns = {role: table[f"f{headings.index(heading)}"] for role, heading in picked.items()}
+    return Frame(name=name, columns=columns, unused=tuple(h for h in headings if h and h not in picked.values()))
+
+
+def read_csv(path: Path, material: Collection[str]) -> Iterator[Frame]:
+    """One frame, or several if a column of steps or times has several values."""
+    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(' \t,;"')]
+    if not lines:
+        raise InputError(f"{path}: is empty")
+    delimiter = next((mark for mark in ";\t," if mark in lines[0]), None)
+    headings = next(csv.reader(lines[:1], delimiter=delimiter)) if delimiter else lines[0].lstrip("# ").split()
+    rows = [line.replace(",", ".") for line in lines[1:]] if delimiter == ";" else lines[1:]  # decimal commas
+    whole = _columns(str(path), headings, rows, material, delimiter=delimiter, quotechar='"', comments=None)
+    clock = whole.columns.get("step", whole.columns.get("time"))
+    if clock is None or not len(clock):
+        yield whole
+        return
+    order = np.argsort(clock, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(clock[order])) + 1)
+    for index, part in enumerate(parts):
+        columns = {role: values[part] for role, values in whole.columns.items()}
+        step, time = (float(columns[role][0]) if role in columns else None for role in ("step", "time"))
+        number = index if step is None and len(parts) > 1 else step
+        name = str(path) if len(parts) == 1 else f"{path}, frame {number:.15g}"
+        yield Frame(name=name, columns=columns, unused=whole.unused, number=number, time=time)
+
+
+def read_dump(path: Path, material: Collection[str]) -> Iterator[Frame]:
+    """Every step in a text dump of the `atom` or `custom` style."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig") as file:
+        lines = (line for line in iter(lambda: file.readline(2**16), "") if not line.isspace())
+        items: dict[str, list[str]] = {}
+        for line in lines:
+            if not (item := re.match(r"ITEM: (ATOMS|BOX BOUNDS|[A-Z ]*[A-Z])(.*)", line)):
+                raise InputError(f"{path}: expected a line that starts with ITEM:, found {line.strip()[:40]!r}")
+            if item[1] != "ATOMS":
+                items[item[1]] = [item[2], *islice(lines, 3 if item[1] == "BOX BOUNDS" else 1)]
+                continue
+            if missing := {"TIMESTEP", "NUMBER OF ATOMS", "BOX BOUNDS"} - set(items):
+                raise InputError(f"{path}: ITEM: {min(missing)} is missing")
+            name, count = f"{path}, step {int(items['TIMESTEP'][1])}", int(items["NUMBER OF ATOMS"][1])
+            if not 0 <= count <= MOST_VALUES // 3:
+                raise InputError(f"{name}: {count:,} atoms are past the limit of {MOST_VALUES // 3:,}")
+            rows = list(islice(lines, count))
+            if len(rows) < count:
+                raise InputError(f"{name}: is cut short, after {len(rows)} of {count} atoms")
+            yield _dump_frame(name, items, item[2].split(), rows, material)
+            items = {}
+        if items:
+            raise InputError(f"{path}: is cut short, before ITEM: ATOMS")
+
+
+def _dump_frame(
+    name: str, items: dict[str, list[str]], headings: list[str], rows: list[str], material: Collection[str]
+) -> Frame:
+    styles, *limits = (line.split() for line in items["BOX BOUNDS"])
+    if any(len(limit) > 2 and float(limit[2]) for limit in limits):
+        raise InputError(f"{name}: the box is triclinic, and only rectangular ones are modelled")
+    styles = styles[-3:] or ["ff"] * 3
+    kinds = ["periodic" if style == "pp" else "wall" if style == "ff" else "open" for style in styles]
+    box = tuple((float(limit[0]), float(limit[1]), kind) for limit, kind in zip(limits, kinds, strict=True))
+    suffix = next((each for each in ("", "u", "s", "su") if f"x{each}" in headings), "")  # unwrapped, scaled
+    headings = [heading[0] if re.fullmatch(f"[xyz]{suffix}", heading) else heading for heading in headings]
+    table = _columns(name, headings, rows, material)
+    for axis, (lower, upper, _) in zip("xyz", box, strict=True):
+        if "s" in suffix and axis in table.columns:
+            table.columns[axis] = lower + table.columns[axis] * (upper - lower)
+    time = float(items["TIME"][1]) if "TIME" in items else None
+    return Frame(
+        name=name, columns=table.columns, unused=table.unused, number=int(items["TIMESTEP"][1]), time=time, box=box
+    )
+
+
+def read_cbgeo(path: Path, material: Collection[str]) -> Iterator[Frame]:
+    with h5py.File(path, "r", locking=False) as file:
+        table = file["table"]
+        if not table.dtype.names or table.ndim != 1 or table.size > MOST_VALUES // 3:
+            raise InputError(f"{path}: table is not a table of at most {MOST_VALUES // 3:,} particles")
+        headings = {"type" if name == "material_id" else name: name for name in table.dtype.names}
+        picked, rows = pick_columns(str(path), headings, material), table[()]
+    unused = tuple(name for name in headings if name not in picked.values())
+    yield Frame(name=str(path), columns={role: rows[headings[name]] for role, name in picked.items()}, unused=unused)
+
+
+def read_array(path: Path, material: Collection[str]) -> Iterator[Frame]:
+    """[frames, particles, dim], or one frame [particles, dim]."""
+    array = np.lib.format.open_memmap(path, "r")
+    if array.ndim not in (2, 3) or array.shape[-1] not in (2, 3) or array.dtype.kind not in "fiu":
+        raise InputError(f"{path}: holds {array.dtype} of shape {array.shape}, expected (frames, particles, 2 or 3)")
+    pick_columns(str(path), "xyz"[: array.shape[-1]], material)
+    for number, points in enumerate(array) if array.ndim == 3 else [(None, array)]:
+        name = str(path) if number is None else f"{path}, frame {number}"
+        yield Frame(name=name, columns=dict(zip("xyz", np.asarray(points).T, strict=False)), number=number)

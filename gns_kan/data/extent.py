@@ -1,0 +1,45 @@
+"""The range of conditions that trajectories cover, outside which a model trained on them is guessing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gns_kan.data.energy import has_floor, mechanical_energy
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.survey import survey
+from gns_kan.data.trajectory import Trajectory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extent:
+    """Of the moving particles, in the data's unit of length and in frames."""
+
+    top_speed: float
+    overshoot: list[list[float]]
+    """[dim, 2]: how far past the lower and upper bound of each axis they get, at least 0."""
+    energy_rise: float
+    """The most that energy rises above an earlier low, over its first value. Springs and paddles give some back."""
+    particle_types: list[int]
+    material: list[list[float]]
+    """[features, 2]: the lowest and highest value of each."""
+
+
+def measure_extent(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray | None) -> Extent:
+    lower, upper = np.array(metadata.bounds).T
+    overshoot, speed, rise = np.zeros((metadata.dim, 2)), 0.0, 0.0
+    for each in survey(trajectories, metadata.box):
+        overshoot = np.maximum(overshoot, np.stack([lower - each.span[:, 0], each.span[:, 1] - upper], axis=1))
+        speed = max(speed, each.top_speed)
+        if each.moving and has_floor(gravity, metadata):
+            energy = mechanical_energy(each.centre, each.square_speed, gravity, metadata)
+            if energy[0] > 0:
+                rise = max(rise, float((energy - np.minimum.accumulate(energy)).max() / energy[0]))
+    material = np.concatenate([each.material[each.moving] for each in trajectories])
+    return Extent(
+        top_speed=speed,
+        overshoot=overshoot.tolist(),
+        energy_rise=rise,
+        particle_types=sorted({int(kind) for each in trajectories for kind in np.unique(each.particle_types)}),
+        material=[[float(column.min()), float(column.max())] for column in material.T],
+    )

@@ -1,0 +1,1 @@
+"""The files that a dataset's splits come in: one module for each."""

@@ -1,0 +1,60 @@
+"""The TFRecord files of DeepMind's Learning to Simulate: a SequenceExample for each trajectory."""
+
+import struct
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gns_kan.data.formats.npz import MAX_BYTES
+from gns_kan.data.trajectory import Trajectory, refuse_unmodelled
+from gns_kan.runtime.errors import InputError, first_line, needs_extra
+
+
+def read_tfrecord(path: Path, dim: int, skip: Collection[str] = ()) -> list[Trajectory]:
+    """The file does not hold its dimension."""
+    with needs_extra("tfrecord", f"{path}: reading TFRecord"):
+        from google.protobuf.message import DecodeError
+        from tfrecord.example_pb2 import SequenceExample
+
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: past the limit of {MAX_BYTES // 2**30} GiB")
+    try:
+        examples = map(SequenceExample.FromString, _records(path))
+        trajectories = [_trajectory(f"{path}, trajectory {k}", each, dim, skip) for k, each in enumerate(examples)]
+    except DecodeError as error:
+        raise InputError(f"{path}: cannot be read as TFRecord: {first_line(error)}") from None
+    if not trajectories:
+        raise InputError(f"{path}: holds no trajectories")
+    return trajectories
+
+
+def _records(path: Path) -> Iterator[bytes]:
+    """The library's own reader checks no checksum, and allocates whatever length a damaged header gives."""
+    from tfrecord.writer import TFRecordWriter
+
+    with path.open("rb") as file:
+        while header := file.read(12):
+            where = f"{path}: the record at byte {file.tell() - len(header):,}"
+            if TFRecordWriter.masked_crc(header[:8]) != header[8:]:
+                raise InputError(f"{where} is damaged, or this is no uncompressed TFRecord file")
+            [length] = struct.unpack("<Q", header[:8])
+            if file.tell() + length + 4 > path.stat().st_size:
+                raise InputError(f"{where} is cut short")
+            if TFRecordWriter.masked_crc(record := file.read(length)) != file.read(4):
+                raise InputError(f"{where} is damaged")
+            yield record
+
+
+def _trajectory(name: str, example: Any, dim: int, skip: Collection[str]) -> Trajectory:
+    context, sequences = example.context.feature, example.feature_lists.feature_list
+    refuse_unmodelled(name, {*context, *sequences} - {"key", "particle_type", "position"}, skip)
+    if "particle_type" not in context or "position" not in sequences:
+        raise InputError(f"{name}: expected the context particle_type and the sequence position")
+    types = b"".join(context["particle_type"].bytes_list.value)
+    frames = [b"".join(frame.bytes_list.value) for frame in sequences["position"].feature]
+    if len(types) % 8 or {len(frame) for frame in frames} != {len(types) // 2 * dim}:
+        raise InputError(f"{name}: position does not hold {len(types) // 8} particles in {dim}D float32 in each frame")
+    positions = np.frombuffer(bytearray().join(frames), "<f4").reshape(len(frames), len(types) // 8, dim)
+    return Trajectory.checked(name, positions, np.frombuffer(types, "<i8"))

@@ -1,0 +1,82 @@
+"""Positions that stay in an HDF5 file, and are read as they are asked for."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gns_kan.runtime.errors import InputError, first_line
+
+
+class SharedFile:
+    """Opened once in each process that reads it, as a handle does not survive a fork."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._open = path.absolute(), dict[int, Any]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedFile, (self.path,)
+
+    def get(self) -> Any:
+        import h5py
+
+        if os.getpid() not in self._open:
+            self._open[os.getpid()] = h5py.File(self.path, "r", locking=False)
+        return self._open[os.getpid()]
+
+
+@dataclass(frozen=True)
+class StoredFrames:
+    """[frames, particles, dim]. Indexing gives an array, and reads whole frames, only those that it names."""
+
+    file: SharedFile
+    key: str
+    frames: range
+    particles: np.ndarray | None
+    """Those to keep, if not all."""
+    frame_shape: tuple[int, ...]
+    dtype: np.dtype
+    before: np.ndarray | None = None
+    """Frames in memory that come before the file's, and have negative numbers."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.frames), *self.frame_shape
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        first, *rest = index if isinstance(index, tuple) else (index,)
+        if isinstance(first, int | np.integer):
+            frame = self.frames[first]
+            return self._read(range(frame, frame + 1))[0][*rest]
+        array = self._read(self.frames[first]) if isinstance(first, slice) else np.stack([self[k] for k in first])
+        return array[:, *rest]
+
+    def part(self, frames: slice) -> "StoredFrames":
+        return replace(self, frames=self.frames[frames])
+
+    def after(self, before: np.ndarray) -> "StoredFrames":
+        return replace(self, before=before, frames=range(-len(before), self.frames.stop))
+
+    def _read(self, frames: range) -> np.ndarray:
+        if self.before is not None and frames and frames[0] < 0:
+            return np.concatenate([self.before[frames[0]][None], self._read(frames[1:])]).astype(self.dtype)
+        try:
+            array = self.file.get()[self.key][frames.start : frames.stop : frames.step]
+        except OSError as error:
+            raise InputError(f"{self.file.path}: {self.key} cannot be read: {first_line(error)}") from None
+        array = (array if self.particles is None else array[:, self.particles]).astype(self.dtype, copy=False)
+        if not np.isfinite(array).all():
+            frame, particle, axis = np.argwhere(~np.isfinite(array))[0]
+            raise InputError(
+                f"{self.file.path}: {self.key} holds {array[frame, particle, axis]} "
+                f"in frame {frames[frame]}, particle {particle}; expected finite numbers"
+            )
+        return array

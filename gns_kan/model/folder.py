@@ -1,0 +1,71 @@
+"""Finding a checkpoint in a run's folder: by name, the latest or the best."""
+
+import json
+import logging
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from gns_kan.model.checkpoint import FORMAT_VERSION, intact
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.files import write_text
+
+log = logging.getLogger(__name__)
+
+PRETRAINED = Path(str(files(__package__) / "pretrained-sand.pt"))
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """The steps that have a file `model-<step>.pt` in `folder`, in order."""
+    matches = (re.fullmatch(r"model-(0|[1-9][0-9]*)\.pt", file.name) for file in folder.glob("*.pt"))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """One of the folder's JSON files; empty if there is none."""
+    try:
+        record = json.loads(path.read_bytes()) if path.exists() else {"format_version": FORMAT_VERSION}
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON ({error}); mend it or move it away") from None
+    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
+        raise InputError(f"{path}: not written by this version of gns-kan; move it away")
+    return record
+
+
+def validation_errors(folder: Path) -> dict[int, float]:
+    """The validation rollout MSE of each step at which it was taken."""
+    return {int(step): error for step, error in read_record(folder / "validation.json").get("rollout_mse", {}).items()}
+
+
+def write_validation_errors(folder: Path, errors: dict[int, float]) -> None:
+    write_text(
+        folder / "validation.json", json.dumps({"format_version": FORMAT_VERSION, "rollout_mse": errors}, indent=1)
+    )
+
+
+def best_step(folder: Path) -> int | None:
+    """Of the checkpoints that are there and were validated."""
+    errors = validation_errors(folder)
+    return min(errors.keys() & saved_steps(folder), key=errors.__getitem__, default=None)
+
+
+def find(folder: Path, name: str, with_state: bool = False) -> Path:
+    """The file that `--model_file` means. `latest` passes over a damaged one, and `with_state` over a damaged state."""
+    if name == "pretrained":
+        return PRETRAINED
+    if name not in ("latest", "best"):
+        return Path(name) if Path(name).is_file() and not (folder / name).exists() else folder / name
+    steps = saved_steps(folder)
+    if not steps:
+        raise InputError(f"{folder}: holds no model-<step>.pt; check --model_path")
+    if name == "best":
+        if (best := best_step(folder)) is None:
+            raise InputError(f"{folder}: no checkpoint has been validated, so none is best; use --model_file latest")
+        return folder / f"model-{best}.pt"
+    for step in reversed(steps):
+        paths = [folder / f"model-{step}.pt", *[folder / f"train_state-{step}.pt"] * with_state]
+        if not (damaged := [path for path in paths if not intact(path)]):
+            return paths[0]
+        log.warning("Passing over step %d: %s is %s", step, damaged[0], "damaged" if damaged[0].exists() else "missing")
+    raise InputError(f"{folder}: none of its checkpoints is whole; choose another --model_path")

@@ -1,0 +1,95 @@
+"""Signs, needing no ground truth, that a rollout should not be trusted."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gns_kan.data.energy import has_floor, mechanical_energy
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.statistics import velocities
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.model.calibration import Calibration
+
+log = logging.getLogger(__name__)
+
+SPEED_MARGIN = 1.25
+ENERGY_MARGIN = 0.05
+"""Of the first energy, on top of the largest rise in the training data."""
+
+
+class Notes(NamedTuple):
+    wall_escapes: int
+    """Particles that got as far past a wall as any did in training: held there, or gone further."""
+    wall_limit_hits: int
+    """How often the wall limit held a particle back, summed over frames."""
+    warnings: list[str]
+
+
+def warn(name: str, warnings: list[str]) -> None:
+    for warning in warnings:
+        log.warning("Warning: %s: the rollout %s", name, warning)
+
+
+class Watch:
+    """Passes on `frames` [particles, dim], which follow those of `start`, and takes notes as they go by."""
+
+    def __init__(
+        self, frames: Iterable[np.ndarray], start: Trajectory, metadata: Metadata, calibration: Calibration
+    ) -> None:
+        self.frames, self.start, self.metadata, self.calibration = frames, start, metadata, calibration
+        self._findings: dict[str, str] = {}
+        self._escaped, self._hits = np.zeros(start.moving.sum(), dtype=bool), 0
+
+    def notes(self) -> Notes:
+        """On the frames so far."""
+        return Notes(int(self._escaped.sum()), self._hits, list(self._findings.values()))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        extent, moving, metadata = self.calibration.extent, self.start.moving, self.metadata
+        gravity = None if self.calibration.gravity is None else np.array(self.calibration.gravity)
+        last, number = self.start.positions[-1], len(self.start.positions)
+        # As the simulator computes its limit, so that a particle that is held lies exactly on it.
+        bounds, reach = (
+            np.array(each, last.dtype) for each in (metadata.bounds, extent.overshoot if extent else metadata.radius)
+        )
+        lower, upper = np.where(
+            np.c_[metadata.periodic], [-np.inf, np.inf], bounds + reach * np.array([-1, 1], last.dtype)
+        ).T
+        first = lowest = np.nan
+        floor = has_floor(gravity, metadata) and moving.any()
+        weights = self.start.weights / max(1, moving.sum())
+        self._check_kinds(number)
+        for frame in self.frames:
+            pair = np.stack([last[moving], frame[moving]])
+            outside = ((pair[1] <= lower) | (pair[1] >= upper)).any(axis=1)
+            self._escaped |= outside
+            self._hits += int(outside.sum()) * (extent is not None and self.calibration.wall_limit)
+            squares = np.square(velocities(pair, metadata.box)).sum(axis=2)
+            speed = np.sqrt(squares.max(initial=0))
+            if extent and speed > SPEED_MARGIN * extent.top_speed > 0:
+                cause = f"a particle is {speed / extent.top_speed:.1f} times as fast as any in training"
+                self._outside("speed", number, cause)
+            if floor and np.array_equal(last[~moving], frame[~moving]):
+                energy = mechanical_energy(weights @ pair, squares @ weights, gravity, metadata)[0]
+                first, lowest = energy if np.isnan(first) else first, np.fmin(lowest, energy)
+                if energy - lowest > (allowed := ENERGY_MARGIN + (extent.energy_rise if extent else 0)) * first > 0:
+                    gain = f"gains energy at frame {number}: over {allowed:.0%} of what it started with"
+                    self._findings.setdefault("energy", gain)
+            else:  # kinematic particles that move do work
+                lowest = np.nan
+            yield frame
+            last, number = frame, number + 1
+
+    def _outside(self, kind: str, frame: int, cause: str) -> None:
+        self._findings.setdefault(kind, f"leaves the training range at frame {frame}: {cause}")
+
+    def _check_kinds(self, frame: int) -> None:
+        if extent := self.calibration.extent:
+            for kind in np.setdiff1d(self.start.particle_types, extent.particle_types):
+                self._outside("type", frame, f"no particle in training had type {kind}")
+            for values, (low, high) in zip(self.start.material[self.start.moving].T, extent.material, strict=False):
+                margin = 0.05 * (high - low) + 1e-6 * abs(high)
+                for value in values[(values < low - margin) | (values > high + margin)][:1]:
+                    self._outside("material", frame, f"a material feature is {value:.3g}, not {low:.3g} to {high:.3g}")

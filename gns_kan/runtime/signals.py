@@ -1,0 +1,57 @@
+"""Turning the signals that end a job into a request, so that work stops where it can be saved."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
+
+
+class Stopped(BaseException):
+    """Work was cut short by a signal."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+class StopRequest:
+    """While this is entered, a signal only sets `number`. A second Ctrl-C stops at once."""
+
+    def __init__(self) -> None:
+        self.number, self._dispensable = 0, False
+
+    def __enter__(self) -> "StopRequest":
+        numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+        self._before = {number: signal.signal(number, self._receive) for number in numbers}
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    @contextmanager
+    def dispensable(self) -> Iterator[None]:
+        """A block that a signal abandons."""
+        with suppress(Stopped):
+            self._dispensable = True
+            try:
+                yield
+            finally:
+                self._dispensable = False
+
+    def _receive(self, number: int, frame: Any) -> None:
+        if number == self.number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.number = number
+        if self._dispensable:
+            self._dispensable = False
+            raise Stopped(number)
+
+
+def ignore_stop_signals(worker: int) -> None:
+    """For a loader's workers, which a terminal or a scheduler signals too. They end when their rank does."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
