@@ -15,7 +15,7 @@ from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.train.loss import Inputs
 
-TINY = {"latent_size": 16, "blocks": 2, "kan_hidden_dim": 8, "mlp_hidden_dim": 12}
+TINY = {"use_kan": 1, "latent_size": 16, "blocks": 2, "coarse_blocks": 1, "kan_hidden_dim": 8, "mlp_hidden_dim": 12}
 TINY_FLAGS = [f"--{name}={value}" for name, value in TINY.items()]
 
 

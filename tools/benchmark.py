@@ -87,7 +87,9 @@ def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> 
         from gns_kan.train.stepper import Stepper
 
         recipe = build(Recipe, PRESETS[case.preset] | {"batch_size": 2})
-        order = Order(Samples(trajectories, metadata, simulator.history, NOISE_STD), seed=0)
+        order = Order(
+            Samples(trajectories, metadata, simulator.history, NOISE_STD, simulator.coarse is not None), seed=0
+        )
         stepper = Stepper(
             simulator, order, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision
         )

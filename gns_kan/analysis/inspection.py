@@ -183,5 +183,6 @@ def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
         hidden = [sizes.mlp_hidden_dim] * sizes.mlp_hidden_layers
     count = sum(each.numel() for each in weights)
     network = f"{'KAN' if sizes.use_kan else 'MLP'}, hidden {hidden}, latent {sizes.latent_size}, {sizes.blocks} blocks"
+    network += f" and {sizes.coarse_blocks} coarse ones" * bool(sizes.coarse_blocks)
     memory = f"about {10 * sizes.latent_size / 1e3:.1f} GB for each million edges in a rollout"
     return {"network": f"{network}, {count:,} weights", "memory": memory}

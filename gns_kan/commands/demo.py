@@ -3,13 +3,12 @@
 import json
 import logging
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from gns_kan.commands import export, generate, rollout, train
 from gns_kan.runtime.errors import require_positive
-from gns_kan.runtime.files import write_text
+from gns_kan.runtime.files import unused_name, write_text
 from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
@@ -23,6 +22,8 @@ class Demo:
     """A new folder for everything. By default demo, or demo-2 and so on if that exists."""
     max_minutes: float = 6.0
     """Of training, for both models together."""
+    pretrained: bool = False
+    """Train nothing: show the sand model that comes with the package, on three new scenes."""
 
     def __post_init__(self) -> None:
         require_positive(self, "max_minutes")
@@ -38,20 +39,33 @@ def run(given: dict[str, Any]) -> None:
     from gns_kan.data.dataset import refuse_used_folder
 
     demo = build(Demo, given)
-    numbered = (Path("demo" if number == 1 else f"demo-{number}") for number in count(1))
-    folder = Path(demo.output_path or next(path for path in numbered if not path.exists()))
+    folder = Path(demo.output_path or unused_name(Path("demo")))
     refuse_used_folder(folder)
-    generate.run({"kind": "sand", "output_path": folder / "sand"})
+    common = given | {"data_path": folder / "sand"}
+    models = _pretrained(folder, common) if demo.pretrained else _trained(folder, common, demo.max_minutes)
     evaluations = {}
-    for name, use_kan in {"KAN": 1, "MLP": 0}.items():
-        home = folder / name.lower()
-        flags = given | {"data_path": folder / "sand", "model_path": home}
-        recipe = {"preset": "small", "use_kan": use_kan, "max_minutes": demo.max_minutes / 2, "validation_rollouts": 2}
-        train.run(flags | recipe)
-        rollout.run(flags | {"output_path": home / "rollouts"})
-        export.run(flags | {"output_file": home / "simulator.pt"})
+    for name, flags in models.items():
         with model_and_data(flags) as (simulator, _, dataset, _):
             evaluations[name] = evaluate(simulator, dataset, one_step_frames=20)
-        write_text(home / "metrics.json", json.dumps(evaluations[name].to_json()))
+        write_text(folder / name.lower() / "metrics.json", json.dumps(evaluations[name].to_json()))
     write_report(folder / "report.html", evaluations)
     log.info("Open the report: %s", (folder / "report.html").absolute())
+
+
+def _pretrained(folder: Path, common: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    scenes = {"train": 1, "valid": 0, "test": 3, "friction_range": [20, 45], "seed": 1}
+    generate.run({"kind": "sand", "output_path": folder / "sand"} | scenes)
+    flags = common | {"model_file": "pretrained"}
+    rollout.run(flags | {"output_path": folder / "pretrained", "render": True})
+    return {"Pretrained": flags}
+
+
+def _trained(folder: Path, common: dict[str, Any], minutes: float) -> dict[str, dict[str, Any]]:
+    generate.run({"kind": "sand", "output_path": folder / "sand"})
+    models = {name: common | {"model_path": folder / name.lower()} for name in ("KAN", "MLP")}
+    for name, flags in models.items():
+        recipe = {"preset": "small", "use_kan": int(name == "KAN"), "max_minutes": minutes / 2}
+        train.run(flags | recipe | {"validation_rollouts": 2})
+        rollout.run(flags | {"output_path": flags["model_path"] / "rollouts"})
+        export.run(flags | {"output_file": flags["model_path"] / "simulator.pt"})
+    return models

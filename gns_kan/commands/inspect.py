@@ -2,12 +2,11 @@
 
 import logging
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import atomic_path, refuse_existing
+from gns_kan.runtime.files import atomic_path, refuse_existing, unused_name
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -32,8 +31,7 @@ def run(given: dict[str, Any]) -> None:
     from gns_kan.analysis.inspection import describe
 
     job = build(Inspect, given)
-    numbered = (Path("inspect.png" if number == 1 else f"inspect-{number}.png") for number in count(1))
-    target = Path(job.output_file or next(path for path in numbered if not path.exists()))
+    target = Path(job.output_file or unused_name(Path("inspect.png")))
     refuse_existing([target], job.overwrite)
     description = describe(Path(job.path).expanduser())
     log.info("%s", description.text())

@@ -1,6 +1,7 @@
 """Training samples, as PyTorch Geometric graphs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,16 @@ from gns_kan.data.statistics import nearest_image
 from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.graph import radius_graph
+from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, coarse_graph
+
+
+class Sample(Data):
+    """A graph that PyTorch Geometric batches with its clusters kept apart."""
+
+    def __inc__(self, key: str, value: Any, *arguments: Any, **options: Any) -> Any:
+        if key in ("cluster", "coarse_edge_index"):
+            return len(self.cluster_sizes)
+        return super().__inc__(key, value, *arguments, **options)
 
 
 class Samples(torch.utils.data.Dataset[Data]):
@@ -18,9 +29,18 @@ class Samples(torch.utils.data.Dataset[Data]):
 
     A sample has `positions` [particles, history, dim], `particle_types`, `material`, `edge_index`, and the
     target `acceleration` [particles, dim], which also undoes the noise on the last velocity.
+    With `coarse` it has a coarse graph too: `cluster`, `cluster_sizes` and `coarse_edge_index`.
     """
 
-    def __init__(self, trajectories: Sequence[Trajectory], metadata: Metadata, history: int, noise_std: float) -> None:
+    def __init__(
+        self,
+        trajectories: Sequence[Trajectory],
+        metadata: Metadata,
+        history: int,
+        noise_std: float,
+        coarse: bool = False,
+    ) -> None:
+        self.coarse, self.corner = coarse, np.array(metadata.bounds)[:, 0]
         self.trajectories, self.history, self.noise_std = trajectories, history, noise_std
         self.radius, self.box = metadata.radius, metadata.box
         self.starts = np.cumsum([0] + [len(trajectory.positions) - history for trajectory in trajectories])
@@ -42,7 +62,7 @@ class Samples(torch.utils.data.Dataset[Data]):
         return self._counts[self.trajectory_of(index)]
 
     def impact_repeats(self) -> np.ndarray:
-        """How often an epoch should hold each window: about 4 times on average, in step with its acceleration.
+        """How often an epoch should hold each window: at least once, and far more with a strong acceleration.
 
         Impacts take a few frames of a trajectory and decide the rest of it.
         """
@@ -52,7 +72,9 @@ class Samples(torch.utils.data.Dataset[Data]):
                 for each in survey(self.trajectories, self.box)
             ]
         )
-        return np.maximum(1, np.round(0.4 + 3.6 * strength / (strength.mean() or 1))).astype(np.int64)
+        return np.round(np.maximum(1, 0.4 + 3.6 * np.minimum(strength / (strength.mean() or 1), 30)) ** 1.5).astype(
+            np.int64
+        )
 
     def sample(self, index: int, random: np.random.Generator) -> Data:
         which = self.trajectory_of(index)
@@ -65,7 +87,7 @@ class Samples(torch.utils.data.Dataset[Data]):
         next_velocity = nearest_image(window[-1].astype(np.float64) - window[-2], self.box)
         last_velocity = nearest_image(positions[-1].astype(np.float64) - positions[-2], self.box)
         box = torch.from_numpy(self.box) if self.box.any() else None
-        return Data(
+        sample = Sample(
             positions=torch.from_numpy(positions.swapaxes(0, 1).copy()),
             particle_types=torch.from_numpy(trajectory.particle_types),
             material=torch.from_numpy(trajectory.material),
@@ -73,3 +95,11 @@ class Samples(torch.utils.data.Dataset[Data]):
             edge_index=radius_graph(torch.from_numpy(positions[-1]), self.radius, box=box),
             num_nodes=positions.shape[1],
         )
+        if self.coarse:  # on a grid that lies anywhere, so that the network cannot learn where
+            cell = CELL_IN_RADII * self.radius
+            shifted = torch.from_numpy(positions[-1] - self.corner + cell * random.random(len(self.corner)))
+            graph = coarse_graph(
+                shifted, cell, REACH_IN_RADII * self.radius, torch.from_numpy(trajectory.moving), box=box
+            )
+            sample.cluster, sample.cluster_sizes, sample.coarse_edge_index = graph
+        return sample

@@ -60,3 +60,18 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
     centre = np.median(flight, axis=0)
     agreeing = flight[np.linalg.norm(flight - centre, axis=1) < 0.02 * np.linalg.norm(centre)]
     return agreeing.mean(axis=0) if len(agreeing) >= max(5, len(flight) / 2) else None
+
+
+def has_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata) -> bool:
+    """Whether the centre of mass accelerates unevenly while nothing is near a wall or an obstacle, as under drag."""
+    free = [np.empty((0, metadata.dim))]
+    for trajectory, each in zip(trajectories, survey(trajectories, metadata.box), strict=True):
+        if trajectory.moving.all() and trajectory.mass is None:
+            gaps = (each.spans - metadata.bounds) * [1, -1]
+            clear = ((gaps > 3 * metadata.radius).all(axis=2) | metadata.periodic).all(axis=1)
+            free.append(each.acceleration[clear[:-2] & clear[1:-1] & clear[2:], 0] / each.moving)
+    accelerations = np.concatenate(free)
+    if len(accelerations) < 10:
+        return False
+    scale = np.linalg.norm([metadata.acc_std, accelerations.mean(axis=0)])
+    return bool(np.linalg.norm(accelerations.std(axis=0)) > 0.05 * scale)

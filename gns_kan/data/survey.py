@@ -26,9 +26,14 @@ class Survey(NamedTuple):
     """[frames - 1, 2, dim]: the sum, and the sum of squares."""
     acceleration: np.ndarray
     """[frames - 2, 2, dim]: the same."""
-    span: np.ndarray
-    """[dim, 2]: the lowest and highest coordinate."""
+    spans: np.ndarray
+    """[frames, dim, 2]: the lowest and highest coordinate."""
     top_speed: float
+
+    @property
+    def span(self) -> np.ndarray:
+        """[dim, 2]: the same over all frames."""
+        return np.stack([self.spans[..., 0].min(axis=0), self.spans[..., 1].max(axis=0)], axis=1)
 
 
 def survey(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> list[Survey]:
@@ -43,7 +48,7 @@ def survey(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) ->
 
 def _survey(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> Survey:
     (frames, count, dim), moving = trajectory.positions.shape, np.flatnonzero(trajectory.moving)
-    sums, span, speed = np.zeros((frames, 6, dim)), np.tile([np.inf, -np.inf], (dim, 1)), 0.0
+    sums, span, speed = np.zeros((frames, 6, dim)), np.tile([np.inf, -np.inf], (frames, dim, 1)), 0.0
     weights = trajectory.weights / max(1, len(moving))
     last, length = np.zeros((len(moving), 2, dim)), max(1, STRETCH // (count * dim))
     for first in range(0, frames, length):
@@ -70,6 +75,6 @@ def _add(positions: Any, first: int, moving: Any, weights: Any, periods: Any, la
                 last[k, 0, axis], last[k, 1, axis], square = x, v, square + v * v
                 for field, value in enumerate((weights[k] * x, v, v * v, a, a * a, weights[k] * v * v)):
                     sums[frame, field, axis] += value
-                span[axis, 0], span[axis, 1] = min(span[axis, 0], x), max(span[axis, 1], x)
+                span[frame, axis, 0], span[frame, axis, 1] = min(span[frame, axis, 0], x), max(span[frame, axis, 1], x)
             fastest = max(fastest, square)
     return np.sqrt(fastest)

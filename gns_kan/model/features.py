@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.graph import nearest_image
+from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, CoarseGraph, cluster_sum, coarse_graph
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
 
@@ -28,12 +29,15 @@ class Features(nn.Module):
         metadata, extent = calibration.metadata, calibration.extent
         self.radius, self.wall_reach = metadata.radius, metadata.boundary_augment
         self.velocities, self.relative_velocity = architecture.velocities, architecture.relative_velocity
+        self.galilean, self.coarse_cell, self.coarse_reach = architecture.galilean, CELL_IN_RADII, REACH_IN_RADII
         self.any_periodic = any(metadata.periodic)
         self.node_width = metadata.dim * (self.velocities + 2)
         self.edge_width = metadata.dim * (2 if self.relative_velocity else 1) + 1
 
         def spread(std: list[float]) -> np.ndarray:
             widened = np.hypot(std, calibration.noise_std)
+            if self.galilean:
+                widened[:] = np.sqrt(np.mean(widened**2))
             return np.where(widened > 0, widened, widened.max() or 1.0)  # an axis along which nothing moves
 
         constants = {
@@ -69,17 +73,37 @@ class Features(nn.Module):
     def nodes(self, velocity: Tensor, walls: Tensor) -> Tensor:
         """[particles, node_width]."""
         recent = velocity[:, -self.velocities :]
+        if self.galilean:
+            own = recent[:, -1] / self.velocity_std.to(recent) * self.near_wall(walls)
+            return torch.cat([own, self.normalise(recent.diff(dim=1)).flatten(1), self.wall_reach - walls], dim=1)
         recent = (recent - self.velocity_mean.to(recent)) / self.velocity_std.to(recent)
         return torch.cat([recent.flatten(1), walls], dim=1)
 
-    def edges(self, positions: Tensor, velocity: Tensor, bounds: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
-        """[edges, edge_width]."""
-        offset = nearest_image(_across(positions[:, -1], senders, receivers), self.box(bounds)) / self.radius
-        parts = [offset, torch.linalg.vector_norm(offset, dim=1, keepdim=True)]
-        if self.relative_velocity:
-            # Neighbours' velocities differ by about what one frame's acceleration adds to them.
-            parts.append(_across(velocity[:, -1], senders, receivers) / (2 * self.acceleration_std.to(velocity)))
-        return torch.cat(parts, dim=1)
+    def edges(self, points: Tensor, velocity: Tensor, bounds: Tensor, graph: Tensor, coarse: bool = False) -> Tensor:
+        """[edges, edge_width], from the last positions and velocities [points, dim]."""
+        reach = self.radius * (self.coarse_reach if coarse else 1.0)
+        offset = nearest_image(_across(points, graph), self.box(bounds)) / reach
+        distance = torch.linalg.vector_norm(offset, dim=1, keepdim=True)
+        if not self.relative_velocity:
+            return torch.cat([offset, distance], dim=1)
+        # Neighbours' velocities differ by about what one frame's acceleration adds to them.
+        relative = _across(velocity, graph) / ((4 if coarse else 2) * self.acceleration_std.to(velocity))
+        return torch.cat([offset, distance, relative], dim=1)
+
+    def coarse_graph(self, points: Tensor, moving: Tensor, bounds: Tensor, batch: Tensor | None) -> CoarseGraph:
+        """With the lower walls halfway through a cell."""
+        cell = self.radius * self.coarse_cell
+        shifted = points - bounds[:, 0] + cell / 2
+        return coarse_graph(shifted, cell, self.radius * self.coarse_reach, moving, batch, self.box(bounds))
+
+    def coarse(self, positions: Tensor, bounds: Tensor, graph: CoarseGraph) -> tuple[Tensor, Tensor]:
+        """[particles, 2 dim]: position and velocity relative to the cluster; and the coarse edges' features."""
+        dim = positions.shape[2]
+        state = torch.cat([positions[:, -1] - bounds[:, 0], self.velocity(positions[:, -2:], bounds)[:, 0]], dim=1)
+        means = cluster_sum(state, graph) / graph.sizes
+        own = state - means.index_select(0, graph.cluster)
+        places = torch.cat([own[:, :dim] / self.radius, own[:, dim:] / (2 * self.acceleration_std.to(own))], dim=1)
+        return places, self.edges(means[:, :dim], means[:, dim:], bounds, graph.edges, True)
 
     def normalise(self, acceleration: Tensor) -> Tensor:
         return (acceleration - self.acceleration_mean.to(acceleration)) / self.acceleration_std.to(acceleration)
@@ -98,5 +122,5 @@ class Features(nn.Module):
         return moved
 
 
-def _across(values: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
-    return values.index_select(0, senders) - values.index_select(0, receivers)
+def _across(values: Tensor, graph: Tensor) -> Tensor:
+    return values.index_select(0, graph[0]) - values.index_select(0, graph[1])

@@ -1,17 +1,37 @@
 """Encode, process, decode. Edges come in pieces, so that only their latents are ever held for all of them."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
 
+from gns_kan.graph.coarse import CoarseGraph, cluster_sum
 from gns_kan.model.settings import Architecture
 from gns_kan.nn import KAN, MLP
+
+
+class Latents(NamedTuple):
+    """An encoded graph."""
+
+    nodes: Tensor
+    edges: list[Tensor]
+    senders: list[Tensor]
+    receivers: list[Tensor]
+    near_wall: Tensor
 
 
 def updater(architecture: Architecture, n_in: int, n_out: int) -> KAN | MLP:
     """One of the network's learned functions."""
     if architecture.use_kan:
         hidden = [architecture.kan_hidden_dim or 2 * n_in + 1] * architecture.kan_hidden_layers
-        return KAN([n_in, *hidden, n_out], architecture.grid_size, architecture.spline_order)
+        reach = architecture.grid_range
+        network = KAN([n_in, *hidden, n_out], architecture.grid_size, architecture.spline_order, (-reach, reach))
+        for name, parameter in network.named_parameters():
+            if architecture.unit_spline_scalers and name.endswith("spline_scaler"):
+                nn.init.ones_(parameter)
+        return network
     hidden = [architecture.mlp_hidden_dim] * architecture.mlp_hidden_layers
     return MLP([n_in, *hidden, n_out], architecture.activation)
 
@@ -36,9 +56,17 @@ class Block(nn.Module):
         self.edge_function, self.edge_norm = updater(architecture, 3 * latent, latent), nn.LayerNorm(latent)
         self.node_function, self.node_norm = updater(architecture, 2 * latent, latent), nn.LayerNorm(latent)
         self.doubled = architecture.edge_update == "doubled"
+        self.runner: Any = None  # see `run_through`
 
     def forward(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
         """Returns the new node latents, and updates each piece in `edges`: without gradients, in place."""
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
+            if self.runner is not None:
+                nodes, edges[0] = self.runner(self, nodes, edges[0], senders[0], receivers[0])
+                return nodes
+        return self.step(nodes, edges, senders, receivers)
+
+    def step(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
         projected = self.edge_function.project_table(nodes)
         inbox = torch.zeros_like(nodes)
         for piece in range(len(edges)):
@@ -56,6 +84,30 @@ class Block(nn.Module):
         return nodes + self.node_norm(self.node_function(torch.cat([inbox, nodes], dim=1)).to(nodes))
 
 
+def whole_step(block: Block, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, Tensor]:
+    """A block on edges in one piece, as a function of tensors that can be compiled or checkpointed."""
+    pieces = [edges]
+    return block.step(nodes, pieces, [senders], [receivers]), pieces[0]
+
+
+@contextmanager
+def run_through(blocks: Sequence[Block], runner: Any) -> Iterator[None]:
+    """Have the blocks call `runner`, a wrapping of `whole_step`."""
+    try:
+        for block in blocks:
+            block.runner = runner
+        yield
+    finally:
+        for block in blocks:
+            block.runner = None
+
+
+def exchange(totals: Tensor, forces: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+    """Add each edge's force to its receiver, and take it from its sender."""
+    forces = 0.2 * forces  # about 20 of them add up at a node
+    return totals.index_add_(0, receivers, forces).index_add_(0, senders, -forces)
+
+
 class Decoder(nn.Module):
     """Normalised acceleration from the node latents; or from pair forces, which conserve momentum off the walls."""
 
@@ -65,13 +117,15 @@ class Decoder(nn.Module):
         self.function = updater(architecture, latent, dim)
         self.pair_function = updater(architecture, latent, dim) if architecture.pair_forces else None
 
-    def forward(
-        self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor], near_wall: Tensor
-    ) -> Tensor:
+    def forward(self, latents: Latents, coarse: CoarseGraph | None) -> Tensor:
+        nodes, edges, senders, receivers, near_wall = latents
         output = self.function(nodes).to(nodes)
         if self.pair_function is not None:
-            output = output * near_wall
+            if coarse is None:
+                output = output * near_wall
+            else:  # within a cluster that touches no wall, the particles' own forces cancel
+                free = cluster_sum(near_wall.to(output), coarse) == 0
+                output = output - (cluster_sum(output, coarse) * free / coarse.sizes).index_select(0, coarse.cluster)
             for piece in range(len(edges)):
-                force = 0.2 * self.pair_function(edges[piece]).to(nodes)  # about 20 of them add up at a node
-                output = output.index_add_(0, receivers[piece], force).index_add_(0, senders[piece], -force)
+                output = exchange(output, self.pair_function(edges[piece]).to(nodes), senders[piece], receivers[piece])
         return output

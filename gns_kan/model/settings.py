@@ -4,16 +4,31 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gns_kan.data.trajectory import INITIAL_FRAMES
-from gns_kan.runtime.errors import InputError, require_positive
+from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
 
 EdgeUpdate = Literal["residual", "doubled"]
 Activation = Literal["silu", "relu"]
 
-PLAIN_GNS: dict[str, Any] = {"velocities": 5, "relative_velocity": False, "pair_forces": False}
-"""The inputs and the decoder of the paper and of geoelements/gns."""
+PLAIN_GNS: dict[str, Any] = {
+    "velocities": 5,
+    "grid_range": 1.0,
+    "unit_spline_scalers": False,
+    "coarse_blocks": 0,
+    "relative_velocity": False,
+    "galilean": False,
+    "pair_forces": False,
+}
+"""The network of the paper and of geoelements/gns."""
 
 PRESET_SIZES: dict[str, dict[str, Any]] = {
-    "small": {"latent_size": 32, "blocks": 4, "kan_hidden_dim": 16, "mlp_hidden_dim": 64, "mlp_hidden_layers": 1},
+    "small": {
+        "latent_size": 32,
+        "blocks": 2,
+        "coarse_blocks": 3,
+        "kan_hidden_dim": 16,
+        "mlp_hidden_dim": 64,
+        "mlp_hidden_layers": 1,
+    },
     "base": {},
 }
 
@@ -22,18 +37,24 @@ PRESET_SIZES: dict[str, dict[str, Any]] = {
 class Architecture:
     """Architecture"""
 
-    use_kan: Literal[0, 1] = 1
+    use_kan: Literal[0, 1] = 0
     """1 for KAN updaters, 0 for MLPs."""
     latent_size: int = 128
     """Width of the node and edge latents."""
     blocks: int = 10
     """Rounds of message passing."""
+    coarse_blocks: int = 6
+    """Rounds of message passing among clusters of particles, after the first block. Each reaches 5 radii."""
     kan_hidden_dim: int = 64
     """Width of each KAN's hidden layer; 0 means 2n+1 for n inputs."""
     kan_hidden_layers: int = 1
     """Hidden layers in each KAN."""
     grid_size: int = 5
-    """Spline intervals on [-1, 1]."""
+    """Spline intervals on the grid."""
+    grid_range: float = 4.0
+    """The grid reaches this far each way from 0. Beyond it a KAN has only SiLU, which hides negative inputs."""
+    unit_spline_scalers: bool = True
+    """Start the splines' scalers at 1. Small random ones, as efficient-kan's, slow the splines' learning."""
     spline_order: int = 3
     """3 is cubic, which has the fastest kernels."""
     mlp_hidden_dim: int = 128
@@ -46,15 +67,18 @@ class Architecture:
     """Past velocities that a particle's features hold, 1 to 5."""
     relative_velocity: bool = True
     """Add the sender's velocity less the receiver's to the edge features."""
+    galilean: bool = True
+    """Show a particle's own velocity only near a wall, and its history as accelerations."""
     pair_forces: bool = True
     """Decode equal and opposite forces on edges, and forces on nodes only near walls."""
     edge_update: EdgeUpdate = "residual"
     """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "latent_size", "blocks", "grid_size", "spline_order", "mlp_hidden_dim")
-        if min(self.kan_hidden_dim, self.kan_hidden_layers, self.mlp_hidden_layers) < 0:
-            raise InputError("--kan_hidden_dim, --kan_hidden_layers and --mlp_hidden_layers must be 0 or more")
+        require_positive(self, "latent_size", "blocks", "grid_size", "grid_range", "spline_order", "mlp_hidden_dim")
+        require_at_least_zero(self, "coarse_blocks", "kan_hidden_dim", "kan_hidden_layers", "mlp_hidden_layers")
+        if self.galilean and not self.relative_velocity:
+            raise InputError("without --relative_velocity the network would see no motion; pass --galilean false too")
         if not 1 <= self.velocities < INITIAL_FRAMES:
             raise InputError(f"--velocities must be 1 to {INITIAL_FRAMES - 1}, got {self.velocities}")
 

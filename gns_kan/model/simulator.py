@@ -1,28 +1,18 @@
 """The learned simulator: recent positions in, next positions out."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
 from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
 from gns_kan.graph import radius_graph
+from gns_kan.graph.coarse import CoarseGraph
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.coarse import CoarseLevel
 from gns_kan.model.features import Features
-from gns_kan.model.network import Block, Decoder, Encoder
+from gns_kan.model.network import Block, Decoder, Encoder, Latents
 from gns_kan.model.settings import Architecture
 
 EMBEDDING_SIZE = 16
-
-
-class Latents(NamedTuple):
-    """An encoded graph, in the order of the decoder's arguments."""
-
-    nodes: Tensor
-    edges: list[Tensor]
-    senders: list[Tensor]
-    receivers: list[Tensor]
-    near_wall: Tensor
 
 
 class Simulator(nn.Module):
@@ -40,6 +30,9 @@ class Simulator(nn.Module):
         self.node_encoder = Encoder(architecture, self.features.node_width + EMBEDDING_SIZE + self.material_features)
         self.edge_encoder = Encoder(architecture, self.features.edge_width)
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
+        self.coarse = (
+            CoarseLevel(architecture, self.dim, self.features.edge_width) if architecture.coarse_blocks else None
+        )
         self.decoder = Decoder(architecture, self.dim)
 
     def forward(
@@ -70,25 +63,46 @@ class Simulator(nn.Module):
         if list(bounds.shape) != [self.dim, 2]:
             raise ValueError(f"bounds have shape {list(bounds.shape)}, expected [{self.dim}, 2]")
         graph = radius_graph(positions[:, -1], self.features.radius, batch, self.features.box(bounds))
-        piece = 1 << (21 if positions.is_cuda else 14)
-        nodes, edges, senders, receivers, near_wall = self.encode(
-            positions, particle_types, material, bounds, graph.split(piece, dim=1)
+        moving, pieces = (
+            particle_types != self.kinematic_type,
+            graph.split(1 << (21 if positions.is_cuda else 14), dim=1),
         )
-        for block in self.blocks:
+        coarse: CoarseGraph | None = None
+        if self.coarse is not None:
+            coarse = self.features.coarse_graph(positions[:, -1], moving, bounds, batch)
+        output = self.output(positions, particle_types, material, bounds, pieces, coarse)
+        return self.features.advance(positions, output, moving, bounds)
+
+    def output(
+        self,
+        positions: Tensor,
+        particle_types: Tensor,
+        material: Tensor | None,
+        bounds: Tensor,
+        graph: list[Tensor],
+        coarse: CoarseGraph | None,
+    ) -> Tensor:
+        """The normalised acceleration on a given graph, which comes as pieces [2, edges] of senders and receivers."""
+        nodes, edges, senders, receivers, near_wall = self.encode(positions, particle_types, material, bounds, graph)
+        pushed: Tensor | None = None
+        for index, block in enumerate(self.blocks):
             nodes = block(nodes, edges, senders, receivers)
-        output = self.decoder(nodes, edges, senders, receivers, near_wall)
-        return self.features.advance(positions, output, particle_types != self.kinematic_type, bounds)
+            if self.coarse is not None:  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
+                if coarse is not None and index == 0:
+                    places, links = self.features.coarse(positions, bounds, coarse)
+                    nodes, pushed = self.coarse(nodes, coarse, places, links)
+        output = self.decoder(Latents(nodes, edges, senders, receivers, near_wall), coarse)
+        return output if pushed is None else output + pushed
 
     def encode(
         self, positions: Tensor, particle_types: Tensor, material: Tensor | None, bounds: Tensor, graph: list[Tensor]
     ) -> Latents:
-        """The latents of a given graph, which comes as pieces [2, edges] of senders and receivers."""
         velocity, walls = self.features.velocity(positions, bounds), self.features.walls(positions, bounds)
         embedding = self.embedding(particle_types.long())
         inputs = [self.features.nodes(velocity, walls).to(embedding), embedding]
         if material is not None and self.material_features > 0:
             inputs.append(material.reshape(len(positions), self.material_features).to(embedding))
-        edges = [self.edge_encoder(self.features.edges(positions, velocity, bounds, e[0], e[1])) for e in graph]
+        edges = [self.edge_encoder(self.features.edges(positions[:, -1], velocity[:, -1], bounds, e)) for e in graph]
         nodes = self.node_encoder(torch.cat(inputs, dim=1))
         return Latents(nodes, edges, [e[0] for e in graph], [e[1] for e in graph], self.features.near_wall(walls))
 

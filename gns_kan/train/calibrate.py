@@ -12,7 +12,7 @@ from gns_kan.data.checks import findings
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.extent import measure_extent
 from gns_kan.data.metadata import STATISTICS
-from gns_kan.data.statistics import gravity_per_frame, motion_statistics
+from gns_kan.data.statistics import gravity_per_frame, has_outside_forces, motion_statistics
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.checkpoint import with_weights
 from gns_kan.model.loading import load
@@ -24,7 +24,7 @@ from gns_kan.train.settings import Recipe
 
 log = logging.getLogger(__name__)
 
-NOISE_PER_ACCELERATION = 1.6
+NOISE_PER_ACCELERATION = 3.0
 """The default `noise_std`, over the root mean square of `acc_std`."""
 
 
@@ -60,11 +60,14 @@ def calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
 
 
 def new_simulator(dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int) -> Simulator:
-    if architecture.pair_forces and any(
-        each.weights.std() > 0.1 for each in dataset.split("train") if each.mass is not None
-    ):
-        log.info("The particles' masses differ, so equal and opposite accelerations would be wrong: no pair forces")
+    """With the symmetries in `architecture` that the data does not contradict."""
+    trajectories, metadata = dataset.split("train"), dataset.metadata
+    if architecture.pair_forces and any(each.weights.std() > 0.1 for each in trajectories if each.moving.any()):
+        log.info("The particles' masses differ, so their accelerations are not equal and opposite: no pair forces")
         architecture = replace(architecture, pair_forces=False)
+    if (architecture.pair_forces or architecture.galilean) and has_outside_forces(trajectories, metadata):
+        log.info("Far from walls the data shows forces other than gravity: no pair forces, and own velocities are seen")
+        architecture = replace(architecture, pair_forces=False, galilean=False)
     torch.manual_seed(seed)
     return Simulator(architecture, calibrate(dataset, recipe))
 

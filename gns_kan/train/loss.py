@@ -9,12 +9,15 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Batch
 
 from gns_kan.data.trajectory import KINEMATIC
-from gns_kan.model.network import Block
+from gns_kan.graph.coarse import CoarseGraph
+from gns_kan.model.network import Block, run_through, whole_step
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.cuda_graphs import Replayer, padded_size
 from gns_kan.runtime.devices import autocast
 
+KNEE = 0.3
+"""The normalised error at which the robust loss turns from a square into a length."""
 MOST_REPLAYED_EDGES = 2**17
 """Launches do not bound a step on a larger graph, so it is neither padded nor recorded."""
 
@@ -28,59 +31,75 @@ class Inputs(NamedTuple):
     acceleration: Tensor
     edge_index: Tensor
     loss_weight: Tensor
+    cluster: Tensor
+    cluster_sizes: Tensor
+    coarse_edge_index: Tensor
 
     @classmethod
     def of(cls, batch: Batch) -> "Inputs":
-        return cls(*(batch[name] for name in cls._fields))
+        return cls(*(getattr(batch, name, torch.empty(0)) for name in cls._fields))
 
     def padded(self) -> "Inputs":
-        """The same loss at one of a few sizes: kinematic particles are added, and edges from each to itself."""
-        nodes, edges = len(self.positions), self.edge_index.shape[1]
-        extra_edges = padded_size(edges, 8) - edges
-        extra_nodes = padded_size(nodes + 32, 2) - nodes
-        loops = nodes + torch.arange(extra_edges) % extra_nodes
-
-        def grown(tensor: Tensor, value: int = 0) -> Tensor:
-            return torch.cat([tensor, tensor.new_full((extra_nodes, *tensor.shape[1:]), value)])
-
-        return self._replace(
-            positions=grown(self.positions),
-            particle_types=grown(self.particle_types, KINEMATIC),
-            material=grown(self.material),
-            acceleration=grown(self.acceleration),
-            edge_index=torch.cat([self.edge_index, loops.expand(2, -1)], dim=1),
+        """The same loss at one of a few sizes: kinematic particles and clusters are added, with edges to themselves."""
+        nodes, clusters = len(self.positions), len(self.cluster_sizes)
+        total = padded_size(nodes + 32, 2)
+        padded = self._replace(
+            positions=_grown(self.positions, total),
+            particle_types=_grown(self.particle_types, total, KINEMATIC),
+            material=_grown(self.material, total),
+            acceleration=_grown(self.acceleration, total),
+            edge_index=_with_loops(self.edge_index, nodes, total, 8),
+        )
+        if not clusters:
+            return padded
+        all_clusters = padded_size(clusters + 8, 1)
+        return padded._replace(
+            cluster=torch.cat([self.cluster, clusters + torch.arange(total - nodes) % (all_clusters - clusters)]),
+            cluster_sizes=_grown(self.cluster_sizes, all_clusters, 1),
+            coarse_edge_index=_with_loops(self.coarse_edge_index, clusters, all_clusters, 1),
         )
 
 
-def _run_block(block: Block, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, Tensor]:
-    pieces = [edges]
-    return block(nodes, pieces, [senders], [receivers]), pieces[0]
+def _grown(tensor: Tensor, length: int, value: int = 0) -> Tensor:
+    return torch.cat([tensor, tensor.new_full((length - len(tensor), *tensor.shape[1:]), value)])
+
+
+def _with_loops(edges: Tensor, first: int, end: int, steps_per_doubling: int) -> Tensor:
+    """Padded with edges from each of the nodes `first` to `end` to itself."""
+    loops = first + torch.arange(padded_size(edges.shape[1], steps_per_doubling) - edges.shape[1]) % (end - first)
+    return torch.cat([edges, loops.expand(2, -1)], dim=1)
 
 
 class Loss(nn.Module):
-    """Squared error of the normalised acceleration, summed over axes and moving particles, times `loss_weight`."""
+    """The error of the normalised acceleration, summed over the moving particles, times `loss_weight`.
 
-    def __init__(self, simulator: Simulator, precision: str = "fp32", checkpoint_activations: bool = False) -> None:
+    It is the squared length of the error; or if `robust`, about its length, so that no impact drowns the rest.
+    """
+
+    def __init__(
+        self, simulator: Simulator, precision: str = "fp32", checkpoint_activations: bool = False, robust: bool = False
+    ) -> None:
         super().__init__()
-        self.simulator, self.precision = simulator, precision
+        self.simulator, self.precision, self.robust = simulator, precision, robust
+        self.blocks = [module for module in simulator.modules() if isinstance(module, Block)]
         # One compilation serves all blocks. On a CPU it would take longer than short runs do, for little.
-        self.run_block: Any = compiled(_run_block, 0) if simulator.embedding.weight.is_cuda else _run_block
+        self.runner: Any = compiled(whole_step, 0) if simulator.embedding.weight.is_cuda else whole_step
         if checkpoint_activations:
-            self.run_block = partial(checkpoint, self.run_block, use_reentrant=False, preserve_rng_state=False)
+            self.runner = partial(checkpoint, self.runner, use_reentrant=False, preserve_rng_state=False)
 
     def forward(self, *tensors: Tensor) -> Tensor:
         simulator, device = self.simulator, self.simulator.embedding.weight.device
         batch = Inputs(*(tensor.to(device, non_blocking=True) for tensor in tensors))
         bounds = simulator.features.bounds.to(batch.positions)
-        with autocast(device, self.precision):
-            nodes, [edges], [senders], [receivers], near_wall = simulator.encode(
-                batch.positions, batch.particle_types, batch.material, bounds, [batch.edge_index]
+        coarse = None if simulator.coarse is None else CoarseGraph(*batch[-3:])
+        with autocast(device, self.precision), run_through(self.blocks, self.runner):
+            output = simulator.output(
+                batch.positions, batch.particle_types, batch.material, bounds, [batch.edge_index], coarse
             )
-            for block in simulator.blocks:
-                nodes, edges = self.run_block(block, nodes, edges, senders, receivers)
-            output = simulator.decoder(nodes, [edges], [senders], [receivers], near_wall)
-        error = output - simulator.features.normalise(batch.acceleration)
-        return (error * (batch.particle_types != KINEMATIC)[:, None]).square().sum() * batch.loss_weight
+        error = (output - simulator.features.normalise(batch.acceleration)).square().sum(dim=1)
+        if self.robust:
+            error = (error + KNEE**2).sqrt() - KNEE
+        return (error * (batch.particle_types != KINEMATIC)).sum() * batch.loss_weight
 
 
 class _WithGradients(torch.autograd.Function):

@@ -78,7 +78,9 @@ class Recipe:
     lr_decay_steps: int = 5_000_000
     """See lr_decay."""
     favour_impacts: bool = True
-    """Draw frames in proportion to their acceleration, not evenly."""
+    """Draw frames far more often the stronger their acceleration, and not evenly."""
+    robust_loss: bool = True
+    """Minimise the length of each particle's error, and not its square."""
     known_gravity: bool = True
     """Learn only what adds to gravity, where the metadata gives it or free flight shows it."""
     wall_limit: bool = True
@@ -108,13 +110,14 @@ _PAPER = {
     "lr_init": 1e-4,
     "lr_schedule": "exponential",
     "favour_impacts": False,
+    "robust_loss": False,
     "known_gravity": False,
     "wall_limit": False,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
     "base": {},
-    "small": {**PRESET_SIZES["small"], "batch_size": 2, "lr_init": 3e-3, "ntraining_steps": 4000, "nsave_steps": 2000},
+    "small": {**PRESET_SIZES["small"], "batch_size": 2, "lr_init": 5e-3, "ntraining_steps": 6000, "nsave_steps": 2000},
     "kan-64": {**_PAPER, "use_kan": 1},
     "mlp-128": {**_PAPER, "use_kan": 0, "mlp_hidden_layers": 1},
     "mlp-256": {**_PAPER, "use_kan": 0, "mlp_hidden_layers": 1, "mlp_hidden_dim": 256},
@@ -129,4 +132,6 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
         implied["ntraining_steps"] = 10**12
     if "lr_decay" in given or "lr_decay_steps" in given:
         implied["lr_schedule"] = "exponential"
+    if preset == "small" and given.get("use_kan"):
+        implied["lr_init"] = 3e-3
     return PRESETS[preset] | implied | given

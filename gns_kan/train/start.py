@@ -44,6 +44,7 @@ def starting_point(dataset: Dataset, simulator: Simulator, recipe: Recipe, run: 
     calibration, trajectories = simulator.calibration, dataset.split("train")
     noise_std = calibration.noise_std if recipe.noise_std is None else recipe.noise_std
     sampling: dict[str, Any] = {"metadata": calibration.metadata, "history": simulator.history, "noise_std": noise_std}
+    sampling["coarse"] = simulator.coarse is not None
     repeats = Samples(trajectories, **sampling).impact_repeats() if recipe.favour_impacts else 1
 
     checksum = 0

@@ -37,7 +37,7 @@ class Stepper:
         replayed = gpu and run.cuda_graphs
         self.order, self.drawn, self.parameters = order, drawn, list(simulator.parameters())
         self.precision = precision if precision != "auto" else "tf32" if gpu else "fp32"
-        loss = Loss(simulator, self.precision, run.checkpoint_activations)
+        loss = Loss(simulator, self.precision, run.checkpoint_activations, recipe.robust_loss)
         self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
         self.unshared: Any = nullcontext
         if ranks.group is not None:

@@ -27,7 +27,7 @@ def test_a_step_is_the_plain_simulators(device, use_kan, dim, particles):
 
 @pytest.mark.parametrize("use_kan", [0, 1])
 def test_edges_gain_the_edge_networks_output(use_kan):
-    block = Block(Architecture(**helpers.TINY, use_kan=use_kan))
+    block = Block(Architecture(**helpers.TINY | {"use_kan": use_kan}))
     nodes, edges, senders, receivers = (
         torch.randn(3, 16),
         torch.randn(2, 16),
@@ -48,7 +48,7 @@ def test_scenes_in_a_batch_do_not_meet():
 
 
 def test_no_spike_when_particles_wrap():
-    simulator = helpers.simulator(helpers.metadata(periodic=[True, False]))
+    simulator = helpers.simulator(helpers.metadata(periodic=[True, False]), coarse_blocks=0)
     positions, types, _ = first_frames(helpers.trajectory())
     positions = positions.double() + torch.arange(6)[:, None] * torch.tensor([0.02, 0.0], dtype=torch.float64)
 
@@ -125,3 +125,22 @@ def test_many_pieces_without_gradients_give_what_one_does():
     with torch.no_grad():
         torch.testing.assert_close(block(nodes, pieces, *(each.split(20) for each in ends)), expected)
     torch.testing.assert_close(torch.cat(pieces), whole[0])
+
+
+def test_a_boost_changes_no_acceleration_away_from_walls():
+    simulator, (positions, types, _) = helpers.simulator(), first_frames(helpers.trajectory())
+    boosted = positions.double() + torch.arange(-5, 1)[:, None] * torch.tensor([0.3, -0.1])
+    results = (acceleration(simulator, each, types, bounds=[[-1, 2]] * 2) for each in (boosted, positions.double()))
+    assert relative_error(*results) < 1e-4
+
+
+def test_the_coarse_level_reaches_past_the_blocks_and_across_a_period():
+    chain = torch.stack([torch.arange(0.005, 1, 0.015), torch.full([67], 0.5)], dim=1)[:, None].repeat(1, 6, 1).double()
+    struck = chain.clone()
+    struck[0, -2, 0] -= 0.01
+    for coarse_blocks, reached in [(0, False), (2, True)]:
+        simulator = helpers.simulator(
+            helpers.metadata(radius=0.02, periodic=[True, False]), coarse_blocks=coarse_blocks
+        )
+        change = (simulator(struck, torch.full([67], 6)) - simulator(chain, torch.full([67], 6))).abs().amax(dim=1)
+        assert (change[[9, -9, 33]] > 1e-9).tolist() == [reached, reached, False]

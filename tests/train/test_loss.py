@@ -6,10 +6,11 @@ import torch
 
 from gns_kan.data.batches import Order
 from gns_kan.data.samples import Samples
+from gns_kan.model.network import whole_step
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.loss import Loss, ReplayedLoss, _run_block
+from gns_kan.train.loss import Loss, ReplayedLoss
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
 from tests import helpers, reference
@@ -18,7 +19,7 @@ from tests.helpers import relative_error
 
 def samples(history=3, noise_std=1e-3, **scene):
     scenes = [helpers.trajectory(particles, seed=particles, **scene) for particles in (50, 90, 200)]
-    return Samples(scenes, helpers.metadata(), history, noise_std)
+    return Samples(scenes, helpers.metadata(), history, noise_std, coarse=True)
 
 
 def gradients(module, inputs):
@@ -71,7 +72,7 @@ def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, 
     simulator = helpers.simulator()
     plain = Loss(simulator)
     monkeypatch.setattr("gns_kan.train.loss.Replayer", lambda function: function)
-    monkeypatch.setattr("gns_kan.train.loss._run_block", compiled(_run_block, 0))
+    monkeypatch.setattr("gns_kan.train.loss.whole_step", compiled(whole_step, 0))
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     replayed = ReplayedLoss(Loss(simulator, precision, checkpointed))
     for step in range(4):
@@ -100,7 +101,7 @@ def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch
 
 @pytest.mark.gpu
 def test_a_step_does_not_wait_for_the_gpu():
-    scenes = Samples([helpers.trajectory(frames=4)], helpers.metadata(), 3, 0)
+    scenes = Samples([helpers.trajectory(frames=4)], helpers.metadata(), 3, 0, coarse=True)
     stepper = Stepper(
         helpers.simulator().cuda(), Order(scenes, 0), Recipe(optimizer="adam"), Run(loader_workers=1), Ranks()
     )
@@ -140,7 +141,10 @@ def test_accumulated_gradients_are_those_of_the_joined_batch():
 
 @pytest.mark.parametrize("use_kan", [0, 1])
 def test_training_learns_to_undo_the_noise(use_kan):
-    scenes, simulator = Samples([helpers.falling()], helpers.metadata(), 3, 4e-3), helpers.simulator(use_kan=use_kan)
+    scenes, simulator = (
+        Samples([helpers.falling()], helpers.metadata(), 3, 4e-3, coarse=True),
+        helpers.simulator(use_kan=use_kan),
+    )
     stepper = Stepper(simulator, Order(scenes, 0), Recipe(batch_size=2), Run(), Ranks())
     losses = torch.stack([stepper.step(3e-3)[0] for _ in range(100)])
     assert losses[-10:].mean() < 0.3 * losses[:5].mean()

@@ -1,0 +1,24 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gns_kan.graph.coarse import coarse_graph
+
+
+@given(seed=st.integers(0, 999), count=st.integers(1, 80), dim=st.integers(2, 3))
+def test_clusters_and_their_edges_match_brute_force(device, seed, count, dim):
+    random = np.random.default_rng(seed)
+    points, apart, scene = (
+        random.normal(size=(count, dim)),
+        random.random(count) < 0.2,
+        9 * random.integers(2, size=count),
+    )
+    tensors = [torch.tensor(each, device=device) for each in (points, apart, scene)]
+    cluster, sizes, edges = (each.cpu().numpy() for each in coarse_graph(tensors[0], 0.8, 1.5, *tensors[1:]))
+    keys = np.column_stack([np.floor(points / 0.8), apart, scene])
+    np.testing.assert_array_equal(cluster[:, None] == cluster, (keys[:, None] == keys).all(axis=2))
+    np.testing.assert_array_equal(sizes[:, 0], np.bincount(cluster))
+    centres = np.array([np.append(points, scene[:, None], axis=1)[cluster == k].mean(0) for k in range(len(sizes))])
+    close = np.linalg.norm(centres[:, None] - centres, axis=2) < 1.5
+    assert sorted(edges.T.tolist()) == np.argwhere(close).tolist()
