@@ -30,7 +30,7 @@ from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import SAND, Trajectory
 from gns_kan.graph import radius_graph
 from gns_kan.model.calibration import Calibration
-from gns_kan.model.settings import Architecture
+from gns_kan.model.settings import PLAIN_GNS, Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import use_kernel
 from gns_kan.rollout import rollout_frames
@@ -55,7 +55,11 @@ class Case(NamedTuple):
 
     @property
     def architecture(self) -> Architecture:
-        return build(Architecture, PRESETS[self.preset])
+        """The plain network at the preset's size, which is all that the baseline has."""
+        preset, _, updater = self.preset.partition(":")
+        return build(
+            Architecture, PRESETS[preset] | PLAIN_GNS | ({"use_kan": int(updater == "kan")} if updater else {})
+        )
 
     @property
     def hidden(self) -> list[int]:
@@ -86,10 +90,8 @@ def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> 
         from gns_kan.runtime.ranks import Ranks
         from gns_kan.train.stepper import Stepper
 
-        recipe = build(Recipe, PRESETS[case.preset] | {"batch_size": 2})
-        order = Order(
-            Samples(trajectories, metadata, simulator.history, NOISE_STD, simulator.coarse is not None), seed=0
-        )
+        recipe = build(Recipe, PRESETS[case.preset.partition(":")[0]] | {"batch_size": 2, "optimizer": "adam"})
+        order = Order(Samples(trajectories, metadata, simulator.history, NOISE_STD), seed=0)
         stepper = Stepper(
             simulator, order, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision
         )
@@ -176,7 +178,7 @@ def best_rate(device: str, precision: str) -> float:
 
 
 def fits(case: Case) -> bool:
-    hungry = (case.device, case.task) == ("cpu", "train") and case.architecture.use_kan
+    hungry = (case.device, case.task) == ("cpu", "train") and case.architecture.use_kan and "small" not in case.preset
     return not hungry or workload(case)[2] <= KAN_TRAINING_EDGES.get(case.contender, math.inf)
 
 
@@ -238,7 +240,7 @@ def processor(device: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--presets", nargs="+", default=["kan-64", "mlp-128-128"], choices=list(PRESETS))
+    parser.add_argument("--presets", nargs="+", default=["kan-64", "mlp-128-128"], choices=[*PRESETS, "small:kan"])
     parser.add_argument("--tasks", nargs="+", default=["train", "rollout"], choices=["train", "rollout"])
     parser.add_argument("--particles", nargs="+", type=int, default=[1000], help="in a step")
     parser.add_argument("--dims", nargs="+", type=int, default=[2], choices=[2, 3])

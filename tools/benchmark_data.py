@@ -23,6 +23,7 @@ from gns_kan.data.batches import Order
 from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.samples import Samples
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.model.settings import Architecture
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.settings import build
@@ -62,8 +63,8 @@ def render(folder: Path) -> None:
 
 
 def stream(folder: Path, gigabytes: float) -> None:
-    case, frames = Case("small", "rollout", 2000, 2, "", "cpu", 0), 1200
-    [scene], metadata, _ = workload(case)
+    frames, sizes = 1200, build(Architecture, PRESETS["small"])
+    [scene], metadata, _ = workload(Case("small", "rollout", 2000, 2, "", "cpu", 0))
     to_and_fro = np.abs((np.arange(frames) + 29) % 58 - 29)
     scene = replace(scene, positions=scene.positions[to_and_fro])
     scenes = [scene] * int(gigabytes * 1e9 / scene.positions.nbytes + 1)
@@ -75,7 +76,7 @@ def stream(folder: Path, gigabytes: float) -> None:
         build(Recipe, PRESETS["small"] | {"recompute_statistics": True}),
     )
     vet(dataset, recipe)
-    start = starting_point(dataset, simulator := new_simulator(dataset, case.architecture, recipe, 0), recipe, run)
+    start = starting_point(dataset, simulator := new_simulator(dataset, sizes, recipe, 0), recipe, run)
     print(f"{dataset.file('train').stat().st_size / 1e9:.2f} GB, checked in {time.perf_counter() - begun:.0f} s")
     orders = start.order(dataset), Order(Samples(scenes, **start.sampling), 0, start.repeats)
     steppers, times = [Stepper(simulator, order, recipe, run, Ranks()) for order in orders], ([], [])

@@ -35,7 +35,7 @@ def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator
 
     lower, upper = np.array(metadata.bounds).T
     spans = np.array([each.span for each in surveys])
-    past = np.maximum(lower - spans[..., 0], spans[..., 1] - upper).max(axis=0)
+    past = np.maximum(lower - spans[..., 0], spans[..., 1] - upper).max(axis=0) * (metadata.box == 0)
     if past.max() > 3 * metadata.radius:
         yield Finding(f"particles get {past.max():.3g} past bounds along {'xyz'[past.argmax()]}; are those the walls?")
     acceleration = float(np.linalg.norm(motion_statistics(trajectories, metadata.box)["acc_std"]))

@@ -80,6 +80,9 @@ class Samples(torch.utils.data.Dataset[Data]):
         which = self.trajectory_of(index)
         trajectory, first = self.trajectories[which], index - self.starts[which]
         window = trajectory.positions[first : first + self.history + 1]
+        if self.box.any():  # a solver may write unwrapped coordinates, where a rollout wraps them
+            turns = np.floor((window[-2] - self.corner) / np.where(self.box > 0, self.box, np.inf))
+            window = (window - turns * self.box).astype(window.dtype)
         noise = np.zeros(window[:-1].shape)
         steps = random.standard_normal(noise[1:].shape) * (self.noise_std / np.sqrt(self.history - 1))
         noise[1:] = steps.cumsum(axis=0).cumsum(axis=0) * trajectory.moving[:, None]  # a random walk of the velocity

@@ -17,7 +17,8 @@ def select_device(hardware: Hardware) -> torch.device:
         return torch.device("cpu")
     if number is None or int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
         number = int(os.environ.get("LOCAL_RANK", 0))
-        number = 0 if torch.cuda.device_count() == 1 and "SLURM_GPUS_PER_TASK" in os.environ else number
+        if torch.cuda.device_count() == 1 and "SLURM_GPUS_PER_TASK" in os.environ:  # each task sees only its own
+            number = 0
     if not 0 <= number < torch.cuda.device_count():
         raise InputError(
             f"GPU {number} is wanted and {torch.cuda.device_count()} are visible; "

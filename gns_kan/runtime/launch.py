@@ -16,7 +16,7 @@ def adopt_mpi_job() -> None:
     """If `mpiexec` or `srun` started several of this process, find the ranks and a place for them to meet."""
     sizes = (os.environ.get(name) for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"))
     tasks = int(next(filter(None, sizes), 1))
-    if "RANK" in os.environ or tasks == 1:
+    if "RANK" in os.environ or tasks == 1 or "SLURM_PTY_PORT" in os.environ:  # the last is a shell from srun --pty
         return
     try:
         from mpi4py import MPI

@@ -118,3 +118,12 @@ def test_drag_is_an_outside_force_and_gravity_or_a_wall_is_not():
     assert not has_outside_forces([fall], metadata)
     assert has_outside_forces([fall, dragged], metadata)
     assert not has_outside_forces([dragged], replace(metadata, radius=0.05))
+
+
+def test_unwrapped_coordinates_give_the_same_sample():
+    scene, metadata = falling(), helpers.metadata(periodic=[True, False])
+    unwrapped = replace(scene, positions=scene.positions + np.arange(60)[:, None] * [1, 0])
+    pair = (
+        Samples([each], metadata, 3, 0, coarse=True).sample(4, np.random.default_rng(0)) for each in (scene, unwrapped)
+    )
+    torch.testing.assert_close(*(each.to_dict() for each in pair))

@@ -51,7 +51,7 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str]) -> d
     for field in fields[:2]:
         if field not in group:
             raise InputError(f"{name}: {field} is missing")
-    arrays = {field: group[field] for field in fields if field in group and field not in skip}
+    arrays = {field: group[field] for field in fields if field in group and (field in fields[:2] or field not in skip)}
     for field, array in arrays.items():
         if not isinstance(array, h5py.Dataset) or array.shape is None or array.dtype.kind not in "fiu":
             raise InputError(f"{name}: {field} is not an array of numbers")
