@@ -20,6 +20,6 @@ def test_a_stored_model_gives_its_stored_rollout_and_trains_on(stored, tmp_path)
     with h5py.File(stored / "rollout_ex0.h5") as then, h5py.File(tmp_path / "rollout_ex0.h5") as now:
         for name in then:
             np.testing.assert_allclose(now[name], then[name], rtol=0, atol=2e-6)
-    sizes = ["--preset=small", "--latent_size=4", "--blocks=2", "--kan_hidden_dim=3"]
+    sizes = ["--preset=small", "--use_kan=1", "--latent_size=4", "--blocks=2", "--kan_hidden_dim=3"]
     assert main(["train", *flags, *sizes, "--ntraining_steps=32"]) == 0
     assert (folder / "model-32.pt").exists()
