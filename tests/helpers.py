@@ -41,7 +41,7 @@ def extent(overshoot=((0, 0), (0, 0)), **changes):
 def coasting(**calibration):
     """A simulator that adds no acceleration of its own."""
     result = simulator(metadata(acc_mean=[0.0, 0.0]), calibration)
-    for parameter in result.decoder.parameters():
+    for parameter in [*result.decoder.parameters(), *result.coarse.pair_function.parameters()]:
         torch.nn.init.zeros_(parameter)
     return result
 

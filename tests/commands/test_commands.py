@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from gns_kan.commands import COMMANDS, main
+from gns_kan.data.dataset import Dataset
+from gns_kan.model.folder import PRETRAINED
 from tests.helpers import TINY_FLAGS
 
 
@@ -130,3 +132,16 @@ def test_the_demo_ends_by_naming_its_report(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines()[-1].endswith(str(tmp_path / "demo-2" / "report.html"))
     for file in ("kan/simulator.pt", "mlp/rollouts/rollout_ex0.h5", "mlp/metrics.json", "report.html"):
         assert (tmp_path / "demo-2" / file).stat().st_size > 0
+
+
+def test_the_pretrained_model_is_small_and_beats_free_flight_on_new_scenes(tmp_path):
+    assert PRETRAINED.stat().st_size < 3e6
+    assert main(["demo", "--pretrained", f"--output_path={tmp_path / 'demo'}", "--device=cpu"]) == 0
+    dataset, flights = Dataset(tmp_path / "demo" / "sand"), []
+    for scene in dataset.split("test"):
+        truth = scene.positions
+        steps = np.arange(1, len(truth) - 5)[:, None, None]
+        fall = np.array([0, -9.81]) * 0.0025**2 * steps * (steps + 1) / 2
+        flights.append(np.mean((np.clip(truth[5] + (truth[5] - truth[4]) * steps + fall, 0, 0.5) - truth[6:]) ** 2))
+    assert json.loads((tmp_path / "demo/pretrained/metrics.json").read_text())["rollout_mse"] < np.mean(flights) / 4
+    assert (tmp_path / "demo/pretrained/rollout_ex2.gif").stat().st_size > 0

@@ -61,7 +61,8 @@ def test_two_ranks_equal_one_process_and_skip_an_infinite_batch_together(sand, t
 
 def test_torchrun_with_one_rank_logs(sand, tmp_path, device):
     more = ["--ntraining_steps=30", "--nsave_steps=20", "--validation_interval=20", f"--device={device}"]
-    result = run(*TORCHRUN, "--nproc_per_node=1", "-m", "gns_kan.train", *flags(sand, tmp_path, *more, "--use_kan=1"))
+    more += ["--use_kan=1", "--grid_range=1"]  # narrow enough for some inputs to leave it
+    result = run(*TORCHRUN, "--nproc_per_node=1", "-m", "gns_kan.train", *flags(sand, tmp_path, *more))
     assert result.returncode == 0, result.stderr
     assert {path.name for path in tmp_path.glob("*.pt")} == {
         f"{stem}-{step}.pt" for stem in ("model", "train_state") for step in (20, 30)
