@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import LogFormatter
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gns_kan.analysis.figures import energy_errors, legend, panels
@@ -56,8 +57,10 @@ def write_comparison(folder: Path, about: str, budgets: Mapping[str, Runs]) -> N
 
 def _images(runs: Runs) -> list[str]:
     figure, (by_step, by_time) = panels(["Training loss"] * 2, "step", columns=2)
-    by_time.set(xlabel="minutes of stepping", yscale="log")
-    by_step.set(yscale="log")
+    by_time.set_xlabel("minutes of stepping")
+    for axes in (by_step, by_time):
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(LogFormatter())  # "2 x 10^-1" is too wide for the margin
     for index, (name, seeds) in enumerate(runs.items()):
         for seed, run in enumerate(run for run in seeds if run["loss"]):
             steps, loss = np.transpose(run["loss"])

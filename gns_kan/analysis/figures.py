@@ -57,9 +57,9 @@ def panels(titles: Sequence[str], x_label: str, columns: int = 3) -> tuple[Figur
 def legend(axes: Any) -> None:
     """Names are users' text, and are shown as they are."""
     lines = [line for line in axes.lines if line.get_gid()]
-    low, high = axes.get_ylim()
-    if axes.get_yscale() == "linear":  # room above the curves
-        axes.set_ylim(low, high + 0.14 * len(lines) * (high - low))
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(axes.get_ylim())
+    axes.set_ylim(scale.inverted().transform([low, high + 0.14 * len(lines) * (high - low)]))  # room above the curves
     for text in axes.legend(lines, [line.get_gid() for line in lines], frameon=False, fontsize=9).get_texts():
         text.set_parse_math(False)
 
