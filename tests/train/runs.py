@@ -28,16 +28,20 @@ def run(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=LOOPBACK)
 
 
+def wait_for(file, job):
+    deadline = time.monotonic() + 200
+    while not file.exists():
+        assert job.poll() is None, job.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 @contextmanager
 def started(*command, until):
     """A process that has got as far as writing the file `until`."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=LOOPBACK) as job:
         try:
-            deadline = time.monotonic() + 200
-            while not until.exists():
-                assert job.poll() is None, job.stdout.read()
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
+            wait_for(until, job)
             yield job
         finally:
             job.terminate()
