@@ -1,6 +1,5 @@
 """The command line. Each module has its flags' `GROUPS` and a `run` that imports what it needs only then."""
 
-import logging
 import os
 import re
 import sys
@@ -39,12 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     tune_process()
     from gns_kan.runtime.flags import parse_flags
+    from gns_kan.runtime.progress import log_to_console
 
     command = import_module(f"{__name__}.{name}")
     try:
         given = parse_flags(f"gns-kan {name}", COMMANDS[name], command.GROUPS, words)
         adopt_mpi_job()
-        _log_to_console()
+        log_to_console("gns_kan")
         if Launch not in command.GROUPS and int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise InputError(f"{name} runs as one process; start it without torchrun, mpiexec or srun")
         if (ranks := build(Launch, given).n_gpus) > 1 and "RANK" not in os.environ:
@@ -71,17 +71,3 @@ def _fail(cause: str) -> int:
     rank = f" on rank {os.environ['RANK']}" if int(os.environ.get("WORLD_SIZE", 1)) > 1 else ""
     print(f"error{rank}: {cause}\n", end="", file=sys.stderr)  # in one write, as ranks share the stream
     return 1
-
-
-class _Console(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        tqdm.write(self.format(record))  # above any progress bar
-        sys.stdout.flush()
-
-
-def _log_to_console() -> None:
-    log = logging.getLogger("gns_kan")
-    log.handlers = [_Console()]
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from gns_kan.model.checkpoint import FORMAT_VERSION, intact
+from gns_kan.runtime.archives import FORMAT_VERSION, intact
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import write_text
 

@@ -11,10 +11,10 @@ import numpy as np
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.model.calibration import Calibration
-from gns_kan.model.checkpoint import with_weights
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.settings import PLAIN_GNS, Activation, Architecture, EdgeUpdate
 from gns_kan.model.simulator import EMBEDDING_SIZE, Simulator
+from gns_kan.runtime.archives import with_weights
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import PRETRAINED, find
 from gns_kan.model.settings import Activation, EdgeUpdate, ModelSource
 from gns_kan.model.simulator import Simulator
+from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
 
 
@@ -25,7 +26,7 @@ def load(
     and the other arguments say what it leaves out: see `ModelSource`.
     """
     path = PRETRAINED if path == "pretrained" else Path(path)
-    content = checkpoint.read_torch(path)
+    content = archives.read_torch(path)
     if not geoelements.is_state_dict(content):
         return checkpoint.restore(content, path).eval()
     if data_path is None:

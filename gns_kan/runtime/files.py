@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, count
 from pathlib import Path
 
@@ -55,3 +55,14 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
     for path in paths:
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists; choose another output, or pass --overwrite true")
+
+
+def lock_folder(folder: Path, patience: float = 0) -> AbstractContextManager[object]:
+    """Hold a run's folder, waiting `patience` seconds for it. The lock goes with the process, however that ends."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / ".lock").acquire(patience)
+    except Timeout:
+        raise InputError(f"{folder} is in use by another run; wait for it, or choose another --model_path") from None

@@ -1,5 +1,6 @@
 """Progress bars that also read well in a log file."""
 
+import logging
 import os
 import sys
 from typing import Any
@@ -33,3 +34,16 @@ def progress_bar(label: str, total: float, initial: float = 0) -> "tqdm[Any]":
         leave=False,
         bar_format="{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}",
     )
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record))  # above any progress bar
+        sys.stdout.flush()
+
+
+def log_to_console(package: str) -> None:
+    """Print what `package` logs."""
+    log = logging.getLogger(package)
+    log.handlers = [_Console()]
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -14,11 +14,11 @@ from gns_kan.data.extent import measure_extent
 from gns_kan.data.metadata import STATISTICS
 from gns_kan.data.statistics import gravity_per_frame, has_outside_forces, motion_statistics
 from gns_kan.model.calibration import Calibration
-from gns_kan.model.checkpoint import with_weights
 from gns_kan.model.loading import load
 from gns_kan.model.scoring import check_fit
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
+from gns_kan.runtime.archives import with_weights
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.settings import Recipe
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
 from gns_kan.model import checkpoint
 from gns_kan.model.folder import best_step, read_record, saved_steps
 from gns_kan.model.simulator import Simulator
+from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import write_text
+from gns_kan.runtime.files import lock_folder, write_text
 
 LOCK_PATIENCE = 6.0
 """Seconds. The loader workers of a rank that was killed hold its lock for up to 5."""
@@ -24,13 +24,8 @@ LOCK_PATIENCE = 6.0
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
-    """Hold the folder for this run. The lock goes with the process, however that ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / ".lock").acquire(LOCK_PATIENCE)
-    except Timeout:
-        raise InputError(f"{folder} is in use by another run; wait for it, or choose another --model_path") from None
-    with held:
+    """Hold the folder for this run."""
+    with lock_folder(folder, LOCK_PATIENCE):
         for stem in ("model", "train_state"):
             for unfinished in folder.glob(f".{stem}-*.pt.*.partial"):
                 unfinished.unlink()
@@ -47,7 +42,7 @@ def record_start(folder: Path, step: int, settings: dict[str, Any], ranks: int, 
             versions[package] = "not installed"
     start = {"step": step, "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "ranks": ranks, "device": device.type}
     starts = [*read_record(path).get("starts", []), start | {"settings": settings, "versions": versions}]
-    write_text(path, json.dumps({"format_version": checkpoint.FORMAT_VERSION, "starts": starts}, indent=1, default=str))
+    write_text(path, json.dumps({"format_version": archives.FORMAT_VERSION, "starts": starts}, indent=1, default=str))
 
 
 def save(folder: Path, simulator: Simulator, state: dict[str, Any]) -> None:
@@ -55,7 +50,7 @@ def save(folder: Path, simulator: Simulator, state: dict[str, Any]) -> None:
     if not all(parameter.isfinite().all() for parameter in simulator.parameters()):
         raise InputError(f"the weights are not finite after step {step}; earlier checkpoints are kept")
     # The state goes first, so that `latest` always finds a model that has one.
-    checkpoint.write_torch(folder / f"train_state-{step}.pt", state)
+    archives.write_torch(folder / f"train_state-{step}.pt", state)
     checkpoint.save(simulator, folder / f"model-{step}.pt", step)
 
 

@@ -15,6 +15,7 @@ from gns_kan.data.survey import survey
 from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import find, saved_steps, validation_errors
 from gns_kan.model.simulator import Simulator
+from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.settings import Recipe, Run
 
@@ -73,7 +74,7 @@ def _resumed(run: Run, identity: dict[str, Any]) -> tuple[dict[str, Any], dict[s
         return None
 
     path = find(folder, name, with_state=True)
-    model = checkpoint.read_torch(path)
+    model = archives.read_torch(path)
     if geoelements.is_state_dict(model):
         raise InputError(f"{path} is a geoelements/gns file; train on with --init_from {path} and a new --model_path")
     checkpoint.restore(model, path)
@@ -85,7 +86,7 @@ def _resumed(run: Run, identity: dict[str, Any]) -> tuple[dict[str, Any], dict[s
         )
     if run.train_state_file not in (None, "latest"):
         state_path = find(folder, str(run.train_state_file))
-    state = checkpoint.read_torch(state_path)
+    state = archives.read_torch(state_path)
     if state.get("step") != step or not {"optimizer", "identity"} <= set(state):
         raise InputError(f"{state_path} is not the training state of {path}, which is at step {step}")
     before = state["identity"]

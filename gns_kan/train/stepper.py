@@ -11,13 +11,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gns_kan.data.batches import Batches, Order
 from gns_kan.model.simulator import Simulator
+from gns_kan.nn.soap import SOAP
 from gns_kan.runtime.devices import tensor_cores
 from gns_kan.runtime.launch import usable_cores
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.runtime.signals import ignore_stop_signals
+from gns_kan.runtime.signals import follow_rank
 from gns_kan.train.loss import Loss, ReplayedLoss, collate
 from gns_kan.train.settings import Recipe, Run
-from gns_kan.train.soap import SOAP
 
 
 class Stepper:
@@ -60,7 +60,7 @@ class Stepper:
                 sampler=shares,
                 collate_fn=partial(collate, replayed=replayed),
                 num_workers=_default_workers(gpu) if run.loader_workers is None else run.loader_workers,
-                worker_init_fn=ignore_stop_signals,
+                worker_init_fn=follow_rank,
                 pin_memory=gpu,
             )
         )

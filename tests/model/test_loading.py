@@ -13,6 +13,7 @@ from gns_kan.model.folder import find, write_validation_errors
 from gns_kan.model.scoring import check_fit
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.rollout import rollout
+from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 from tests.helpers import first_frames
@@ -99,7 +100,7 @@ def test_a_checkpoint_needs_nothing_else(tmp_path):
 
 def test_latest_goes_by_number_past_damage_and_best_by_validation(tmp_path, caplog):
     for name in ("model-900.pt", "model-1000.pt", "model-1100.pt", "model-best.pt", "train_state-5000.pt"):
-        checkpoint.write_torch(tmp_path / name, {"weights": torch.zeros(1000)})
+        archives.write_torch(tmp_path / name, {"weights": torch.zeros(1000)})
     content = bytearray((tmp_path / "model-1100.pt").read_bytes())
     content[len(content) // 2] ^= 1
     (tmp_path / "model-1100.pt").write_bytes(content)

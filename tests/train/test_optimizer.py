@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from gns_kan.nn.soap import SOAP
 from gns_kan.train.schedule import learning_rate
 from gns_kan.train.settings import Recipe
-from gns_kan.train.soap import SOAP
 
 
 def test_soap_is_adam_until_its_bases_turn_and_then_finds_the_eigenvectors():

@@ -1,0 +1,1 @@
+"""Deep operator networks with Kolmogorov-Arnold or MLP branches and trunks."""
