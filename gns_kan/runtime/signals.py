@@ -1,6 +1,7 @@
 """Turning the signals that end a job into a request, so that work stops where it can be saved."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,7 +52,13 @@ class StopRequest:
             raise Stopped(number)
 
 
-def ignore_stop_signals(worker: int) -> None:
-    """For a loader's workers, which a terminal or a scheduler signals too. They end when their rank does."""
-    for number in STOP_SIGNALS:
+def follow_rank(worker: int) -> None:
+    """For a loader's workers, which end when their rank does, and leave it to the rank to say why."""
+    for number in STOP_SIGNALS:  # a terminal or a scheduler signals them too
         signal.signal(number, signal.SIG_IGN)
+
+    def report(kind: type[BaseException], *rest: Any) -> None:
+        if not issubclass(kind, (ConnectionError, EOFError)):  # the rank died while it was taking a batch
+            sys.__excepthook__(kind, *rest)
+
+    sys.excepthook = report
