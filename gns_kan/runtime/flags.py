@@ -41,7 +41,7 @@ def parse_flags(program: str, description: str | None, groups: Sequence[type], a
     positional = []
     for group in groups:
         for field in fields(group):
-            if field.default is MISSING:
+            if field.default is MISSING and field.default_factory is MISSING:
                 about = re.search(rf'{field.name}: .*\n *"""(.*)"""', inspect.getsource(group))
                 choices: Any = {"choices": get_args(field.type)} if get_origin(field.type) is Literal else {}
                 count = "*" if get_origin(field.type) is list else "?"

@@ -1,0 +1,1 @@
+"""Errors, the robustness studies, figures, and the comparison with the paper."""

@@ -1,0 +1,84 @@
+"""Loss curves, and truth, prediction and error. They are made without pyplot, so they need no display."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.tri import Triangulation
+
+from deeponet.analysis.errors import percent, relative_errors
+
+MOST_POINTS, MOST_FIELDS = 20_000, 4
+
+
+def loss_curves(history: Mapping[str, Sequence[float]], loss: str) -> Figure:
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    titles = {"loss": f"Training loss ({loss})", "error": "Validation error (relative L2)"}
+    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        axes.semilogy(history["step"], history[name], marker="." if len(history["step"]) < 30 else "")
+        axes.set(title=title, xlabel="step")
+        axes.grid(alpha=0.3)
+    return figure
+
+
+def fields_figure(points: np.ndarray, truth: np.ndarray, predicted: np.ndarray, fields: Sequence[str]) -> Figure:
+    """A row for each field of the samples with the median and the largest error."""
+    errors = relative_errors(predicted, truth)
+    order = np.argsort(errors)[: np.count_nonzero(~np.isnan(errors))]
+    samples = {"median": order[len(order) // 2], "worst": order[-1]}
+    rows = [(kind, field) for kind in samples for field in range(min(len(fields), MOST_FIELDS))]
+    shown = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
+    shown = shown[np.argsort(points[shown, 0], kind="stable")]
+    points = points[shown]
+    mesh = _triangles(points) if points.shape[1] == 2 else None
+
+    figure = Figure(figsize=(11, 3 * len(rows)), layout="constrained")
+    for part, (kind, field) in zip(figure.subfigures(len(rows), 1, squeeze=False).flat, rows, strict=True):
+        sample = samples[kind]
+        true, ours = truth[sample, shown, field], predicted[sample, shown, field]
+        title = f"{fields[field]} of the {kind} sample (number {sample}, error {percent(errors[sample])} %)"
+        part.suptitle(title, parse_math=False)
+        if points.shape[1] == 1:
+            _lines(part, points[:, 0], true, ours)
+        else:
+            _maps(part, points, mesh, true, ours)
+    return figure
+
+
+def _lines(part: Any, x: np.ndarray, true: np.ndarray, ours: np.ndarray) -> None:
+    left, right = part.subplots(1, 2)
+    left.plot(x, true, color="0.6", linewidth=3, label="truth")
+    left.plot(x, ours, "--", label="prediction")
+    left.legend()
+    right.plot(x, ours - true, color="C3", label="prediction - truth")
+    right.legend()
+
+
+def _maps(part: Any, points: np.ndarray, mesh: Triangulation | None, true: np.ndarray, ours: np.ndarray) -> None:
+    """Points of three or more coordinates are drawn as dots by their first three."""
+    shared = {"vmin": true.min(), "vmax": true.max()}
+    signed = {"vmin": -abs(ours - true).max(), "vmax": abs(ours - true).max(), "cmap": "RdBu_r"}
+    panels = {"truth": (true, shared), "prediction": (ours, shared), "prediction - truth": (ours - true, signed)}
+    grid = part.subplots(1, 3, subplot_kw={"projection": "3d"} if points.shape[1] > 2 else {})
+    for axes, (title, (values, colours)) in zip(grid, panels.items(), strict=True):
+        if mesh is None:
+            drawn = axes.scatter(*points[:, :3].T, c=values, s=8, **colours)
+        else:
+            drawn = axes.tripcolor(mesh, values, shading="gouraud", **colours)
+            axes.margins(0)
+        axes.set_title(title, fontsize=10)
+        part.colorbar(drawn, ax=axes, pad=0.15 if points.shape[1] > 2 else 0.03)
+
+
+def _triangles(points: np.ndarray) -> Triangulation | None:
+    """Delaunay's, less those that span a hole: they are far larger than the others at two of their corners."""
+    unit = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
+    try:
+        corners = Triangulation(*unit.T).triangles
+    except (RuntimeError, ValueError):  # the points lie on a line
+        return None
+    longest = np.linalg.norm(unit[corners] - unit[np.roll(corners, 1, axis=1)], axis=2).max(axis=1)
+    smallest = np.full(len(points), np.inf)
+    np.minimum.at(smallest, corners, longest[:, None])
+    return Triangulation(points[:, 0], points[:, 1], corners, mask=longest > 4 * np.median(smallest[corners], axis=1))

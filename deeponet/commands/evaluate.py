@@ -1,0 +1,44 @@
+"""`python -m deeponet evaluate`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from deeponet.commands.common import Device, Model, device_of
+from deeponet.data.settings import Data
+from gns_kan.runtime.files import refuse_existing
+from gns_kan.runtime.settings import build
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate:
+    """Evaluation"""
+
+    output_path: str | None = None
+    """The folder for metrics.json and the figures. By default `evaluation`, beside the model."""
+    split: Literal["test", "valid", "train", "all"] = "test"
+    """`all` is the whole of a file that has no splits. The data is by default that of training."""
+    studies: bool = True
+    """Also the Lipschitz constant and, for a built-in problem, the errors with noise and with ten times the load."""
+    overwrite: bool = False
+    """Replace an earlier evaluation."""
+
+
+GROUPS = Model, Evaluate, Data, Device
+
+
+def run(given: dict[str, Any]) -> None:
+    from deeponet.analysis.evaluation import FILES, evaluate, in_words
+    from deeponet.data.splits import read_split
+    from deeponet.model.checkpoint import load_with_record, model_file
+
+    job, path = build(Evaluate, given), model_file(build(Model, given).model_path)
+    folder = Path(job.output_path or path.parent / "evaluation")
+    refuse_existing([folder / name for name in FILES], job.overwrite)
+    model, record = load_with_record(path)
+    split = read_split(build(Data, record["settings"] | given), job.split)
+    metrics = evaluate(model.to(device_of(given)), record, split, folder, job.studies)
+    log.info("%s\nWrote %s to %s", in_words(metrics), ", ".join(FILES), folder)

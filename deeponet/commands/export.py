@@ -1,0 +1,34 @@
+"""`python -m deeponet export`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from deeponet.commands.common import Model, refuse_output
+from gns_kan.runtime.settings import build
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """Export"""
+
+    output_file: str = "deeponet.pt"
+    """The file to write, for torch.jit.load. It is a program: load only exports that you trust."""
+    overwrite: bool = False
+    """Replace a file of that name."""
+
+
+GROUPS = Model, Export
+
+
+def run(given: dict[str, Any]) -> None:
+    from deeponet.model.checkpoint import load, model_file
+    from deeponet.model.export import export_torchscript
+
+    job, path = build(Export, given), model_file(build(Model, given).model_path)
+    refuse_output(Path(job.output_file), job.overwrite, path)
+    export_torchscript(load(path), Path(job.output_file))
+    log.info("Exported %s to %s", path, job.output_file)

@@ -1,0 +1,70 @@
+"""`python -m deeponet train`."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from deeponet.commands.common import Device, Model, device_of
+from deeponet.data.settings import Data, ProblemName, data_of
+from deeponet.model.settings import Architecture
+from deeponet.train.settings import Preset, Recipe, with_preset
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.files import lock_folder
+from gns_kan.runtime.settings import build
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Job"""
+
+    problem: ProblemName
+    """A built-in problem, whose data is generated unless --data_path is given; or `custom`, for your own."""
+    preset: Preset = "mlp"
+    """The defaults of the other flags; those shown are of `mlp`. The shallow and deep ones are the paper's."""
+    resume: bool = False
+    """Go on with the run in the folder, with its own settings, if there is one."""
+
+
+GROUPS = Job, Model, Data, Recipe, Architecture, Device
+
+
+def run(given: dict[str, Any]) -> None:
+    job, folder = build(Job, given), Path(build(Model, given).model_path)
+    if "data_path" in given:  # so that the model finds it from any folder
+        given = given | {"data_path": str(Path(given["data_path"]).absolute())}
+    values = with_preset(job.problem, job.preset, given) | asdict(job) | asdict(data_of(job.problem, given))
+    build(Architecture, values), build(Recipe, values)  # refuses bad settings before anything is made
+
+    from deeponet.model.checkpoint import MODEL_FILE
+    from deeponet.train.loop import STATE_FILE, Training, resumed_state
+
+    device, state = device_of(given), None
+    with lock_folder(folder):
+        if (folder / MODEL_FILE).exists() or (folder / STATE_FILE).exists():
+            if not job.resume:
+                raise InputError(f"{folder} holds a run already; pass --resume, or choose another --model_path")
+            state = resumed_state(folder, given)
+            values = state["record"]["settings"]
+        elif values["data_path"] is None and job.problem != "custom":
+            values["data_path"] = str(generated(job.problem, folder / f"{job.problem}-data"))
+        training = Training(folder, values, device, state)
+        training.finish()
+    record = training.record
+    log.info(
+        "%s has a validation error of %.3g %%, after %d steps and %.1f minutes",
+        *(folder / MODEL_FILE, 100 * min(record["history"]["error"]), record["step"]),
+        (record["setup_seconds"] + record["seconds"]) / 60,
+    )
+
+
+def generated(problem: str, path: Path) -> Path:
+    """The folder of the problem's standard dataset, which is made if it is not there yet."""
+    from deeponet.data.generation import generate
+
+    if not path.exists():
+        log.info("Generating %s in %s", problem, path)
+        generate(problem, path)
+    return path.absolute()

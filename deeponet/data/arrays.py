@@ -1,0 +1,94 @@
+"""Named arrays in .npz, .mat and HDF5 files."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from scipy.io import loadmat, savemat, whosmat
+
+from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.files import atomic_path
+
+SUFFIXES = ".npz", ".mat", ".h5", ".hdf5"
+FORMAT_VERSION = 1
+VERSION_KEY = "deeponet_format_version"
+MOST_VALUES = 2**30
+"""Of the arrays that one command makes."""
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path}: expected a file that ends in {', '.join(SUFFIXES)}")
+
+
+def check_size(values: int, advice: str) -> None:
+    if values > MOST_VALUES:
+        raise InputError(f"the result would hold {values:,} values, and the limit is {MOST_VALUES:,}; {advice}")
+
+
+class ArrayFile:
+    """Reads arrays one at a time, and runs nothing from the file. MATLAB's arrays have the axes that MATLAB shows."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"{path}: no such file")
+        check_suffix(path)
+        self.path = path
+        self.names: list[str] = []
+        with self._reading("cannot be read"):
+            self.kind = ".h5" if h5py.is_hdf5(path) else path.suffix.lower()  # MATLAB's v7.3 is HDF5
+            if self.kind == ".npz":
+                with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+                    self.names = archive.files
+            elif self.kind == ".mat":
+                self.names = [name for name, *_ in whosmat(path)]
+            else:
+                with h5py.File(path) as file:
+                    file.visit_links(self.names.append)
+                    self.names = [name for name in self.names if isinstance(file.get(name), h5py.Dataset)]
+        if VERSION_KEY in self.names and (self.read(VERSION_KEY) != FORMAT_VERSION).any():
+            raise InputError(f"{path}: its format version needs a newer gns-kan")
+
+    def read(self, name: str) -> np.ndarray:
+        """Finite float32 or float64 values."""
+        with self._reading(f"{name} cannot be read"):
+            array = np.asarray(self._stored(name))
+        if array.dtype.kind not in "fiub" or not array.size:
+            raise InputError(f"{self.path}: {name} must hold real numbers, but is {list(array.shape)} of {array.dtype}")
+        array = array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64, copy=False)
+        if not (finite := np.isfinite(array)).all():
+            first = [int(index) for index in np.unravel_index(finite.argmin(), array.shape)]
+            raise InputError(f"{self.path}: {name} holds NaN or infinite values, the first at {first} (counted from 0)")
+        return array
+
+    def _stored(self, name: str) -> Any:
+        if self.kind == ".npz":
+            with np.load(self.path, allow_pickle=False) as archive:
+                return archive[name]
+        if self.kind == ".mat":
+            return loadmat(self.path, variable_names=[name])[name]
+        with h5py.File(self.path) as file:
+            return file[name][()].T if "MATLAB_class" in file[name].attrs else file[name][()]
+
+    @contextmanager
+    def _reading(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a damaged file can raise nearly anything
+            raise InputError(f"{self.path}: {failure}: {first_line(error)}") from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """In the format that the name's ending gives."""
+    content: dict[str, Any] = {**arrays, VERSION_KEY: FORMAT_VERSION}
+    with atomic_path(path) as partial, partial.open("w+b") as stream:
+        if path.suffix.lower() == ".npz":
+            np.savez(stream, **content)
+        elif path.suffix.lower() == ".mat":
+            savemat(stream, content)
+        else:
+            with h5py.File(stream, "w") as file:
+                file.update(content)

@@ -1,0 +1,41 @@
+"""Datasets of the built-in problems."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from deeponet.data.arrays import check_size, write_arrays
+from deeponet.data.settings import SAMPLES, data_of
+from deeponet.problems import problem_named
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.progress import progress_bar
+
+BLOCK = 50
+"""Samples that are solved together."""
+
+
+def generate(name: str, folder: Path, counts: Mapping[str, int] | None = None, seed: int = 0) -> dict[str, int]:
+    """Write train.npz, valid.npz and test.npz in float32, and return their numbers of samples.
+
+    Each split has its own random stream, so the size of one does not change another.
+    """
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not empty; choose another --output_path")
+    problem, data, counts = problem_named(name), data_of(name, {}), {**SAMPLES[name], **(counts or {})}
+    widths = [array.shape[1] for array in problem.draw(np.random.default_rng(seed), 1)]
+    widths += [len(problem.points)] * len(data.outputs)
+    check_size(max(counts.values()) * sum(widths), "ask for fewer samples")
+    with atomic_path(folder) as partial, progress_bar(f"Solving {name}", sum(counts.values())) as bar:
+        for stream, (split, count) in enumerate(counts.items()):
+            rng = np.random.default_rng([seed, stream])
+            arrays = [np.empty((count, width), np.float32) for width in widths]
+            for start in range(0, count, BLOCK):
+                inputs = problem.draw(rng, min(BLOCK, count - start))
+                for array, block in zip(arrays, [*inputs, *np.moveaxis(problem.solve(*inputs), 2, 0)], strict=True):
+                    array[start : start + BLOCK] = block
+                bar.update(len(inputs[0]))
+            named = dict(zip([*data.inputs, *data.outputs, *data.points], [*arrays, problem.points], strict=True))
+            write_arrays(partial / f"{split}.npz", named)
+    return counts

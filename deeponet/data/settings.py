@@ -1,0 +1,44 @@
+"""Where the arrays are, and what they are called."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gns_kan.runtime.settings import build
+
+BuiltIn = Literal["burgers", "darcy1d", "darcy2d", "elastic"]
+ProblemName = Literal["burgers", "darcy1d", "darcy2d", "elastic", "custom"]
+
+ARRAYS = {
+    "burgers": {"inputs": ["u0"], "outputs": ["u"]},
+    "darcy1d": {"inputs": ["f"], "outputs": ["u"]},
+    "darcy2d": {"inputs": ["k", "f"], "outputs": ["u"]},
+    "elastic": {"inputs": ["traction"], "outputs": ["u", "v"]},
+}
+SAMPLES = {
+    "burgers": {"train": 2000, "valid": 200, "test": 500},
+    "darcy1d": {"train": 800, "valid": 50, "test": 150},
+    "darcy2d": {"train": 51_000, "valid": 1000, "test": 1000},
+    "elastic": {"train": 1850, "valid": 100, "test": 100},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    """Data"""
+
+    data_path: str | None = None
+    """A .npz, .mat or HDF5 file, or a folder with one for each split."""
+    inputs: list[str] = field(default_factory=lambda: ["f"])
+    """The arrays of the input functions, [samples, sensors...] each. A problem or a model knows its own names."""
+    outputs: list[str] = field(default_factory=lambda: ["u"])
+    """The arrays of the output fields, [samples, points...] each, or with the fields on one more axis."""
+    points: list[str] = field(default_factory=lambda: ["x"])
+    """One [points, dim] array; or an array for each coordinate; or a grid's axes, in the order of the outputs' axes."""
+    samples_axis: Literal["first", "last"] = "first"
+    """`last` reads arrays such as [sensors, samples]."""
+
+
+def data_of(problem: str, given: Mapping[str, Any]) -> Data:
+    """The given settings, over the problem's own names."""
+    return build(Data, {**ARRAYS.get(problem, {}), **given})

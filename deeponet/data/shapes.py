@@ -1,0 +1,86 @@
+"""From the shapes that people save to [samples, sensors...], [points, dim] and [samples, points, fields]."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from deeponet.problems.problem import grid_points
+from gns_kan.runtime.errors import InputError
+
+MOST_FIELDS = 16
+"""On the last axis of one array."""
+
+
+@dataclass(frozen=True)
+class Points:
+    coordinates: np.ndarray
+    """[points, dim]."""
+    shape: tuple[int, ...]
+    """Of one field on them."""
+    from_axes: bool = False
+
+
+def by_sample(array: np.ndarray, samples_axis: str) -> np.ndarray:
+    """With the samples first, and no other axis of length 1."""
+    array = np.moveaxis(np.atleast_1d(array), 0 if samples_axis == "first" else -1, 0)
+    return array.reshape(len(array), *[size for size in array.shape[1:] if size > 1])
+
+
+def describe(arrays: Mapping[str, np.ndarray]) -> str:
+    return ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
+
+
+def readings(arrays: Mapping[str, np.ndarray]) -> list[Points]:
+    """What the named arrays could mean. A grid's axes come last, as they alone can make far more than they hold."""
+    parts = [np.atleast_1d(array.squeeze()).astype(np.float64) for array in arrays.values()]
+    first = parts[0]
+    if len(parts) == 1 and first.ndim == 1:
+        return [Points(first[:, None], first.shape), Points(first[None], (1,))]
+    if len(parts) == 1:
+        return [
+            Points(each.reshape(-1, each.shape[-1]), each.shape[:-1]) for each in (first, np.moveaxis(first, 0, -1))
+        ]
+    if all(part.shape == first.shape for part in parts):
+        return [Points(np.stack(parts, axis=-1).reshape(-1, len(parts)), first.shape)]
+    return []
+
+
+def axes_shape(arrays: Mapping[str, np.ndarray]) -> tuple[int, ...] | None:
+    """The shape of the grid that has these axes, if they are several vectors."""
+    if len(arrays) > 1 and all(array.squeeze().ndim <= 1 for array in arrays.values()):
+        return tuple(array.size for array in arrays.values())
+    return None
+
+
+def grid_of(axes: Mapping[str, np.ndarray]) -> Points:
+    parts = [array.ravel().astype(np.float64) for array in axes.values()]
+    return Points(grid_points(*parts), tuple(map(len, parts)), from_axes=True)
+
+
+def fields_on_points(
+    outputs: Mapping[str, np.ndarray], arrays: Mapping[str, np.ndarray], where: str
+) -> tuple[Points, dict[str, np.ndarray]]:
+    """The reading of the points' `arrays` that fits the outputs, and each field as [samples, points]."""
+
+    def fits(shape: tuple[int, ...] | None) -> bool:
+        return all(shape in (array.shape[1:], array.shape[1:-1]) for array in outputs.values())
+
+    fitting = [grid_of(arrays)] if fits(axes_shape(arrays)) else [each for each in readings(arrays) if fits(each.shape)]
+    if not fitting:
+        raise InputError(
+            f"{where}: the outputs, {describe(outputs)}, do not fit the points, {describe(arrays)}. All samples share "
+            "their points. Outputs are [samples, points] or [samples, points, fields]; for outputs on a grid, "
+            "--points names its axes, in their order"
+        )
+    points, fields = fitting[0], {}
+    for name, array in outputs.items():
+        columns = array.reshape(len(array), len(points.coordinates), -1)
+        if columns.shape[2] > MOST_FIELDS:
+            raise InputError(
+                f"{where}: {name} {list(array.shape)} would be {columns.shape[2]} fields, and the limit is "
+                f"{MOST_FIELDS}; if its last axis is a coordinate, such as time, name that too in --points"
+            )
+        for index in range(columns.shape[2]):
+            fields[f"{name}_{index}" if columns.shape[2] > 1 else name] = columns[:, :, index]
+    return points, fields

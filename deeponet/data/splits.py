@@ -1,0 +1,142 @@
+"""Finding a split's arrays, in a folder or in one file."""
+
+import re
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from deeponet.data.arrays import SUFFIXES, ArrayFile
+from deeponet.data.settings import Data
+from deeponet.data.shapes import Points, by_sample, describe, fields_on_points
+from gns_kan.runtime.errors import InputError
+
+SPELLINGS = {"train": ("train", "training"), "valid": ("valid", "val", "validation"), "test": ("test", "testing")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    inputs: dict[str, np.ndarray]
+    """[samples, sensors...] each."""
+    outputs: np.ndarray
+    """[samples, points, fields]."""
+    points: Points
+    fields: list[str]
+    where: str
+    """For messages."""
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    def flat_inputs(self) -> list[np.ndarray]:
+        return [array.reshape(len(self), -1) for array in self.inputs.values()]
+
+    def take(self, rows: np.ndarray) -> "Split":
+        inputs = {name: array[rows] for name, array in self.inputs.items()}
+        return replace(self, inputs=inputs, outputs=self.outputs[rows])
+
+    def checksum(self) -> int:
+        arrays = *self.inputs.values(), self.outputs, self.points.coordinates
+        return zlib.crc32(np.array([zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]).data)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file, and the split whose name its arrays may carry."""
+
+    file: ArrayFile
+    split: str | None = None
+
+    def marked(self, name: str) -> str | None:
+        """The array that has both `name` and the split in its name."""
+        patterns = name, f"{name}_{{split}}", f"{{split}}_{name}", f"{{split}}/{name}"
+        words = SPELLINGS[self.split] if self.split else ()
+        names = [pattern.replace("{split}", word) for pattern in patterns for word in words if "{split}" in pattern]
+        return next((each for each in names if each in self.file.names), None)
+
+    def read(self, names: list[str], flag: str) -> dict[str, np.ndarray]:
+        arrays = {}
+        for name in names:
+            if (stored := self.marked(name) or name) not in self.file.names:
+                held = ", ".join(self.file.names[:30]) or "nothing"
+                raise InputError(f"{self.file.path} has no array {name!r}; set --{flag}. It holds {held}")
+            if name in arrays:
+                raise InputError(f"--{flag} names {name} twice")
+            arrays[name] = self.file.read(stored)
+        return {name.replace("{split}", ""): array for name, array in arrays.items()}
+
+
+def locate(data: Data, split: str) -> Place | None:
+    """Where the data keeps `split` apart, if it does."""
+    path = _path(data)
+    if not path.is_dir():
+        place = Place(ArrayFile(path), split)
+        return place if place.marked(data.inputs[0]) else None
+    files = [
+        file
+        for file in sorted(path.iterdir())
+        if file.suffix.lower() in SUFFIXES
+        and not file.name.startswith(".")
+        and set(SPELLINGS[split]) & set(re.findall("[a-z]+", file.stem.lower()))
+    ]
+    if len(files) > 1:
+        raise InputError(f"{path}: both {files[0].name} and {files[1].name} could be the {split} split")
+    return Place(ArrayFile(files[0]), split) if files else None
+
+
+def whole_file(data: Data, wanted: str) -> Place:
+    """The one file, for data that does not keep the split `wanted` apart."""
+    path = _path(data)
+    if path.is_dir():
+        raise InputError(f"{path} has no {wanted} split: expected a file such as {wanted}.npz, .mat or .h5 in it")
+    return Place(ArrayFile(path))
+
+
+def read_split(data: Data, split: str) -> Split:
+    """`train`, `valid`, `test`, or `all` of a file without splits.
+
+    A file without splits gives a tenth each to `valid` and `test`, and without `valid` a tenth of `train` is
+    held out. The same rows are drawn every time.
+    """
+    if split == "all":
+        return _read(data, whole_file(data, split))
+    own = locate(data, split)
+    if own and (split != "train" or locate(data, "valid")):
+        return _read(data, own)
+    train = locate(data, "train")
+    if train and split == "test":
+        raise InputError(f"{data.data_path} has no test split; pass --split valid, or another --data_path")
+    whole = _read(data, train or whole_file(data, split))
+    if len(whole) < 4:
+        raise InputError(f"{whole.where}: {len(whole)} samples are too few to hold some out")
+    # The legacy generator's stream is frozen, so a model's test rows stay the same under a later NumPy.
+    order, tenth = np.random.RandomState(0).permutation(len(whole)), max(1, len(whole) // 10)
+    valid, test, rest = np.split(order, [tenth, tenth if train else 2 * tenth])
+    return whole.take(np.sort({"train": rest, "valid": valid, "test": test}[split]))
+
+
+def require_equal_samples(arrays: dict[str, np.ndarray], where: str) -> None:
+    if len({len(array) for array in arrays.values()}) > 1:
+        raise InputError(
+            f"{where}: the arrays differ in their numbers of samples: {describe(arrays)}; "
+            "check --samples_axis if the samples are on another axis"
+        )
+
+
+def _path(data: Data) -> Path:
+    if data.data_path is None:
+        raise InputError("name the data with --data_path")
+    return Path(data.data_path)
+
+
+def _read(data: Data, place: Place) -> Split:
+    where = str(place.file.path)
+    inputs, outputs = (
+        {name: by_sample(array, data.samples_axis) for name, array in place.read(names, flag).items()}
+        for names, flag in ((data.inputs, "inputs"), (data.outputs, "outputs"))
+    )
+    require_equal_samples(inputs | outputs, where)
+    points, fields = fields_on_points(outputs, place.read(data.points, "points"), where)
+    stacked = np.stack(list(fields.values()), axis=2)
+    return Split(inputs=inputs, outputs=stacked, points=points, fields=list(fields), where=where)

@@ -1,0 +1,1 @@
+"""The network, how its fixed parts are fitted, and its files."""

@@ -1,0 +1,84 @@
+"""`G(u)(y) = sum over i of b_i(u) t_i(y)`, from physical units to physical units."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deeponet.model.parts import Branches, Encoder, NetworkTrunk, PodTrunk, zero_buffer
+from deeponet.model.settings import Architecture, Layout
+
+
+class DeepONet(nn.Module):
+    """`forward` and all that it calls must stay scriptable, as the export is this code."""
+
+    def __init__(self, architecture: Architecture, layout: Layout) -> None:
+        super().__init__()
+        self.architecture, self.layout = architecture, layout
+        self.inputs, self.fields, self.dim = layout.inputs, layout.fields, layout.dim
+        self.sensors = [math.prod(shape) for shape in layout.sensors]
+        self.encoders = nn.ModuleList(
+            Encoder(*sizes, reduced=architecture.components > 0)
+            for sizes in zip(self.inputs, self.sensors, layout.features, strict=True)
+        )
+        self.branches = Branches(architecture, layout)
+        pod = architecture.trunk == "pod"
+        self.trunk = PodTrunk(layout) if pod else NetworkTrunk(architecture, layout)
+        self.has_linear = pod and architecture.linear
+        self.linear, self.branch_scale = (
+            zero_buffer(sum(layout.features) * self.has_linear, layout.modes),
+            zero_buffer(),
+        )
+        self.bounds = zero_buffer(2, self.dim)  # of the training points
+        self.point_shift, self.point_scale = zero_buffer(self.dim), zero_buffer(self.dim)
+        self.field_shift, self.field_scale = zero_buffer(len(self.fields)), zero_buffer(len(self.fields))
+
+    def forward(self, inputs: list[Tensor], points: Tensor) -> Tensor:
+        """[samples, sensors] each, [points, dim] -> [samples, points, fields], in the dtype of the first input.
+
+        The trunk sees each point once, whatever the number of samples, and a block of points at a time.
+        """
+        if not torch.jit.is_scripting():
+            inputs, points = self._as_tensors(inputs, points)
+        if points.dim() != 2 or points.shape[1] != self.dim:
+            raise ValueError(f"the points must be [points, {self.dim}], got {list(points.shape)}")
+        features = self.encode(inputs)
+        coefficients = self.branches([each.float() for each in features]).double() * self.branch_scale
+        prepared = self.trunk.prepare(coefficients + self.linear_part(features))
+        dtype = inputs[0].dtype if inputs[0].is_floating_point() else torch.float32
+        result = prepared.new_empty([coefficients.shape[0], points.shape[0], len(self.fields)], dtype=dtype)
+        for start in range(0, points.shape[0], self.trunk.block):
+            end = start + self.trunk.block
+            scaled = self.trunk(prepared, self.scale_points(points[start:end]))
+            result[:, start:end] = scaled * self.field_scale + self.field_shift
+        return result
+
+    def encode(self, inputs: list[Tensor]) -> list[Tensor]:
+        if len(inputs) != len(self.inputs):
+            raise ValueError(f"expected a list of the inputs {self.inputs}, got {len(inputs)} items")
+        features: list[Tensor] = []
+        for index, encoder in enumerate(self.encoders):
+            features.append(encoder(inputs[index]))
+            if inputs[index].shape[0] != inputs[0].shape[0]:
+                raise ValueError(f"the inputs have {inputs[0].shape[0]} and {inputs[index].shape[0]} samples")
+        return features
+
+    def linear_part(self, features: list[Tensor]) -> Tensor:
+        """What the least-squares map adds to the branches' output."""
+        return torch.cat(features, dim=1) @ self.linear if self.has_linear else self.linear.new_zeros(1)
+
+    def scale_points(self, points: Tensor) -> Tensor:
+        return (points.to(self.point_shift) - self.point_shift) / self.point_scale
+
+    @torch.jit.unused
+    def _as_tensors(self, inputs: list[Tensor], points: Tensor) -> tuple[list[Tensor], Tensor]:
+        if not isinstance(inputs, list | tuple):
+            raise ValueError(f"expected a list of the inputs {self.inputs}, got a {type(inputs).__name__}")
+        return [as_tensor(each) for each in inputs], as_tensor(points)
+
+
+def as_tensor(values: Any) -> Tensor:
+    """Also of arrays that torch cannot share, such as reversed or read-only ones."""
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=("C", "W")))

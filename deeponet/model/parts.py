@@ -1,0 +1,104 @@
+"""The parts of a DeepONet. Buffers are float64, so that offsets and small terms keep their digits."""
+
+import torch
+from torch import Tensor, nn
+
+from deeponet.model.settings import Architecture, Layout
+from gns_kan.nn import KAN, MLP
+
+
+def zero_buffer(*shape: int) -> nn.Buffer:
+    return nn.Buffer(torch.zeros(shape, dtype=torch.float64))
+
+
+def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) -> nn.Module:
+    widths = [n_in, *[width or 2 * n_in + 1 for width in architecture.hidden or []], n_out]
+    if architecture.network == "mlp":
+        return MLP(widths)
+    return KAN(widths, grid_size, grid_range=(-architecture.grid_range, architecture.grid_range))
+
+
+class Encoder(nn.Module):
+    """[samples, sensors] -> [samples, features]: shifted, scaled, and perhaps reduced to principal components."""
+
+    def __init__(self, name: str, sensors: int, features: int, reduced: bool) -> None:
+        super().__init__()
+        self.name, self.sensors, self.reduced = name, sensors, reduced
+        self.mean, self.scale = zero_buffer(sensors), zero_buffer()
+        self.components = zero_buffer(sensors, features if reduced else 0)
+        self.reach = zero_buffer()  # the largest distance of a training sample from the mean
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.dim() < 2 or values.flatten(1).shape[1] != self.sensors:
+            raise ValueError(f"input {self.name} must be [samples, {self.sensors}], got {list(values.shape)}")
+        centred = (values.flatten(1).to(self.mean) - self.mean) / self.scale
+        return centred @ self.components if self.reduced else centred
+
+
+class Branches(nn.Module):
+    """A network for each input's features -> [samples, modes]."""
+
+    def __init__(self, architecture: Architecture, layout: Layout) -> None:
+        super().__init__()
+        self.multiply = architecture.combine == "product" and len(layout.features) > 1
+        width = architecture.product_width if self.multiply else layout.modes
+        self.networks = nn.ModuleList(
+            _network(architecture, features, width, architecture.grid_size) for features in layout.features
+        )
+        self.head = nn.Linear(width, layout.modes, bias=False) if self.multiply else nn.Identity()
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        outputs: list[Tensor] = []
+        for index, network in enumerate(self.networks):
+            outputs.append(network(features[index]))
+        joined = outputs[0]
+        for output in outputs[1:]:
+            joined = joined * output if self.multiply else joined + output
+        return self.head(joined)
+
+
+class NetworkTrunk(nn.Module):
+    """A KAN or an MLP with `modes` outputs for each field."""
+
+    def __init__(self, architecture: Architecture, layout: Layout) -> None:
+        super().__init__()
+        self.fields, self.modes = len(layout.fields), layout.modes
+        self.network = _network(architecture, layout.dim, self.fields * self.modes, architecture.trunk_grid_size)
+        self.block = 4096
+
+    def prepare(self, coefficients: Tensor) -> Tensor:
+        return coefficients.float()
+
+    def forward(self, prepared: Tensor, points: Tensor) -> Tensor:
+        """[samples, modes], [points, dim] -> [samples, points, fields]."""
+        basis = self.network(points.float()).view(-1, self.modes)
+        return (prepared @ basis.T).view(prepared.shape[0], points.shape[0], self.fields)
+
+
+def spline_terms(points: Tensor, centres: Tensor) -> Tensor:
+    """[points, centres + 1 + dim]: the cubed distance to each centre, 1, and the coordinates."""
+    squares = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2) + points.square().sum(1, keepdim=True)
+    squares = squares.clamp(min=1e-30)  # keeps the gradient finite at a centre
+    return torch.cat([squares * squares.sqrt(), torch.ones_like(points[:, :1]), points], dim=1)
+
+
+class PodTrunk(nn.Module):
+    """The mean and the principal modes of the training outputs, each a cubic polyharmonic spline."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.centres = zero_buffer(layout.centres, layout.dim)
+        self.weights = zero_buffer(layout.centres + 1 + layout.dim, len(layout.fields), 1 + layout.modes)
+        self.block = max(256, 2**18 // layout.centres)
+
+    def prepare(self, coefficients: Tensor) -> Tensor:
+        """With 1 for the mean. Few samples are summed over the modes here, once for all points."""
+        terms = torch.cat([torch.ones_like(coefficients[:, :1]), coefficients], dim=1)
+        return self.weights @ terms.T if terms.shape[0] < terms.shape[1] else terms
+
+    def forward(self, prepared: Tensor, points: Tensor) -> Tensor:
+        """-> [samples, points, fields]."""
+        terms = spline_terms(points, self.centres)
+        if prepared.dim() == 3:
+            return torch.tensordot(terms, prepared, 1).permute(2, 0, 1)
+        return (torch.tensordot(terms, self.weights, 1) @ prepared.T).permute(2, 0, 1)

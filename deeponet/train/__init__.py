@@ -1,0 +1,1 @@
+"""Training: presets, losses, the choice of widths, and the loop."""

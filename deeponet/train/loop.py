@@ -1,0 +1,136 @@
+"""A run: steps, validation, TensorBoard, and the files that let it resume."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from deeponet.data.settings import Data
+from deeponet.data.splits import read_split
+from deeponet.model import checkpoint
+from deeponet.model.settings import Architecture
+from deeponet.train.settings import Recipe
+from deeponet.train.start import new_model, ready
+from deeponet.train.stepper import Stepper
+from gns_kan.nn import record_off_grid
+from gns_kan.runtime.archives import read_torch, write_torch
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.progress import progress_bar
+from gns_kan.runtime.settings import build
+from gns_kan.runtime.signals import Stopped, StopRequest
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = "train_state.pt"
+SAVE_SECONDS = 60
+MAY_CHANGE = "ntraining_steps", "max_minutes", "data_path"
+"""On resuming. The data itself is known by its checksum."""
+
+
+def resumed_state(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The run in `folder`, with the settings that were given again."""
+    state = read_torch(folder / STATE_FILE)
+    if not {"record", "model", "best", "optimizer", "basis"} <= set(state):
+        raise InputError(f"{folder / STATE_FILE}: not the state of a DeepONet run")
+    settings = state["record"]["settings"]
+    changed = [name for name, value in given.items() if settings.get(name, value) != value]
+    if refused := [f"{name} was {settings[name]}, not {given[name]}" for name in changed if name not in MAY_CHANGE]:
+        raise InputError(f"{folder} cannot resume with other settings: {'; '.join(refused)}")
+    settings |= {name: given[name] for name in changed}
+    return state
+
+
+class Training:
+    """Keeps the model that is best on validation in model.pt, and the latest in train_state.pt."""
+
+    def __init__(
+        self, folder: Path, values: Mapping[str, Any], device: torch.device, state: dict[str, Any] | None = None
+    ) -> None:
+        """`values` are settings, with `problem` and `preset`. With the `state` of an earlier start, it goes on."""
+        started, self.folder = time.monotonic(), folder
+        data, architecture, self.recipe = build(Data, values), build(Architecture, values), build(Recipe, values)
+        train, valid = read_split(data, "train"), read_split(data, "valid")
+        checksums = [train.checksum(), valid.checksum()]
+        log.info("%d training and %d validation samples on %d points", len(train), *valid.outputs.shape[:2])
+        self.best: dict[str, Any] | None = None
+        if state:
+            self.record, self.best, self.basis = state["record"], state["best"], state["basis"]
+            if checksums != self.record["checksums"]:
+                raise InputError(f"{data.data_path} is not the data that {folder} was trained on; it cannot resume")
+            self.model = checkpoint.restore(state["model"], folder / STATE_FILE)
+        else:
+            self.model, self.basis = new_model(architecture, self.recipe, train, valid, device)
+            names = {name: values[name] for name in ("problem", "preset")}
+            self.record = {
+                "settings": names | asdict(data) | asdict(architecture) | asdict(self.recipe),
+                "checksums": checksums,
+                "step": 0,
+                "seconds": 0.0,
+                "setup_seconds": time.monotonic() - started,
+                "history": {"step": [], "loss": [], "error": []},
+            }
+        self.train, self.valid = (ready(self.model, each, self.basis, device) for each in (train, valid))
+        self.stepper = Stepper(self.model.to(device), self.train, self.recipe)
+        if state:
+            self.stepper.optimizer.load_state_dict(state["optimizer"])
+
+    def progress(self) -> float:
+        """The larger of the shares of steps and of minutes that are used."""
+        minutes = self.recipe.max_minutes or math.inf
+        return max(self.record["step"] / self.recipe.ntraining_steps, self.record["seconds"] / (60 * minutes))
+
+    def finish(self) -> None:
+        """Train to the end, or until a signal comes, and save."""
+        record, losses = self.record, []
+        origin, saved = time.monotonic() - record["seconds"], record["seconds"]
+        with (
+            StopRequest() as stop,
+            SummaryWriter(str(self.folder), purge_step=record["step"] + 1, flush_secs=10) as board,
+            progress_bar("Training", 1, min(self.progress(), 1)) as bar,
+        ):
+            while self.progress() < 1:
+                losses.append(self.stepper(record["step"], self.progress()))
+                record.update(step=record["step"] + 1, seconds=time.monotonic() - origin)
+                bar.update(min(self.progress(), 1) - bar.n)
+                last = self.progress() >= 1 or stop.number
+                due = record["seconds"] > saved + SAVE_SECONDS
+                if last or due or record["step"] % self.recipe.validation_interval == 0:
+                    error, losses = self._validate(torch.stack(losses), board), []
+                    bar.set_postfix_str(f"step {record['step']}, validation error {100 * error:.3g} %", refresh=False)
+                if last or due:
+                    saved = record["seconds"]
+                    self._save()
+                if last:
+                    break
+        if self.progress() < 1:
+            log.info("Stopped and saved at step %d; --resume goes on from there", record["step"])
+            raise Stopped(stop.number)
+
+    def _validate(self, losses: torch.Tensor, board: SummaryWriter) -> float:
+        step, history = self.record["step"], self.record["history"]
+        with record_off_grid(self.model) as off_grid:
+            error = self.valid.relative_error(self.model)
+        if not (losses.isfinite().all() and math.isfinite(error)):
+            first = min(step, step - len(losses) + int(losses.isfinite().cumprod(0).sum()) + 1)
+            raise InputError(f"the loss is not finite at step {first}; lower --lr_init. What was saved before is kept")
+        if error <= min(history["error"], default=math.inf):
+            self.best = checkpoint.contents(self.model)
+        for name, value in {"step": step, "loss": float(losses.mean()), "error": error}.items():
+            history[name].append(value)
+        rate = self.stepper.optimizer.param_groups[0]["lr"]
+        scalars = {"train/loss": history["loss"][-1], "train/learning_rate": rate, "valid/relative_l2": error}
+        for name, value in (scalars | {f"off_grid/{name}": share for name, share in off_grid.items()}).items():
+            board.add_scalar(name, value, step)
+        return error
+
+    def _save(self) -> None:
+        # The state goes last, so that one which says that the run is over has its model beside it.
+        write_torch(self.folder / checkpoint.MODEL_FILE, {**(self.best or {}), "record": self.record})
+        state = {"model": checkpoint.contents(self.model), "optimizer": self.stepper.optimizer.state_dict()}
+        write_torch(self.folder / STATE_FILE, state | {"record": self.record, "best": self.best, "basis": self.basis})
