@@ -72,13 +72,16 @@ def _maps(part: Any, points: np.ndarray, mesh: Triangulation | None, true: np.nd
 
 
 def _triangles(points: np.ndarray) -> Triangulation | None:
-    """Delaunay's, less those that span a hole: they are far larger than the others at two of their corners."""
+    """Delaunay's, less those that span a hole: their circles are far larger than most, and than those nearby."""
     unit = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
     try:
         corners = Triangulation(*unit.T).triangles
     except (RuntimeError, ValueError):  # the points lie on a line
         return None
-    longest = np.linalg.norm(unit[corners] - unit[np.roll(corners, 1, axis=1)], axis=2).max(axis=1)
-    smallest = np.full(len(points), np.inf)
-    np.minimum.at(smallest, corners, longest[:, None])
-    return Triangulation(points[:, 0], points[:, 1], corners, mask=longest > 4 * np.median(smallest[corners], axis=1))
+    sides = (unit @ [1, 1j])[corners]
+    sides -= np.roll(sides, 1, axis=1)
+    diameters = abs(sides).prod(axis=1) / abs((sides[:, 0] * sides[:, 1].conj()).imag).clip(1e-300)
+    nearby = np.full(len(points), np.inf)
+    np.minimum.at(nearby, corners, diameters[:, None])
+    limit = np.maximum(2 * np.median(nearby[corners], axis=1), 2 * np.quantile(diameters, 0.8))
+    return Triangulation(points[:, 0], points[:, 1], corners, mask=diameters > limit)

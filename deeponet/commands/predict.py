@@ -32,7 +32,7 @@ def run(given: dict[str, Any]) -> None:
     from deeponet.analysis.errors import predict
     from deeponet.data.arrays import check_size, check_suffix, write_arrays
     from deeponet.data.queries import read_query
-    from deeponet.model.checking import check_inputs, warn_if_unfamiliar
+    from deeponet.model.checking import check_inputs, check_names, warn_if_unfamiliar
     from deeponet.model.checkpoint import load_with_record
 
     job = build(Predict, given)
@@ -40,6 +40,7 @@ def run(given: dict[str, Any]) -> None:
     check_suffix(target)
     model, record = load_with_record(build(Model, given).model_path)
     data, layout = build(Data, record["settings"] | given), model.layout
+    check_names(record["settings"]["inputs"], data.inputs, "inputs")
     inputs, points, where = read_query(data, job.points_path, layout.sensors, layout.dim, layout.from_axes)
     refuse_output(target, job.overwrite, where, job.points_path)
     check_inputs(model, inputs, where)

@@ -34,7 +34,9 @@ GROUPS = Job, Model, Data, Recipe, Architecture, Device
 def run(given: dict[str, Any]) -> None:
     job, folder = build(Job, given), Path(build(Model, given).model_path)
     if "data_path" in given:  # so that the model finds it from any folder
-        given = given | {"data_path": str(Path(given["data_path"]).absolute())}
+        given = given | {"data_path": str(data_of(job.problem, given).path().absolute())}
+    elif job.problem == "custom" and not job.resume:
+        raise InputError("name your arrays' file or folder with --data_path")
     values = with_preset(job.problem, job.preset, given) | asdict(job) | asdict(data_of(job.problem, given))
     build(Architecture, values), build(Recipe, values)  # refuses bad settings before anything is made
 

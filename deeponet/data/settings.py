@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.settings import build
 
 BuiltIn = Literal["burgers", "darcy1d", "darcy2d", "elastic"]
@@ -37,6 +39,13 @@ class Data:
     """One [points, dim] array; or an array for each coordinate; or a grid's axes, in the order of the outputs' axes."""
     samples_axis: Literal["first", "last"] = "first"
     """`last` reads arrays such as [sensors, samples]."""
+
+    def path(self) -> Path:
+        if self.data_path is None:
+            raise InputError("name the data with --data_path")
+        if not Path(self.data_path).exists():
+            raise InputError(f"{self.data_path}: no such file or folder; check --data_path")
+        return Path(self.data_path)
 
 
 def data_of(problem: str, given: Mapping[str, Any]) -> Data:

@@ -3,7 +3,6 @@
 import re
 import zlib
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -69,7 +68,7 @@ class Place:
 
 def locate(data: Data, split: str) -> Place | None:
     """Where the data keeps `split` apart, if it does."""
-    path = _path(data)
+    path = data.path()
     if not path.is_dir():
         place = Place(ArrayFile(path), split)
         return place if place.marked(data.inputs[0]) else None
@@ -87,7 +86,7 @@ def locate(data: Data, split: str) -> Place | None:
 
 def whole_file(data: Data, wanted: str) -> Place:
     """The one file, for data that does not keep the split `wanted` apart."""
-    path = _path(data)
+    path = data.path()
     if path.is_dir():
         raise InputError(f"{path} has no {wanted} split: expected a file such as {wanted}.npz, .mat or .h5 in it")
     return Place(ArrayFile(path))
@@ -122,12 +121,6 @@ def require_equal_samples(arrays: dict[str, np.ndarray], where: str) -> None:
             f"{where}: the arrays differ in their numbers of samples: {describe(arrays)}; "
             "check --samples_axis if the samples are on another axis"
         )
-
-
-def _path(data: Data) -> Path:
-    if data.data_path is None:
-        raise InputError("name the data with --data_path")
-    return Path(data.data_path)
 
 
 def _read(data: Data, place: Place) -> Split:

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 INPUT_TOLERANCE, OUTPUT_TOLERANCE = 1e-4, 1e-6
 """Components are dropped once the rest are this share of the root mean square."""
+GRID_DEVIATIONS = 4
+"""Of the first component, on either side of a KAN's grid. Samples beyond the grid are predicted far worse."""
 
 
 def principal_components(centred: Tensor, most: int, tolerance: float) -> tuple[Tensor, Tensor]:
@@ -109,7 +111,8 @@ def _encoder_state(architecture: Architecture, values: Tensor, label: str) -> di
     if architecture.components:
         mean = values.mean(0)
         components, deviations = principal_components(values.sub_(mean), architecture.components, INPUT_TOLERANCE)
-        scale, spread = deviations[0], torch.linalg.vector_norm(values, dim=0) / len(values) ** 0.5
+        scale = deviations[0] * (GRID_DEVIATIONS if architecture.network == "kan" else 1)
+        spread = torch.linalg.vector_norm(values, dim=0) / len(values) ** 0.5
         unseen = ((components * deviations).norm(dim=1) < spread / 2) & (spread > 1e-14 * scale)
         if unseen.any():
             log.warning(

@@ -12,12 +12,14 @@ from gns_kan.runtime.errors import InputError
 log = logging.getLogger(__name__)
 
 
+def check_names(ours: list[str], given: list[str], flag: str) -> None:
+    """Other names will do, but not another number of them, nor the model's own in another order."""
+    if len(given) != len(ours) or (given != ours and set(given) == set(ours)):
+        raise InputError(f"the model has the {flag} {ours}, in that order, and --{flag} gives {given}")
+
+
 def check_inputs(model: DeepONet, inputs: Mapping[str, np.ndarray], where: str) -> None:
     """A grid of sensors must stay a grid, as programs flatten one in different orders."""
-    if len(inputs) != len(model.inputs):
-        raise InputError(f"{where}: the model takes the inputs {model.inputs}, and --inputs has {list(inputs)}")
-    if list(inputs) != model.inputs and set(inputs) == set(model.inputs):
-        raise InputError(f"{where}: the model takes its inputs in the order {model.inputs}, not {list(inputs)}")
     for (name, array), shape in zip(inputs.items(), model.layout.sensors, strict=True):
         if list(array.shape[1:]) != shape:
             wanted = ", ".join(map(str, ["samples", *shape]))
@@ -25,11 +27,11 @@ def check_inputs(model: DeepONet, inputs: Mapping[str, np.ndarray], where: str) 
 
 
 def check_split(model: DeepONet, split: Split) -> None:
+    check_names(model.inputs, list(split.inputs), "inputs")
+    check_names(model.fields, split.fields, "outputs")
     check_inputs(model, split.inputs, split.where)
     if (dim := split.points.coordinates.shape[1]) != model.dim:
         raise InputError(f"{split.where}: the points have {dim} coordinates, and the model takes {model.dim}")
-    if len(split.fields) != len(model.fields) or (split.fields != model.fields and {*split.fields} == {*model.fields}):
-        raise InputError(f"{split.where}: the fields are {split.fields}, and the model's are {model.fields}")
 
 
 def warn_if_unfamiliar(model: DeepONet, inputs: list[np.ndarray], points: np.ndarray) -> None:

@@ -13,9 +13,7 @@ def zero_buffer(*shape: int) -> nn.Buffer:
 
 def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) -> nn.Module:
     widths = [n_in, *[width or 2 * n_in + 1 for width in architecture.hidden or []], n_out]
-    if architecture.network == "mlp":
-        return MLP(widths)
-    return KAN(widths, grid_size, grid_range=(-architecture.grid_range, architecture.grid_range))
+    return MLP(widths) if architecture.network == "mlp" else KAN(widths, grid_size)
 
 
 class Encoder(nn.Module):

@@ -36,11 +36,9 @@ class Architecture:
     """Spline intervals of a KAN branch."""
     trunk_grid_size: int = 5
     """Spline intervals of a KAN trunk."""
-    grid_range: float = 2.0
-    """A KAN's grid spans plus and minus this."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "modes", "centres", "product_width", "grid_size", "trunk_grid_size", "grid_range")
+        require_positive(self, "modes", "centres", "product_width", "grid_size", "trunk_grid_size")
         require_at_least_zero(self, "components")
         if min(self.hidden or [0]) < 0:
             raise InputError(f"--hidden must be widths of 0 or more, got {self.hidden}")

@@ -51,7 +51,6 @@ _PAPER = {
     "linear": False,
     "components": 0,
     "combine": "sum",
-    "grid_range": 1.0,
     "loss": "mse",
     "optimizer": "adam",
     "lr_init": 1e-4,

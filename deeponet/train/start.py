@@ -20,8 +20,8 @@ from gns_kan.runtime.progress import progress_bar
 log = logging.getLogger(__name__)
 
 CANDIDATES = {"mlp": ([96] * 5, [256] * 2, [256]), "kan": ([48] * 3, [24] * 2, [64])}
-TRIAL_SHARE, TRIAL_STEPS = 0.05, 500
-"""A trial takes this share of the run's steps, but at most so many."""
+TRIAL_SHARE, TRIAL_STEPS = 0.25, 500
+"""A trial takes this share of the run's steps, but at most so many. Much shorter ones favour shallow networks."""
 
 
 def new_model(
