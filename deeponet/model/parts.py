@@ -1,10 +1,14 @@
 """The parts of a DeepONet. Buffers are float64, so that offsets and small terms keep their digits."""
 
+from collections import OrderedDict
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
+from deeponet.model.dense_splines import DenseKANLinear
 from deeponet.model.settings import Architecture, Layout
-from gns_kan.nn import KAN, MLP
+from gns_kan.nn import MLP
 
 
 def zero_buffer(*shape: int) -> nn.Buffer:
@@ -13,7 +17,10 @@ def zero_buffer(*shape: int) -> nn.Buffer:
 
 def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) -> nn.Module:
     widths = [n_in, *[width or 2 * n_in + 1 for width in architecture.hidden or []], n_out]
-    return MLP(widths) if architecture.network == "mlp" else KAN(widths, grid_size)
+    if architecture.network == "mlp":
+        return MLP(widths)
+    layers = [DenseKANLinear(*pair, grid_size) for pair in pairwise(widths)]
+    return nn.Sequential(OrderedDict(layers=nn.Sequential(*layers)))  # with the state dict of a KAN
 
 
 class Encoder(nn.Module):

@@ -13,6 +13,7 @@ import deeponet
 from deeponet.data.settings import Data
 from deeponet.data.splits import read_split
 from deeponet.model.calibration import calibrated, fit_linear, principal_components
+from deeponet.model.dense_splines import DenseKANLinear
 from deeponet.model.export import export_torchscript
 from deeponet.model.parts import spline_terms
 from deeponet.model.settings import Architecture
@@ -20,6 +21,7 @@ from deeponet.model.spline import fit_spline
 from deeponet.train.settings import with_preset
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.settings import build
+from tests import reference
 
 STORED = Path(__file__).parent / "stored"
 
@@ -44,6 +46,19 @@ def test_the_papers_network_is_the_sum_over_modes_of_added_branches_times_the_tr
     model.trunk.block = 50
     torch.testing.assert_close(model([a, b], points), wanted)
     assert rows == [50, 22]  # each point once, for all 200 samples
+
+
+@given(st.integers(1, 9), st.integers(1, 5), st.sampled_from([5, 20]), st.sampled_from([0.5, 3, 1e30]))
+def test_the_dense_layer_has_the_values_and_gradients_of_the_recursion(rows, inputs, grid_size, spread):
+    plain, dense = reference.KANLinear(inputs, 3, grid_size), DenseKANLinear(inputs, 3, grid_size)
+    torch.nn.init.normal_(plain.spline_weight)
+    dense.load_state_dict(plain.state_dict())
+    x, grad = (spread * torch.randn(inputs, rows)).T.requires_grad_(), torch.randn(rows, 3)
+    if spread > 100:  # far off the grid only SiLU is left
+        torch.testing.assert_close(dense(x), torch.relu(x) @ dense.base_weight.T, rtol=0, atol=1e-5 * spread)
+        return
+    results = [[y := layer(x), *torch.autograd.grad(y, [x, *layer.parameters()], grad)] for layer in (dense, plain)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=3e-4)
 
 
 def test_a_trained_model_is_right_between_its_points_in_both_fields(trained, operator, arrays, device):
