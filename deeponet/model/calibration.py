@@ -50,6 +50,7 @@ def calibrated(architecture: Architecture, train: Split) -> tuple[DeepONet, Tens
 
     basis = None
     if pod:
+        log.info("Fitting the POD trunk")
         rows = outputs.sub_(state["field_shift"]).div_(state["field_scale"]).flatten(1)
         mean = rows.mean(0)
         basis = torch.column_stack(

@@ -18,7 +18,7 @@ from gns_kan.nn import KANLinear
 
 @cache
 def _kernels(count: int) -> tuple[Any, Any, Any, Any]:
-    """For `count` splines, as a constant. Spline j is centred where `u` is j. Arrays are flat, splines running fastest."""
+    """For `count` splines, as a constant. Spline j is centred where `u` is j. Arrays are flat."""
     from numba import njit
 
     @njit(cache=True, fastmath={"contract"})

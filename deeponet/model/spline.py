@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from deeponet.model.parts import spline_terms
+from gns_kan.runtime.progress import progress_bar
 
 CLOSEST = 1e-5
 """Centres that lie closer than this, in a box of side 2, would make the equations singular."""
@@ -13,9 +14,11 @@ ROWS_PER_CENTRE = 3
 def spread_out(points: Tensor, most: int) -> Tensor:
     """The indices of at most `most` distinct points, each the farthest from those before it."""
     chosen, gaps = [0], (points - points[0]).square().sum(1)
-    while len(chosen) < most and gaps[farthest := int(gaps.argmax())] > CLOSEST**2:
-        chosen.append(farthest)
-        gaps = torch.minimum(gaps, (points - points[farthest]).square().sum(1))
+    with progress_bar("Placing the trunk's centres", min(most, len(points))) as bar:
+        while len(chosen) < most and gaps[farthest := int(gaps.argmax())] > CLOSEST**2:
+            chosen.append(farthest)
+            gaps = torch.minimum(gaps, (points - points[farthest]).square().sum(1))
+            bar.update()
     return torch.tensor(chosen)
 
 
