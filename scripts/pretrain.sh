@@ -4,9 +4,16 @@ set -euo pipefail
 work=${1:?name a new folder}
 root=$(dirname "$0")/..
 gns-kan generate sand --friction_range 20 45 --train 200 --output_path "$work/sand"
-gns-kan train --preset small --ntraining_steps 26000 --nsave_steps 6500 --data_path "$work/sand" --model_path "$work/run"
-python -c 'import shutil, sys; from pathlib import Path; from gns_kan.model.folder import find
-shutil.copy(find(Path(sys.argv[1]), "best"), sys.argv[2])' "$work/run" "$root/gns_kan/model/pretrained-sand.pt"
-gns-kan demo --pretrained --output_path "$work/demo"
-gns-kan render "$work/demo/pretrained/rollout_ex0.h5" --size 320 --frame_step 2 --output_path "$work"
-cp "$work/rollout_ex0.gif" "$root/docs/pretrained.gif"
+gns-kan generate mixed --train 400 --valid 20 --test 0 --seed 1 --output_path "$work/mixed"
+best() { python -c 'import sys, pathlib, gns_kan.model.folder as f; print(f.find(pathlib.Path(sys.argv[1]), "best"))' "$1"; }
+
+gns-kan train --preset small --data_path "$work/sand" --model_path "$work/first" --ntraining_steps 26000 --nsave_steps 6500
+gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/second" --init_from "$(best "$work/first")" \
+  --ntraining_steps 6000 --nsave_steps 6000 --lr_init 3e-3
+gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/third" --init_from "$(best "$work/second")" \
+  --unroll_steps 10 --ntraining_steps 4000 --nsave_steps 500 --validation_rollouts 10
+cp "$(best "$work/third")" "$root/gns_kan/model/pretrained-sand.pt"
+
+gns-kan rollout --model_file pretrained --scene "$root/examples/scenes/slope.yaml" --steps 240 --solver --output_path "$work"
+gns-kan render "$work/slope.h5" --size 400 --frame_step 2
+cp "$work/slope.gif" "$root/docs/pretrained.gif"

@@ -6,4 +6,5 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-pytest "$@"
+# Two files at a time, each on one thread.
+OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile "$@"

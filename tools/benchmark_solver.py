@@ -1,6 +1,7 @@
 """Time one second of physics by the MPM solver and by simulators, on one thread each."""
 
 import timeit
+from itertools import islice
 
 import numpy as np
 import torch
@@ -26,8 +27,8 @@ start = (np.indices(COLUMN).reshape(2, -1).T + 0.5) * CELL / 2
 
 
 def solve(modulus: float, frames: int) -> np.ndarray:
-    box = {"box_size": 1.0, "cells": 64, "dt": DT, "gravity": (0, -9.81)}
-    return simulate(start, 0 * start, Material(youngs_modulus=modulus), frames=frames + 1, **box)
+    box = {"bounds": [[0, 1]] * 2, "cell": 1 / 64, "dt": DT, "gravity": (0, -9.81)}
+    return np.stack(list(islice(simulate(start, 0 * start, Material(youngs_modulus=modulus), **box), frames + 1)))
 
 
 def seconds(work, frames: int) -> float:

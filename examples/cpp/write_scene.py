@@ -1,4 +1,4 @@
-"""Write the start of a dataset's first test trajectory for step.cpp: write_scene.py DATA_PATH scene.txt"""
+"""Write the start of a dataset's first test trajectory for rollout.cpp: write_scene.py DATA_PATH scene.txt"""
 
 import sys
 

@@ -4,6 +4,7 @@ Time is in frames and `gravity` in length per frame squared.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,13 +57,40 @@ def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity:
     )
 
 
-def _runout(positions: np.ndarray, truth: np.ndarray, gravity: np.ndarray, metadata: Metadata) -> np.ndarray | None:
-    def lengths(points: np.ndarray) -> np.ndarray:
-        return np.diff(np.quantile(points.astype(np.float64), [STRAYS, 1 - STRAYS], axis=-2), axis=0)[0]
+def ends(points: np.ndarray) -> np.ndarray:
+    """[..., particles, dim] -> [2, ..., dim]: the lowest and highest coordinate, without the strays."""
+    return np.quantile(points.astype(np.float64), [STRAYS, 1 - STRAYS], axis=-2)
 
-    first, last = lengths(truth[[0, -1]])
-    level = (np.arange(metadata.dim) != np.abs(gravity).argmax()) & ~np.array(metadata.periodic) & (first > 0)
-    if not level.any():
+
+def runout_axis(first: np.ndarray, last: np.ndarray, up: int, metadata: Metadata) -> int | None:
+    """The level axis along which the particles [particles, dim] have spread most, if there is one."""
+    before, after = (np.diff(ends(each), axis=0)[0] for each in (first, last))
+    level = (np.arange(metadata.dim) != up) & ~np.array(metadata.periodic) & (before > 0)
+    return int(np.where(level, after - before, -np.inf).argmax()) if level.any() else None
+
+
+def _runout(positions: np.ndarray, truth: np.ndarray, gravity: np.ndarray, metadata: Metadata) -> np.ndarray | None:
+    if (axis := runout_axis(truth[0], truth[-1], int(np.abs(gravity).argmax()), metadata)) is None:
         return None
-    axis = np.where(level, last - first, -np.inf).argmax()
-    return lengths(positions[..., [axis]])[:, 0] / first[axis] - 1
+    return np.diff(ends(positions[..., [axis]]), axis=0)[0, :, 0] / np.ptp(ends(truth[0])[:, axis]) - 1
+
+
+class Runout(NamedTuple):
+    value: float
+    """`(L - L0) / L0`."""
+    axis: int
+    lowest: float
+    """Where the deposit ends along that axis."""
+    highest: float
+
+    def __str__(self) -> str:
+        return f"runout {self.value:.3f}, from {'xyz'[self.axis]} = {self.lowest:.6g} to {self.highest:.6g}"
+
+
+def final_runout(first: np.ndarray, last: np.ndarray, metadata: Metadata) -> Runout | None:
+    """From two frames of the moving particles, in which those that are absent are NaN."""
+    first, last = (each[~np.isnan(each[:, 0])] for each in (first, last))
+    if not (len(first) and len(last)) or (axis := runout_axis(first, last, metadata.down[0], metadata)) is None:
+        return None
+    lowest, highest = ends(last)[:, axis].tolist()
+    return Runout(float((highest - lowest) / np.ptp(ends(first)[:, axis]) - 1), axis, lowest, highest)

@@ -22,16 +22,17 @@ def write_series(folder: Path, panels: Mapping[str, Trajectory], metadata: Metad
         for name, trajectory in ((name.lower(), each) for name, each in panels.items()):
             root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
             listing, dt = ElementTree.SubElement(root, "Collection"), metadata.dt or 1
-            last, displacement = trajectory.positions[0], 0.0
+            last, displacement = trajectory.positions[0], np.zeros(trajectory.positions.shape[1:])
             for frame in range(len(trajectory.positions)):
                 now = trajectory.positions[frame]
                 # The first frame takes the velocity that follows it.
                 move = nearest_image((now if frame else trajectory.positions[1]).astype(float) - last, metadata.box)
+                move, there = np.nan_to_num(move), ~np.isnan(now[:, 0])  # some may come by an inlet, or leave
                 last, displacement = now, displacement + move * bool(frame)
-                if frame % (step or 1) == 0:
-                    data = {"velocity": _axes(move / dt), "displacement": _axes(displacement)}
-                    stem, types = f"{name}_{frame:06d}", {"type": trajectory.particle_types.astype(np.int32)}
-                    pointsToVTK(str(partial / stem), *_axes(now), data=data | types)
+                if frame % (step or 1) == 0 and there.any():
+                    data = {"velocity": _axes(move[there] / dt), "displacement": _axes(displacement[there])}
+                    stem, types = f"{name}_{frame:06d}", {"type": trajectory.particle_types[there].astype(np.int32)}
+                    pointsToVTK(str(partial / stem), *_axes(now[there]), data=data | types)
                     ElementTree.SubElement(listing, "DataSet", timestep=f"{frame * dt:.12g}", file=f"{stem}.vtu")
                 bar.update()
             ElementTree.ElementTree(root).write(partial / f"{name}.pvd", xml_declaration=True, encoding="utf-8")

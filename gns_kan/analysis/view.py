@@ -22,11 +22,13 @@ class View:
         self.matrix[across[0], 0] = self.matrix[up, 1] = 1
         self.matrix[across[1:]] = 0.4, 0.3  # depth runs up and to the right
 
-        first = truth.positions[0]
+        first = np.where(np.isnan(truth.positions[0]), np.mean(metadata.bounds, axis=1), truth.positions[0])
         shown = np.random.default_rng(0).permutation(len(first))[:most]
         self.shown = shown[np.argsort(-first[shown, across[-1]])]
         height = first[self.shown, up]
         layer = (8 * (height - height.min()) / (np.ptp(height) * 1.0001 or 1)).astype(int) % len(LAYERS)
+        later = np.isnan(truth.positions[0][self.shown, 0])  # an inlet's particles are banded in their order
+        layer[later] = 24 * self.shown[later] // len(first) % len(LAYERS)
         self.colours = np.array(LAYERS)[layer]
         types = truth.particle_types[self.shown]
         self.colours = np.select(

@@ -14,15 +14,18 @@ from gns_kan.runtime.signals import Stopped
 
 COMMANDS = {
     "demo": "Generate sand, train a small KAN and a small MLP, and report on both.",
-    "generate": "Make a dataset with the built-in MPM solver: sand, water, ramps or columns.",
+    "generate": "Make a dataset with the built-in MPM solver: sand, water, ramps, columns or mixed.",
     "convert": "Make a dataset from a solver's output or another tool's dataset.",
     "inspect": "Say what a dataset, checkpoint or rollout holds, and what looks wrong.",
     "train": "Train a simulator. Also runs as torchrun -m gns_kan.train.",
-    "rollout": "Predict a dataset's trajectories from their first frames.",
+    "rollout": "Predict a new scene, or a dataset's trajectories from their first frames.",
+    "ensemble": "Roll out many scenes or parameter samples, for runout quantiles and a map of what is reached.",
+    "invert": "Fit parameters to an observed runout, deposit or trajectory.",
     "evaluate": "Write errors, energies and an animation to report.html and metrics.json.",
     "render": "Turn rollouts into GIF, MP4 or a series for ParaView.",
     "compare": "Train or load several models, and report them side by side.",
-    "export": "Write a model as TorchScript, for C++.",
+    "export": "Write a model as TorchScript or an AOTInductor package, for C++, C and Fortran.",
+    "cmake": "Print the CMAKE_PREFIX_PATH that finds the C++ header and libtorch.",
 }
 USAGE = "usage: gns-kan COMMAND [--help]\n\n" + "\n".join(f"  {name:10}{text}" for name, text in COMMANDS.items())
 

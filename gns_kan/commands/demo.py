@@ -23,7 +23,7 @@ class Demo:
     max_minutes: float = 6.0
     """Of training, for both models together."""
     pretrained: bool = False
-    """Train nothing: show the sand model that comes with the package, on three new scenes."""
+    """Train nothing: show the sand model that comes with the package, on five new scenes."""
 
     def __post_init__(self) -> None:
         require_positive(self, "max_minutes")
@@ -53,8 +53,8 @@ def run(given: dict[str, Any]) -> None:
 
 
 def _pretrained(folder: Path, common: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    scenes = {"train": 1, "valid": 0, "test": 3, "friction_range": [20, 45], "seed": 1}
-    generate.run({"kind": "sand", "output_path": folder / "sand"} | scenes)
+    scenes = {"train": 1, "valid": 0, "test": 5, "seed": 2}
+    generate.run({"kind": "mixed", "output_path": folder / "sand"} | scenes)
     flags = common | {"model_file": "pretrained"}
     rollout.run(flags | {"output_path": folder / "pretrained", "render": True})
     return {"Pretrained": flags}

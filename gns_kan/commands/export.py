@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gns_kan.model.settings import ModelSource
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import refuse_existing
-from gns_kan.runtime.settings import build
+from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +17,12 @@ log = logging.getLogger(__name__)
 class Export:
     """Export"""
 
-    output_file: str = "simulator.pt"
-    """The file to write. It is a program: load only exports that you trust."""
-    format: Literal["torchscript"] = "torchscript"
-    """Loads with torch::jit::load."""
+    output_file: str | None = None
+    """The file to write; simulator.pt or simulator.pt2. It is a program: load only exports that you trust."""
+    format: Literal["torchscript", "aoti"] = "torchscript"
+    """TorchScript loads on any device. AOTInductor is faster, and needs a C++ compiler and some minutes here."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """What an aoti package is compiled for."""
     overwrite: bool = False
     """Replace a file of that name."""
 
@@ -29,14 +31,17 @@ GROUPS = ModelSource, Export
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.export.torchscript import export_torchscript
+    from gns_kan.export import writing
     from gns_kan.model.loading import load_source
+    from gns_kan.runtime.devices import select_device
 
     export = build(Export, given)
-    target = Path(export.output_file)
+    target = Path(export.output_file or ("simulator.pt2" if export.format == "aoti" else "simulator.pt"))
     refuse_existing([target], export.overwrite)
     simulator, path = load_source(build(ModelSource, given))
     if target.exists() and target.samefile(path):
         raise InputError(f"{target} is the checkpoint itself; choose another --output_file")
-    export_torchscript(simulator, target)
+    if export.format == "aoti":
+        log.info("Compiling: about a minute for `small`, and five for `kan-64`")
+    writing.export(simulator.to(select_device(Hardware(device=export.device))), target, export.format)
     log.info("Exported %s to %s", path, target)

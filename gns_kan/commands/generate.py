@@ -16,7 +16,7 @@ class Generate:
     """Dataset"""
 
     kind: Kind
-    """Columns and thrown blocks of sand; dam breaks and drops; sand on ramps; columns of many friction angles."""
+    """Columns and thrown blocks; dam breaks and drops; sand on ramps; columns of many friction angles; all sand."""
     output_path: str | None = None
     """A new folder for the dataset. By default the kind's name."""
 

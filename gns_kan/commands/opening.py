@@ -1,4 +1,4 @@
-"""What the commands that run a trained model on a dataset begin with."""
+"""What the commands that run a trained model begin with."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,12 +39,19 @@ class Opened(NamedTuple):
 
 
 @contextmanager
-def model_and_data(given: dict[str, Any]) -> Iterator[Opened]:
+def model_and_ranks(given: dict[str, Any], dataset: Dataset | None = None) -> Iterator[tuple[Simulator, Path, Ranks]]:
     """The block runs at the chosen precision, among the job's ranks."""
-    source, hardware = build(ModelSource, given), build(Hardware, given)
-    if source.data_path is None:
-        raise InputError("--data_path is missing: it names the dataset whose first frames are rolled out")
-    device, dataset = prepare(hardware), Dataset(source.data_path)
-    simulator, path = load_source(source, dataset)
+    hardware = build(Hardware, given)
+    device = prepare(hardware)
+    simulator, path = load_source(build(ModelSource, given), dataset)
     with join_ranks(device) as ranks, tensor_cores(hardware.precision), autocast(device, hardware.precision):
-        yield Opened(simulator.to(device), path, at_model_stride(dataset, simulator), ranks)
+        yield simulator.to(device), path, ranks
+
+
+@contextmanager
+def model_and_data(given: dict[str, Any]) -> Iterator[Opened]:
+    if given.get("data_path") is None:
+        raise InputError("--data_path is missing: it names the dataset whose first frames are rolled out")
+    dataset = Dataset(given["data_path"])
+    with model_and_ranks(given, dataset) as (simulator, path, ranks):
+        yield Opened(simulator, path, at_model_stride(dataset, simulator), ranks)

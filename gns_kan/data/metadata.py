@@ -13,7 +13,10 @@ FORMAT_VERSION = 1
 RADIUS = "default_connectivity_radius"
 PERIODIC = "periodic_boundary_conditions"
 STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
-KNOWN = (*STATISTICS, RADIUS, PERIODIC, "bounds", "dt", "write_every", "gravity", "boundary_augment")
+SPACING, SOLVER = "particle_spacing", "gns_kan_solver"
+KNOWN = (*STATISTICS, RADIUS, PERIODIC, SPACING, "bounds", "dt", "write_every", "gravity", "boundary_augment")
+FRICTION = "tan_friction_angle"
+"""The name of the material feature that a scene's `friction_angle` sets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,12 @@ class Metadata:
     """In length per time squared, with time in the unit of `dt`."""
     boundary_augment: float = 1.0
     """Distances to walls are clamped to this many radii."""
+    spacing: float | None = None
+    """Between particles, as in a lattice of their density at the start."""
+    material_names: list[str] | None = None
+    """Of the material features."""
+    solver: dict[str, float] | None = None
+    """The material of our MPM solver, where that made the data."""
     source: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The fields as they were read, those that we do not use included."""
 
@@ -57,6 +66,7 @@ class Metadata:
         """The fields under their names in metadata.json."""
         fields = {name: getattr(self, name) for name in ("bounds", "dim", *STATISTICS, "dt", "gravity")}
         fields |= {RADIUS: self.radius, PERIODIC: self.periodic, "boundary_augment": self.boundary_augment}
+        fields |= {SPACING: self.spacing, "material_names": self.material_names, SOLVER: self.solver}
         return {name: value for name, value in fields.items() if value is not None}
 
     @classmethod
@@ -87,6 +97,13 @@ class Metadata:
         bounds = numbers("bounds", (dim, 2))
         if any(lower > upper for lower, upper in bounds):
             raise InputError(f"{origin}: bounds is {bounds}, expected [lower, upper] for each axis")
+        names, solver = fields.get("material_names"), fields.get(SOLVER)
+        if names is not None and not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise InputError(f"{origin}: material_names is {names!r}, expected a list of names")
+        if solver is not None and not (
+            isinstance(solver, dict) and all(type(x) in (int, float) for x in solver.values())
+        ):
+            raise InputError(f"{origin}: {SOLVER} is {solver!r}, expected an object of numbers")
         tiny = float(np.finfo(np.float32).tiny)
         return cls(
             bounds=bounds,
@@ -95,6 +112,9 @@ class Metadata:
             dt=numbers("dt", (), tiny, required=False),
             gravity=numbers("gravity", (dim,), required=False),
             boundary_augment=numbers("boundary_augment", (), tiny, required=False) or 1.0,
+            spacing=numbers(SPACING, (), tiny, required=False),
+            material_names=names,
+            solver=solver,
             source=fields,
             **{name: numbers(name, (dim,), 0 if name.endswith("std") else -np.inf) for name in STATISTICS},
         )

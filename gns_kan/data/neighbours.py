@@ -16,9 +16,11 @@ def _samples(trajectories: Sequence[Trajectory], box: np.ndarray) -> Iterator[tu
     from scipy.spatial import KDTree
 
     for trajectory in trajectories[:: len(trajectories) // 8 + 1]:
-        chosen = np.random.default_rng(0).permutation(np.flatnonzero(trajectory.moving))[:1000]
         for frame in {0, len(trajectory.positions) // 2, len(trajectory.positions) - 1}:
             points = trajectory.positions[frame].astype(np.float64)
+            there = ~np.isnan(points[:, 0])  # in a rollout with inlets or outlets
+            chosen = np.random.default_rng(0).permutation(np.flatnonzero(trajectory.moving[there]))[:1000]
+            points = points[there]
             points[:, box > 0] = points[:, box > 0] % box[box > 0] % box[box > 0]  # -1e-20 % 1 is 1
             yield KDTree(points, balanced_tree=False, boxsize=box if box.any() else None), points[chosen]
 
@@ -27,6 +29,22 @@ def neighbour_counts(trajectories: Sequence[Trajectory], radius: float, box: np.
     """Of each sampled particle, itself left out."""
     counts = [tree.query_ball_point(points, radius, return_length=True) for tree, points in _samples(trajectories, box)]
     return np.concatenate(counts) - 1
+
+
+def particle_spacing(trajectories: Sequence[Trajectory]) -> float | None:
+    """That of a lattice as dense as the moving particles are at the start, away from their surface."""
+    from scipy.spatial import KDTree
+
+    spacings = []
+    for trajectory in trajectories[:: len(trajectories) // 8 + 1]:
+        points = trajectory.positions[0][trajectory.moving].astype(np.float64)
+        if len(points) > 2 * (dim := points.shape[1]):
+            sample = np.random.default_rng(0).permutation(points)[:1000]
+            distances = KDTree(points).query(sample, min(len(points), 6**dim))[0]
+            if width := 0.7 * np.median(distances[:, 2 * dim]):  # of a Gaussian that smooths the lattice away
+                density = np.exp(-((distances / width) ** 2) / 2).sum(axis=1) / (2 * np.pi * width**2) ** (dim / 2)
+                spacings.append(np.quantile(density, 0.65) ** (-1 / dim))
+    return float(f"{np.median(spacings):.4g}") if spacings else None
 
 
 def suitable_radius(trajectories: Sequence[Trajectory], box: np.ndarray) -> float:

@@ -40,6 +40,8 @@ class StoredFrames:
     dtype: np.dtype
     before: np.ndarray | None = None
     """Frames in memory that come before the file's, and have negative numbers."""
+    gaps: bool = False
+    """Whether NaN marks a particle that is not there."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,7 +75,7 @@ class StoredFrames:
         except OSError as error:
             raise InputError(f"{self.file.path}: {self.key} cannot be read: {first_line(error)}") from None
         array = (array if self.particles is None else array[:, self.particles]).astype(self.dtype, copy=False)
-        if not np.isfinite(array).all():
+        if not self.gaps and not np.isfinite(array).all():
             frame, particle, axis = np.argwhere(~np.isfinite(array))[0]
             raise InputError(
                 f"{self.file.path}: {self.key} holds {array[frame, particle, axis]} "

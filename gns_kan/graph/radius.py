@@ -37,31 +37,60 @@ def radius_graph(positions: Tensor, radius: float, batch: Tensor | None = None, 
         raise ValueError(f"radius must be above 0, got {radius}")
     if batch is not None and list(batch.shape) != [count]:
         raise ValueError(f"batch must have shape [{count}], got {list(batch.shape)}")
-    if not bool(positions.isfinite().all()):
-        raise ValueError("positions must be finite")
-    periods = [0.0 for _ in range(dim)]
-    if box is not None:
-        if not torch.jit.is_scripting():
-            box = torch.as_tensor(box, dtype=torch.float64)
-        if list(box.shape) != [dim] or not bool(((box >= 0) & box.isfinite()).all()):
+    if not torch.jit.is_scripting() and box is not None:
+        box = torch.as_tensor(box, dtype=torch.float64)
+    if not exporting():
+        if not bool(positions.isfinite().all()):
+            raise ValueError("positions must be finite")
+        if box is not None and (list(box.shape) != [dim] or not bool(((box >= 0) & box.isfinite()).all())):
             raise ValueError(f"box must hold {dim} periods of 0 or more")
-        periods = [float(box[axis]) for axis in range(dim)]
-    if count == 0:
-        return torch.zeros([2, 0], dtype=torch.int64, device=positions.device)
+        if count == 0:
+            return torch.zeros([2, 0], dtype=torch.int64, device=positions.device)
 
-    radius = float(torch.full([1], radius, dtype=positions.dtype))
-    axes = positions.detach().double().t().contiguous()
+    axes, radius = _measured(positions, radius)
+    box = None if box is None else box.to(axes)
+    periods = axes.new_zeros([dim]) if box is None else box
     reach = radius * 1.000001  # of the search for candidates, so that rounding loses none
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this exact test)
-        if cluster.selected and not any(periods):
+        if cluster.selected and not periods.any():
             senders, receivers = cluster.candidates(axes.t(), reach, batch)
-            return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, periods)]
+            return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, None)]
     keys, order, sizes = _sort_by_cell(axes, reach, batch, periods)
     if not torch.jit.is_scripting():  # noqa: SIM102
-        if axes.is_cpu:
-            return _walk(axes, radius, periods, order, keys, sizes)
+        if axes.is_cpu and not exporting():
+            return _walk(axes, radius, periods.tolist(), order, keys, sizes.tolist())
     starts, lengths = _candidate_runs(keys, order, sizes)
-    return _close_pairs(axes, radius, periods, order, starts, lengths)
+    return _close_pairs(axes, radius, box, order, starts, lengths)
+
+
+def graph_from_pairs(positions: Tensor, radius: float, pairs: Tensor, box: Tensor | None = None) -> Tensor:
+    """The radius graph among candidate `pairs` [2, pairs], each given once, twice or more, and either way round."""
+    count = len(positions)
+    if pairs.dim() != 2 or pairs.shape[0] != 2 or pairs.is_floating_point():
+        raise ValueError(f"pairs must be whole numbers of shape [2, pairs], got shape {list(pairs.shape)}")
+    if bool(((pairs < 0) | (pairs >= count)).any()):
+        raise ValueError(f"pairs must hold particle numbers from 0 to {count - 1}")
+    axes, radius = _measured(positions, radius)
+    pairs = pairs.to(positions.device, torch.int64)
+    pairs = pairs[:, _close(axes, pairs[0], axes, pairs[1], radius, None if box is None else box.to(axes))]
+    loops = torch.arange(count, device=positions.device) * (count + 1)
+    keys = torch.unique(torch.cat([pairs[0] * count + pairs[1], pairs[1] * count + pairs[0], loops]))
+    return torch.stack([keys % count, keys // count])
+
+
+def exporting() -> bool:
+    """Whether `torch.export` is tracing, so that no value, and no count of points or edges, is known."""
+    if torch.jit.is_scripting():
+        return False
+    else:  # TorchScript leaves this branch out
+        return torch.compiler.is_exporting()
+
+
+def _measured(positions: Tensor, radius: float) -> tuple[Tensor, float]:
+    """Coordinates [dim, points] in float64, and the radius as the dtype of `positions` has it."""
+    if positions.dtype != torch.float64:
+        radius = float(torch.full([1], radius, dtype=positions.dtype))
+    return positions.detach().double().t().contiguous(), radius
 
 
 def _walk(*arguments: Any) -> Tensor:
@@ -70,76 +99,68 @@ def _walk(*arguments: Any) -> Tensor:
     return close_pairs(*arguments)
 
 
-def _sort_by_cell(
-    axes: Tensor, reach: float, batch: Tensor | None, periods: list[float]
-) -> tuple[Tensor, Tensor, list[int]]:
+def _sort_by_cell(axes: Tensor, reach: float, batch: Tensor | None, periods: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sorted keys of the points' cells, the order that sorts them, and the number of cells along each axis.
 
     An open axis is folded too, at many cells, so that keys fit 64 bits however far apart the points are;
     the distance test drops whatever the folding brings together.
     """
-    dim, count = axes.shape
-    most = 1 << (40 // dim)
-    key = torch.zeros([count], dtype=torch.int64, device=axes.device)
-    if batch is not None:
-        key = torch.unique(batch, return_inverse=True)[1]
-    sizes: list[int] = []
-    for axis in range(dim):
-        period = periods[axis]
-        size = int(max(1.0, min(float(most), period / reach))) if period > 0 else most
-        cell = torch.floor(axes[axis] / (period / size if period > 0 else reach))
-        key = key * size + torch.remainder(cell, size).long()
-        sizes.append(size)
+    most = 1 << (40 // axes.shape[0])
+    sizes = (periods / reach).floor().clamp(1, most).masked_fill(periods == 0, most)
+    sides = (periods / sizes).masked_fill(periods == 0, reach)
+    cells, sizes = torch.remainder(torch.floor(axes / sides[:, None]), sizes[:, None]).long(), sizes.long()
+    key = torch.zeros_like(cells[0]) if batch is None else torch.unique(batch, return_inverse=True)[1]
+    for axis in range(axes.shape[0]):
+        key = key * sizes[axis] + cells[axis]
     key, order = torch.sort(key, stable=True)
     return key, order, sizes
 
 
-def _candidate_runs(keys: Tensor, order: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+def _candidate_runs(keys: Tensor, order: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """Where in the order each point's nearby cells lie: starts and lengths [points, runs]."""
-    cells, cell_of_sorted, population = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
-    nearby, stride = cells[:, None], 1
+    cells, cell_of_sorted = torch.unique_consecutive(keys, return_inverse=True)
+    steps = torch.arange(-1, 2, device=keys.device)
+    nearby, stride, distinct = cells[:, None], torch.ones_like(sizes[0]), steps[:1] < 0
     for axis in range(len(sizes) - 1, -1, -1):
         size = sizes[axis]
         index = torch.remainder(torch.div(cells, stride, rounding_mode="floor"), size)[:, None]
-        steps = torch.arange(-1, min(size, 3) - 1, device=keys.device)  # with under 3 cells, each once
         moves = (torch.remainder(index + steps, size) - index) * stride
         nearby = (moves[:, :, None] + nearby[:, None, :]).flatten(1)
-        stride *= size
-    found = torch.searchsorted(cells, nearby).clamp_(max=len(cells) - 1)
-    lengths = population[found] * (cells[found] == nearby)
-    starts = (population.cumsum(0) - population)[found]
+        distinct = ((steps + 1 < size)[:, None] & distinct).flatten()  # with under 3 cells, each once
+        stride = stride * size
+    starts = torch.searchsorted(keys, nearby)
+    lengths = (torch.searchsorted(keys, nearby, right=True) - starts) * distinct
     cell_of_point = torch.empty_like(order).index_copy_(0, order, cell_of_sorted)
     return starts.index_select(0, cell_of_point), lengths.index_select(0, cell_of_point)
 
 
 def _close_pairs(
-    axes: Tensor, radius: float, periods: list[float], order: Tensor, starts: Tensor, lengths: Tensor
+    axes: Tensor, radius: float, box: Tensor | None, order: Tensor, starts: Tensor, lengths: Tensor
 ) -> Tensor:
     """Test each point against its runs of candidates, a block of points at a time."""
-    count = axes.shape[1]
-    candidates = lengths.sum(1)
-    budget = 1 << (25 if axes.is_cuda else 18)  # candidates to a block, on average
-    step = max(1, budget * count // int(candidates.sum()))
-    sorted_axes = axes.index_select(1, order)
+    count, sorted_axes = axes.shape[1], axes.index_select(1, order)
+    parts = [(axes, starts, lengths, 0)]
+    if not exporting():
+        budget = 1 << (25 if axes.is_cuda else 18)  # candidates to a block, on average
+        step = max(1, budget * count // int(lengths.sum()))
+        parts = [(axes[:, k : k + step], starts[k : k + step], lengths[k : k + step], k) for k in range(0, count, step)]
     blocks: list[Tensor] = []
-    for first in range(0, count, step):
-        length = lengths[first : first + step].flatten()
-        receivers = torch.repeat_interleave(candidates[first : first + step]) + first
-        shift = starts[first : first + step].flatten() - length.cumsum(0) + length
-        places = shift.repeat_interleave(length, output_size=len(receivers))
-        places += torch.arange(len(places), device=axes.device)
-        close = _close(sorted_axes, places, axes, receivers, radius, periods)
+    for points, start, length, first in parts:
+        run, shift = torch.repeat_interleave(length.flatten()), start.flatten() + length.flatten()
+        places = (shift - length.flatten().cumsum(0)).index_select(0, run)
+        places += torch.arange(run.shape[0], device=axes.device)
+        receivers = run // length.shape[1]
+        close = _close(sorted_axes, places, points, receivers, radius, box)
         senders = order.index_select(0, places.index_select(0, close))
-        blocks.append(torch.stack([senders, receivers.index_select(0, close)]))
+        blocks.append(torch.stack([senders, receivers.index_select(0, close) + first]))
     return torch.cat(blocks, dim=1)
 
 
-def _close(a: Tensor, in_a: Tensor, b: Tensor, in_b: Tensor, radius: float, periods: list[float]) -> Tensor:
+def _close(a: Tensor, in_a: Tensor, b: Tensor, in_b: Tensor, radius: float, box: Tensor | None) -> Tensor:
     """Which pairs of points, given by their indices into `a` and `b` [dim, points], are under `radius` apart."""
-    squared = torch.zeros([len(in_a)], dtype=a.dtype, device=a.device)
-    for axis, period in enumerate(periods):
+    squared = torch.zeros_like(in_a, dtype=a.dtype)
+    for axis in range(a.shape[0]):
         offset = a[axis].index_select(0, in_a).sub_(b[axis].index_select(0, in_b))
-        if period > 0:
-            offset -= period * torch.round(offset / period)
+        offset = nearest_image(offset, None if box is None else box[axis])
         squared += offset.mul_(offset)
     return torch.nonzero(squared < radius * radius)[:, 0]

@@ -26,6 +26,13 @@ class Calibration:
     wall_limit: bool = False
     """Whether particles are held within the bounds plus the extent's overshoot."""
 
+    @property
+    def material_names(self) -> list[str]:
+        """The metadata's, or else numbered ones."""
+        names = self.metadata.material_names or []
+        numbered = [f"feature_{index + 1}" for index in range(self.material_features)]
+        return names if len(names) == self.material_features else numbered
+
     def to_dict(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"metadata": self.metadata.to_dict(), "extent": self.extent and asdict(self.extent)}

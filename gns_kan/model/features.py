@@ -91,10 +91,12 @@ class Features(nn.Module):
         return torch.cat([offset, distance, relative], dim=1)
 
     def coarse_graph(self, points: Tensor, moving: Tensor, bounds: Tensor, batch: Tensor | None) -> CoarseGraph:
-        """With the lower walls halfway through a cell."""
-        cell = self.radius * self.coarse_cell
-        shifted = points - bounds[:, 0] + cell / 2
-        return coarse_graph(shifted, cell, self.radius * self.coarse_reach, moving, batch, self.box(bounds))
+        cell, reach = self.radius * self.coarse_cell, self.radius * self.coarse_reach
+        return coarse_graph(self.on_grid(points, bounds), cell, reach, moving, batch, self.box(bounds))
+
+    def on_grid(self, points: Tensor, bounds: Tensor) -> Tensor:
+        """From the corner of the coarse level's grid, which has the lower walls halfway through a cell."""
+        return points - bounds[:, 0] + self.radius * self.coarse_cell / 2
 
     def coarse(self, positions: Tensor, bounds: Tensor, graph: CoarseGraph) -> tuple[Tensor, Tensor]:
         """[particles, 2 dim]: position and velocity relative to the cluster; and the coarse edges' features."""

@@ -1,10 +1,10 @@
 """A simulator against true trajectories: whether it fits them, and its error over one step."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.metadata import Metadata
@@ -44,9 +44,7 @@ def particles_per_batch(simulator: Simulator) -> int:
     return 100_000 if simulator.embedding.weight.is_cuda else 4_000
 
 
-def batch_inputs(
-    simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]], metadata: Metadata
-) -> dict[str, Tensor]:
+def batch_inputs(simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]], metadata: Metadata) -> dict[str, Any]:
     """The simulator's arguments, on its device, to predict the given frame of each trajectory."""
     arrays = {
         "positions": [t.positions[frame - INITIAL_FRAMES : frame].swapaxes(0, 1) for t, frame in scenes],

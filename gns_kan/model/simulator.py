@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
 from gns_kan.graph import radius_graph
 from gns_kan.graph.coarse import CoarseGraph
+from gns_kan.graph.radius import exporting, graph_from_pairs
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.coarse import CoarseLevel
 from gns_kan.model.features import Features
@@ -56,17 +57,40 @@ class Simulator(nn.Module):
             The next positions [particles, dim]. Kinematic particles (type 3) go on at their last velocity;
             overwrite them where their path is known.
         """
-        self._check(positions, particle_types, material)
-        if not torch.jit.is_scripting() and bounds is not None:
-            bounds = torch.as_tensor(bounds, dtype=positions.dtype)
-        bounds = (self.features.bounds if bounds is None else bounds).to(positions)
-        if list(bounds.shape) != [self.dim, 2]:
-            raise ValueError(f"bounds have shape {list(bounds.shape)}, expected [{self.dim}, 2]")
+        bounds = self.checked(positions, particle_types, material, bounds)
         graph = radius_graph(positions[:, -1], self.features.radius, batch, self.features.box(bounds))
-        moving, pieces = (
-            particle_types != self.kinematic_type,
-            graph.split(1 << (21 if positions.is_cuda else 14), dim=1),
-        )
+        return self.on_graph(positions, particle_types, material, bounds, batch, graph)
+
+    @torch.jit.export
+    def step_on_pairs(
+        self,
+        positions: Tensor,
+        particle_types: Tensor,
+        pairs: Tensor,
+        material: Tensor | None = None,
+        bounds: Tensor | None = None,
+    ) -> Tensor:
+        """`forward`, with a solver's neighbour list [2, pairs] in place of the search.
+
+        It may be a half list or a full one. Pairs that are a radius or more apart are dropped.
+        """
+        bounds = self.checked(positions, particle_types, material, bounds)
+        graph = graph_from_pairs(positions[:, -1], self.features.radius, pairs, self.features.box(bounds))
+        return self.on_graph(positions, particle_types, material, bounds, None, graph)
+
+    def on_graph(
+        self,
+        positions: Tensor,
+        particle_types: Tensor,
+        material: Tensor | None,
+        bounds: Tensor,
+        batch: Tensor | None,
+        graph: Tensor,
+    ) -> Tensor:
+        """`forward` on exactly the edges [2, edges] given, with no checks."""
+        moving, pieces = particle_types != self.kinematic_type, [graph]
+        if not exporting():
+            pieces = graph.split(1 << (21 if positions.is_cuda else 14), dim=1)
         coarse: CoarseGraph | None = None
         if self.coarse is not None:
             coarse = self.features.coarse_graph(positions[:, -1], moving, bounds, batch)
@@ -101,26 +125,35 @@ class Simulator(nn.Module):
         embedding = self.embedding(particle_types.long())
         inputs = [self.features.nodes(velocity, walls).to(embedding), embedding]
         if material is not None and self.material_features > 0:
-            inputs.append(material.reshape(len(positions), self.material_features).to(embedding))
+            inputs.append(material.reshape(positions.shape[0], self.material_features).to(embedding))
         edges = [self.edge_encoder(self.features.edges(positions[:, -1], velocity[:, -1], bounds, e)) for e in graph]
         nodes = self.node_encoder(torch.cat(inputs, dim=1))
         return Latents(nodes, edges, [e[0] for e in graph], [e[1] for e in graph], self.features.near_wall(walls))
 
-    def _check(self, positions: Tensor, particle_types: Tensor, material: Tensor | None) -> None:
+    def checked(
+        self, positions: Tensor, particle_types: Tensor, material: Tensor | None, bounds: Tensor | None
+    ) -> Tensor:
+        """Refuse arguments of `forward` that do not fit, and return the bounds to use."""
         if positions.dim() != 3 or positions.shape[1] < self.history or positions.shape[2] != self.dim:
             raise ValueError(
                 f"positions have shape {list(positions.shape)}, "
                 f"expected [particles, {self.history} or more frames, {self.dim}]"
             )
-        count, types = len(positions), self.embedding.weight.shape[0]
+        count, types = positions.shape[0], self.embedding.weight.shape[0]
         if count == 0:
             raise ValueError("positions hold no particles")
         if list(particle_types.shape) != [count]:
             raise ValueError(f"particle_types have shape {list(particle_types.shape)}, expected [{count}]")
-        if bool((particle_types != particle_types.long().clamp(0, types - 1)).any()):
+        if not exporting() and bool((particle_types != particle_types.long().clamp(0, types - 1)).any()):
             raise ValueError(f"particle_types must be whole numbers from 0 to {types - 1}")
         shape = [count, 0]
         if material is not None:
             shape = [material.shape[0], 1] if material.dim() == 1 else list(material.shape)
         if shape != [count, self.material_features]:
             raise ValueError(f"material has shape {shape}, expected [{count}, {self.material_features}]")
+        if not torch.jit.is_scripting() and bounds is not None:
+            bounds = torch.as_tensor(bounds, dtype=positions.dtype)
+        bounds = (self.features.bounds if bounds is None else bounds).to(positions)
+        if list(bounds.shape) != [self.dim, 2]:
+            raise ValueError(f"bounds have shape {list(bounds.shape)}, expected [{self.dim}, 2]")
+        return bounds

@@ -1,13 +1,14 @@
 """Whole datasets of random scenes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gns_kan.data.dataset import SPLITS, refuse_used_folder, write_dataset
-from gns_kan.data.metadata import Metadata
+from gns_kan.data.metadata import FRICTION, Metadata
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.mpm.scenes import gravity, solve_scene
@@ -37,11 +38,14 @@ def generate(path: Path, kind: str = "sand", **settings: Any) -> Scenes:
             splits.setdefault(split, []).append(trajectory)
             bar.update()
     metadata = Metadata(
-        bounds=[[0.0, scenes.box_size]] * scenes.dim,
+        bounds=scenes.bounds,
         radius=RADIUS_IN_CELLS[scenes.dim] * scenes.box_size / scenes.cells,
         periodic=[False] * scenes.dim,
         dt=scenes.dt,
         gravity=gravity(scenes.dim),
+        spacing=scenes.spacing,
+        material_names=[FRICTION] if scenes.friction_range else None,
+        solver=asdict(material),
         **motion_statistics(splits["train"]),  # type: ignore[arg-type]
     )
     write_dataset(path, splits, metadata)

@@ -12,15 +12,15 @@ from numba import njit
 from gns_kan.mpm.settings import Material
 
 
-def constants(material: Material, dim: int) -> tuple[float, float, float]:
-    """The shear and bulk modulus over density, and the sine of the friction angle."""
+def moduli(material: Material, dim: int) -> tuple[float, float]:
+    """The shear and bulk modulus over density."""
     shear = material.youngs_modulus / (2 * (1 + material.poisson_ratio)) / material.density
     lame = 2 * shear * material.poisson_ratio / (1 - 2 * material.poisson_ratio)
-    return shear, lame + 2 * shear / dim, math.sin(math.radians(material.friction_angle))
+    return shear, lame + 2 * shear / dim
 
 
 def wave_speed(material: Material, dim: int) -> float:
-    shear, bulk, _ = constants(material, dim)
+    shear, bulk = moduli(material, dim)
     return math.sqrt(bulk + 2 * shear * (1 - 1 / dim))
 
 
@@ -29,8 +29,9 @@ def update(stretch: Any, gained: Any, gradient: Any, p: int, material: Any, dt: 
     """Deform particle `p`, return it to the cone, and leave its Kirchhoff stress over density in `work[0]`.
 
     `stretch` is the elastic left Cauchy-Green tensor, and `gained` the logarithm of the volume gained.
+    `material` holds the two moduli, and the sine of each particle's friction angle.
     """
-    shear, bulk, slope = material
+    shear, bulk, slope = material[0], material[1], material[2][p]
     for i in range(dim):
         for j in range(dim):
             total = stretch[p, i, j]

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gns_kan.data.trajectory import KINEMATIC, SAND, WATER, Trajectory
-from gns_kan.mpm.obstacles import Bar
 from gns_kan.mpm.settings import Material, Scenes
 from gns_kan.mpm.solver import simulate
+from gns_kan.scene.obstacles import Obstacle, outlines
+from gns_kan.scene.shapes import JITTER, Box, Line, ground, sunk
 
 G = 9.81
+MIXED = "columns", "wall", "thrown", "barrier", "slope", "columns", "wall", "thrown", "paddle", "ramps"
 
 
 class Body(NamedTuple):
@@ -27,33 +30,34 @@ def gravity(dim: int) -> list[float]:
 
 def solve_scene(kind: str, scenes: Scenes, material: Material, index: int, random: np.random.Generator) -> Trajectory:
     """Draw a scene and simulate it. Obstacles come last among its particles."""
-    column = kind == "columns" or (kind != "ramps" and index % 3 == 1)
-    body = _body(scenes, random, column, round_=kind == "water" and not column, lowest=0.9 if kind == "ramps" else 0)
-    bars = _obstacles(scenes, random, body) if kind == "ramps" else []
+    body, obstacles = _drawn(MIXED[index % len(MIXED)] if kind == "mixed" else kind, scenes, index, random)
     feature = None
     if angles := scenes.friction_range:
         material = replace(material, friction_angle=random.uniform(min(angles), max(angles)))
         feature = math.tan(math.radians(material.friction_angle))
-    moving = simulate(
-        *body,
-        material,
-        box_size=scenes.box_size,
-        cells=scenes.cells,
-        frames=scenes.frames,
-        dt=scenes.dt,
-        gravity=gravity(scenes.dim),
-        obstacles=bars,
+    bounds, cell = np.array(scenes.bounds), scenes.box_size / scenes.cells
+    frames = simulate(
+        *body, material, bounds=bounds, cell=cell, dt=scenes.dt, gravity=gravity(scenes.dim), obstacles=obstacles
     )
-    fixed = np.concatenate([moving[0, :0], *(bar.outline(scenes.box_size / scenes.cells / 2) for bar in bars)])
-    fixed = fixed[((fixed >= 0) & (fixed <= scenes.box_size)).all(axis=1)]
-    positions = np.concatenate([moving, np.broadcast_to(fixed, (scenes.frames, *fixed.shape))], axis=1)
-    types = np.repeat([WATER if kind == "water" else SAND, KINEMATIC], [moving.shape[1], len(fixed)])
+    parts = [np.stack(list(islice(frames, scenes.frames)))]
+    for obstacle, points in zip(obstacles, outlines(obstacles, scenes.spacing, bounds), strict=True):
+        parts.append(np.stack([points + obstacle.shift(frame * scenes.dt) for frame in range(scenes.frames)]))
+    positions = np.concatenate(parts, axis=1)
+    types = np.where(np.arange(positions.shape[1]) < len(body.positions), WATER if kind == "water" else SAND, KINEMATIC)
     return Trajectory.checked(f"generated scene {index}", positions.astype(np.float32), types, feature)
+
+
+def _drawn(kind: str, scenes: Scenes, index: int, random: np.random.Generator) -> tuple[Body, list[Obstacle]]:
+    column = kind not in ("ramps", "thrown") and (kind not in ("sand", "water") or index % 3 == 1)
+    body = _body(scenes, random, column, round_=kind == "water" and not column, lowest=0.9 if kind == "ramps" else 0)
+    if kind == "ramps":
+        return body, _ramp(scenes, random, body)
+    return _from_a_wall(kind, scenes, random, body) if kind in ("wall", "barrier", "paddle", "slope") else (body, [])
 
 
 def _body(scenes: Scenes, random: np.random.Generator, column: bool, round_: bool, lowest: float) -> Body:
     """A column at rest on the floor, or a block or drop in the air, at least `lowest` of the way up."""
-    side, spacing, dim = scenes.box_size, scenes.box_size / scenes.cells / 2, scenes.dim
+    side, spacing, dim = scenes.box_size, scenes.spacing, scenes.dim
     area, aspect = random.uniform(0.055, 0.115) * side**2, random.uniform(*((0.6, 2.8) if column else (0.6, 1.6)))
     counts = np.sqrt([area / aspect, area * aspect, area / aspect][:dim]) / spacing * (1.13 if round_ else 1)
     counts = np.round(counts).astype(int)
@@ -67,7 +71,7 @@ def _body(scenes: Scenes, random: np.random.Generator, column: bool, round_: boo
     return Body(positions, np.broadcast_to(velocity * (0.4 if lowest else 1), positions.shape))
 
 
-def _obstacles(scenes: Scenes, random: np.random.Generator, body: Body) -> list[Bar]:
+def _ramp(scenes: Scenes, random: np.random.Generator, body: Body) -> list[Obstacle]:
     """A ramp under the body, and half of the time a barrier on the floor beyond its lower end."""
     side, radius = scenes.box_size, 1.25 * scenes.box_size / scenes.cells
     centre = body.positions[:, 0].mean()
@@ -76,8 +80,37 @@ def _obstacles(scenes: Scenes, random: np.random.Generator, body: Body) -> list[
     along = length * np.array([downhill * math.cos(slope), -math.sin(slope)])
     top = body.positions[:, 1].min() - radius - random.uniform(0.04, 0.1) * side
     start = np.array([centre - random.uniform(0.3, 0.7) * along[0], top])
-    bars = [Bar(start, start + along, radius)]
-    foot = np.array([bars[0].end[0] + downhill * random.uniform(0.22, 0.35) * side, 0])
+    bars = [[start, start + along]]
+    foot = np.array([start[0] + along[0] + downhill * random.uniform(0.22, 0.35) * side, 0])
     if random.random() < 0.5 and 3 * radius < foot[0] < side - 3 * radius:
-        bars.append(Bar(foot, foot + np.array([0, random.uniform(0.06, 0.16) * side]), radius))
-    return bars
+        bars.append([foot, foot + np.array([0, random.uniform(0.06, 0.16) * side])])
+    return [Obstacle(Line(np.array(bar), radius)) for bar in bars]
+
+
+def _from_a_wall(kind: str, scenes: Scenes, random: np.random.Generator, column: Body) -> tuple[Body, list[Obstacle]]:
+    """The column against a side wall: alone, before a barrier or a paddle, or on a slope."""
+    side, sign, bounds = scenes.box_size, random.choice([-1, 1]), np.array(scenes.bounds)
+
+    def facing(points: Any) -> np.ndarray:
+        return (np.array(points) - [side / 2, 0]) * [sign, 1] + [side / 2, 0]
+
+    points = column.positions - [column.positions[:, 0].min() - (0.5 - JITTER) * scenes.spacing, 0]
+    obstacles, foot = [], points[:, 0].max() + random.uniform(0.02, 0.3) * side
+    if kind in ("barrier", "paddle"):
+        size = random.uniform([0.06, 0.04], [0.12, 0.2]) * side
+        speed = random.uniform(-0.25, 0.1) * math.sqrt(G * side) * (kind == "paddle")
+        shape, until = (
+            Box(sunk(facing([[foot, 0], [foot + size[0], size[1]]]), bounds)),
+            random.uniform(0.05, 0.15) * side,
+        )
+        obstacles.append(Obstacle(shape, np.array([sign * speed, 0]), until / (abs(speed) or 1)))
+    elif kind == "slope":
+        top, toe = random.uniform([0.1, 0.4], [0.35, 0.8]) * side
+        profile = np.array([[0, top], [random.uniform(0, 0.3) * side, top * random.uniform(0.7, 1)], [toe, 0]])
+        obstacles.append(Obstacle(ground(facing(profile), bounds)))
+        points[:, 1] += profile[:2, 1].mean() - 0.1 * side
+    points = facing(points)
+    for obstacle in obstacles:
+        points = points[obstacle.distance(points) > (0.5 - JITTER) * scenes.spacing]
+    points = points[(points[:, 1] > 0) & (points[:, 1] < side)]
+    return Body(points, np.zeros_like(points)), obstacles

@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 from gns_kan.runtime.errors import InputError, require_positive
 
-Kind = Literal["sand", "water", "ramps", "columns"]
+Kind = Literal["sand", "water", "ramps", "columns", "mixed"]
 
 KINDS: dict[str, dict[str, Any]] = {
     "sand": {},
     "water": {"friction_angle": 0.0, "wall_friction": 0.0, "youngs_modulus": 5e5, "density": 1000.0},
     "ramps": {},
     "columns": {"friction_range": [20.0, 45.0], "wall_friction": 1.0},
+    "mixed": {"friction_range": [20.0, 45.0], "wall_friction": 1.0},
 }
 """Each kind's defaults, where they are not those of sand."""
 
@@ -23,7 +24,7 @@ class Material:
     friction_angle: float = 35.0
     """In degrees; 0 for water."""
     wall_friction: float = 0.5
-    """Coulomb coefficient of walls and obstacles; 1 for columns, and 0 for water."""
+    """Coulomb coefficient of walls and obstacles; 1 for columns and mixed, and 0 for water."""
     youngs_modulus: float = 2e6
     """In Pa; 5e5 for water."""
     poisson_ratio: float = 0.3
@@ -59,9 +60,17 @@ class Scenes:
     cells: int = 32
     """Grid cells along that side; 20 in 3D. A full cell has two particles along each axis."""
     friction_range: list[float] | None = None
-    """Draw each scene's friction angle from [lowest,highest], and store its tangent; [20,45] for columns."""
+    """Draw each friction angle from [lowest,highest], and store its tangent; [20,45] for columns and mixed."""
     seed: int = 0
     """Decides the scenes."""
+
+    @property
+    def bounds(self) -> list[list[float]]:
+        return [[0.0, self.box_size]] * self.dim
+
+    @property
+    def spacing(self) -> float:
+        return self.box_size / self.cells / 2
 
     def __post_init__(self) -> None:
         require_positive(self, "train", "dt", "box_size")
@@ -79,8 +88,8 @@ def with_kind(kind: str, given: dict[str, Any]) -> dict[str, Any]:
     """The given settings over the defaults of that kind of scene."""
     if "friction_angle" in given and "friction_range" in given:
         raise InputError("give --friction_angle or --friction_range, not both")
-    if kind == "ramps" and given.get("dim") == 3:
-        raise InputError("ramps are 2D only; leave out --dim")
+    if kind in ("ramps", "mixed") and given.get("dim") == 3:
+        raise InputError(f"the kind {kind} is 2D only; leave out --dim")
     implied: dict[str, Any] = {"cells": 20} if given.get("dim") == 3 else {}
     if "friction_angle" in given:
         implied["friction_range"] = None

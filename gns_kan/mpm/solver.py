@@ -1,18 +1,22 @@
 """Explicit MLS-MPM (Hu et al. 2018) in 2D and 3D, with quadratic B-splines."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numba import njit
 
-from gns_kan.mpm.material import constants, update, wave_speed
-from gns_kan.mpm.obstacles import Bar
+from gns_kan.mpm.material import moduli, update, wave_speed
 from gns_kan.mpm.settings import Material
+from gns_kan.scene.obstacles import Obstacle
 
 MARGIN = 3  # grid nodes behind each wall
 COURANT = 0.4
+
+Contacts = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The grid nodes in a wall or an obstacle, and its outward normal and its velocity at each."""
 
 
 def simulate(
@@ -20,52 +24,64 @@ def simulate(
     velocities: np.ndarray,
     material: Material,
     *,
-    box_size: float,
-    cells: int,
-    frames: int,
+    bounds: Any,
+    cell: float,
     dt: float,
     gravity: Sequence[float],
-    obstacles: Sequence[Bar] = (),
-) -> np.ndarray:
-    """Positions [frames, particles, dim] in the box [0, box_size]^dim, for particles of equal volume."""
-    x, v = np.array(positions, dtype=np.float64), np.array(velocities, dtype=np.float64)
-    (count, dim), spacing, side = x.shape, box_size / cells, cells + 1 + 2 * MARGIN
-    fastest = np.abs(v).max() + math.sqrt(2 * math.hypot(*gravity) * box_size)
-    substeps = math.ceil(dt * (wave_speed(material, dim) + fastest) / (COURANT * spacing))
+    obstacles: Sequence[Obstacle] = (),
+    friction_angles: np.ndarray | None = None,
+) -> Iterator[np.ndarray]:
+    """Yield the positions [particles, dim] from time 0 on, without end, for particles of equal volume.
 
+    An upper wall of `bounds` [dim, 2] acts at the grid node nearest to it. `friction_angles` [particles] replace
+    that of `material`.
+    """
+    lower, upper = np.array(bounds, dtype=np.float64).T
+    x, v = positions - lower, np.array(velocities, dtype=np.float64)
+    (count, dim), cells = x.shape, np.round((upper - lower) / cell).astype(int)
+    sides = tuple((cells + 1 + 2 * MARGIN).tolist())
+    pushed = max((2 * np.abs(each.velocity).max() for each in obstacles), default=0)
+    fastest = np.abs(v).max() + pushed + math.sqrt(2 * math.hypot(*gravity) * (upper - lower).max())
+    substeps = math.ceil(dt * (wave_speed(material, dim) + fastest) / (COURANT * cell))
+
+    angles = np.full(count, material.friction_angle) if friction_angles is None else friction_angles
+    law = *moduli(material, dim), np.sin(np.radians(angles), dtype=np.float64)
     particles = x, v, np.zeros((count, dim, dim)), np.tile(np.eye(dim), (count, 1, 1)), np.zeros(count)
-    grid = np.empty((side**dim, dim + 1))
-    contacts = *_contacts(cells, dim, spacing, obstacles), float(material.wall_friction)
-    pull = tuple(map(float, gravity))
-    trajectory = np.empty((frames, count, dim))
-    trajectory[0] = x
-    for frame in range(1, frames):
-        _advance(particles, grid, side, contacts, constants(material, dim), pull, spacing, dt / substeps, substeps)
-        for bar in obstacles:  # loose grains carry no pressure, and would seep in
-            x[:] = bar.expel(x, spacing / 4)
-        trajectory[frame] = x
-    return trajectory
+    grid, pull = np.empty((math.prod(sides), dim + 1)), tuple(map(float, gravity))
+    nodes = np.indices(sides).reshape(dim, -1).T - MARGIN
+    places, walls = lower + nodes * cell, _wall_contacts(nodes, cells)
+    touched: list[Contacts] = []
+    for frame in itertools.count():
+        yield x + lower
+        if frame == 0 or pushed:
+            touched = [_obstacle_contacts(places, each, frame * dt, dt, cell) for each in obstacles]
+        contacts = *map(np.concatenate, zip(*touched, *walls, strict=True)), float(material.wall_friction)
+        _advance(particles, grid, sides, contacts, law, pull, cell, dt / substeps, substeps)
+        for each in obstacles:  # loose grains carry no pressure, and would seep in
+            points = x + lower - each.shift((frame + 1) * dt)
+            depth = -each.shape.distance(points) - cell / 4
+            x[depth > 0] += depth[depth > 0, None] * each.shape.normals(points[depth > 0], 1e-3 * cell)
 
 
-def _contacts(cells: int, dim: int, spacing: float, obstacles: Sequence[Bar]) -> tuple[np.ndarray, np.ndarray]:
-    """The grid nodes in an obstacle or a wall, once for each, and the outward normals there."""
-    points = np.indices([cells + 1 + 2 * MARGIN] * dim).reshape(dim, -1).T - MARGIN
-    nodes, normals = [], []
-    for bar in obstacles:
-        offsets = bar.offsets(points * spacing)
-        distance = np.linalg.norm(offsets, axis=1)
-        nodes.append(np.flatnonzero((distance > 0) & (distance < bar.radius)))
-        normals.append(offsets[nodes[-1]] / distance[nodes[-1], None])
-    for axis in range(dim):
-        for sign, inside in ((1, points[:, axis] <= 0), (-1, points[:, axis] >= cells)):
-            nodes.append(np.flatnonzero(inside))
-            normals.append(np.tile(sign * np.eye(dim)[axis], (len(nodes[-1]), 1)))
-    return np.concatenate(nodes), np.concatenate(normals)
+def _wall_contacts(nodes: np.ndarray, cells: np.ndarray) -> list[Contacts]:
+    contacts = []
+    for axis, unit in enumerate(np.eye(len(cells))):
+        for sign, behind in ((1, nodes[:, axis] <= 0), (-1, nodes[:, axis] >= cells[axis])):
+            normals = np.tile(sign * unit, (behind.sum(), 1))
+            contacts.append((np.flatnonzero(behind), normals, np.zeros_like(normals)))
+    return contacts
+
+
+def _obstacle_contacts(places: np.ndarray, obstacle: Obstacle, time: float, dt: float, cell: float) -> Contacts:
+    points = places - obstacle.shift(time + dt / 2)
+    inside = np.flatnonzero(obstacle.shape.distance(points) < 1e-6 * cell)
+    normals = obstacle.shape.normals(points[inside], 1e-3 * cell)
+    return inside, normals, np.zeros_like(normals) + (obstacle.shift(time + dt) - obstacle.shift(time)) / dt
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 def _advance(
-    particles: Any, grid: Any, side: int, contacts: Any,
+    particles: Any, grid: Any, sides: Any, contacts: Any,
     material: Any, gravity: Any, spacing: float, dt: float, substeps: int,
 ) -> None:  # fmt: skip
     """Particles have unit mass. A grid node holds momentum (later velocity) and mass."""
@@ -77,12 +93,12 @@ def _advance(
         grid[:] = 0
         for p in range(len(x)):
             update(stretch, gained, gradient, p, material, dt, work, dim)
-            first = _stencil(x, p, spacing, side, stencil, dim)
+            first = _stencil(x, p, spacing, sides, stencil, dim)
             for i in range(dim):
                 for j in range(dim):
                     work[0, i, j] = gradient[p, i, j] - dt * inertia * work[0, i, j]
             for corner in range(3**dim):
-                node, weight = _corner(corner, first, side, stencil, offset, dim)
+                node, weight = _corner(corner, first, sides, stencil, offset, dim)
                 grid[node, dim] += weight
                 for i in range(dim):
                     velocity = v[p, i]
@@ -92,9 +108,9 @@ def _advance(
         _update_grid(grid, contacts, gravity, dt)
         v[:], gradient[:] = 0, 0
         for p in range(len(x)):
-            first = _stencil(x, p, spacing, side, stencil, dim)
+            first = _stencil(x, p, spacing, sides, stencil, dim)
             for corner in range(3**dim):
-                node, weight = _corner(corner, first, side, stencil, offset, dim)
+                node, weight = _corner(corner, first, sides, stencil, offset, dim)
                 for i in range(dim):
                     share = weight * grid[node, i]
                     v[p, i] += share
@@ -105,35 +121,36 @@ def _advance(
 
 
 @njit(inline="always")
-def _stencil(x: Any, p: int, spacing: float, side: int, stencil: Any, dim: int) -> int:
+def _stencil(x: Any, p: int, spacing: float, sides: Any, stencil: Any, dim: int) -> int:
     """The first node around particle `p`. Fills in, for three nodes along each axis, their weights and offsets."""
     first = 0
     for axis in range(dim):
         position = x[p, axis] / spacing + MARGIN
-        start = min(max(int(position - 0.5), 0), side - 3)
+        start = min(max(int(position - 0.5), 0), sides[axis] - 3)
         f = position - start
         stencil[0, axis, 0], stencil[0, axis, 2] = 0.5 * (1.5 - f) ** 2, 0.5 * (f - 0.5) ** 2
         stencil[0, axis, 1] = 0.75 - (f - 1) ** 2
         for k in range(3):
             stencil[1, axis, k] = (k - f) * spacing
-        first = first * side + start
+        first = first * sides[axis] + start
     return first
 
 
 @njit(inline="always")
-def _corner(corner: int, first: int, side: int, stencil: Any, offset: Any, dim: int) -> Any:
+def _corner(corner: int, first: int, sides: Any, stencil: Any, offset: Any, dim: int) -> Any:
     """One of the 3^dim nodes of a stencil, and its weight. Fills in its `offset` from the particle."""
     node, weight, rest = np.int64(0), 1.0, np.uint64(corner)
     for axis in range(dim):
         k, rest = rest % np.uint64(3), rest // np.uint64(3)
-        node, weight, offset[axis] = node * side + np.int64(k), weight * stencil[0, axis, k], stencil[1, axis, k]
+        node, weight = node * sides[axis] + np.int64(k), weight * stencil[0, axis, k]
+        offset[axis] = stencil[1, axis, k]
     return np.uint64(first + node), weight
 
 
 @njit(error_model="numpy")
 def _update_grid(grid: Any, contacts: Any, gravity: Any, dt: float) -> None:
     """From momentum to velocity, with gravity, and contacts that have Coulomb friction and let go."""
-    (nodes, normals, friction), dim = contacts, len(gravity)
+    (nodes, normals, velocities, friction), dim = contacts, len(gravity)
     for node in range(len(grid)):
         if grid[node, dim] > 0:
             for i in range(dim):
@@ -141,6 +158,7 @@ def _update_grid(grid: Any, contacts: Any, gravity: Any, dt: float) -> None:
     for contact, node in enumerate(nodes):
         inward = square = 0.0
         for i in range(dim):
+            grid[node, i] -= velocities[contact, i]
             inward -= grid[node, i] * normals[contact, i]
         if inward > 0:
             for i in range(dim):
@@ -149,3 +167,5 @@ def _update_grid(grid: Any, contacts: Any, gravity: Any, dt: float) -> None:
             kept = max(0.0, 1 - friction * inward / math.sqrt(square)) if square > 0 else 0.0
             for i in range(dim):
                 grid[node, i] *= kept
+        for i in range(dim):
+            grid[node, i] += velocities[contact, i]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.nn.kernels import basis_product
-from gns_kan.nn.kernels.blocked import block_rows
+from gns_kan.nn.kernels.blocked import block_rows, in_traced_blocks
 from gns_kan.nn.network import Network
 from gns_kan.nn.spline import Grid, basis, uniform_grid
 
@@ -75,15 +75,16 @@ class KANLinear(nn.Module):
         """`basis(x) @ weight`, for any [rows, inputs] and [inputs, basis, outputs]."""
         if torch.jit.is_scripting():  # built-in operators only
             matrix = weight.transpose(0, 1).flatten(0, 1)
-            blocks = [
-                basis(rows, self.grid_size, self.spline_order, self.scale, self.shift).flatten(1) @ matrix
-                for rows in x.split(block_rows(x, weight))
-            ]
-            return torch.cat(blocks)
+            return torch.cat([self._dense_product(rows, matrix) for rows in x.split(block_rows(x, weight))])
         return self._kernel_product(x, weight)
+
+    def _dense_product(self, x: Tensor, matrix: Tensor) -> Tensor:
+        return basis(x, self.grid_size, self.spline_order, self.scale, self.shift).flatten(1) @ matrix
 
     @torch.jit.unused
     def _kernel_product(self, x: Tensor, weight: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():  # built-in operators here too
+            return in_traced_blocks(self._dense_product, x, weight.transpose(0, 1).flatten(0, 1))
         if self.seen is not None:
             self.seen[0] += ((x < self.lower) | (x > self.upper)).sum()
             self.seen[1] += x.numel()

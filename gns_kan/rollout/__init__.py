@@ -2,5 +2,6 @@
 
 from gns_kan.runtime.lazy import lazy_attributes
 
-__all__ = ["rollout", "rollout_frames"]
-__getattr__ = lazy_attributes(__name__, dict.fromkeys(__all__, "gns_kan.rollout.loop"))
+_MODULES = {"load_scene": "course", "rollout": "loop", "rollout_frames": "loop", "rollout_scene": "course"}
+__all__ = ["load_scene", "rollout", "rollout_frames", "rollout_scene"]
+__getattr__ = lazy_attributes(__name__, {name: f"{__name__}.{module}" for name, module in _MODULES.items()})

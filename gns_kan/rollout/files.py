@@ -15,7 +15,7 @@ from gns_kan.data.formats.pickles import load_arrays
 from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
-from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory, position_dtype
+from gns_kan.data.trajectory import Trajectory, position_dtype
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
 
@@ -41,38 +41,46 @@ class Rollout:
         return float(np.mean([squared_error(ours[k], true[k], box) for k in range(self.given_frames, frames)]))
 
 
-def write_rollout(path: Path, frames: Iterable[np.ndarray], truth: Trajectory, metadata: Metadata) -> float:
-    """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the rollout's mean squared error."""
-    later = truth.part(slice(INITIAL_FRAMES, None)).positions
+def write_rollout(
+    path: Path, frames: Iterable[np.ndarray], start: Trajectory, steps: int, metadata: Metadata, truth: Any = None
+) -> float | None:
+    """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the mean squared error, given a `truth`.
+
+    `frames` and `truth` both yield the `steps` frames after those of `start`.
+    """
     arrays = {
-        "initial_positions": truth.positions[:INITIAL_FRAMES],
-        "particle_types": truth.particle_types,
-        "material_property": truth.material_property,
-    } | ({} if truth.mass is None else {"mass": truth.mass})
-    names = "predicted_rollout", "ground_truth_rollout"
-
-    def fill(predicted: np.ndarray | h5py.Dataset, true: np.ndarray | h5py.Dataset) -> np.float64:
-        errors = []
-        for index, frame in enumerate(frames):
-            predicted[index], true[index] = frame, (known := later[index])
-            errors.append(squared_error(frame, known, metadata.box))
-        return np.float64(np.mean(errors))
-
+        "initial_positions": start.positions[:],
+        "particle_types": start.particle_types,
+        "material_property": start.material_property,
+    } | ({} if start.mass is None else {"mass": start.mass})
+    names = ["predicted_rollout", "ground_truth_rollout"][: 1 if truth is None else 2]
+    shape, dtype = (steps, *start.positions.shape[1:]), start.positions.dtype
     fields = metadata.source | metadata.to_dict()
+
+    def fill(predicted: Any, true: Any = None) -> dict[str, Any]:
+        errors, known, absent = [], iter(() if truth is None else truth), np.isnan(start.positions[-1]).any()
+        for index, frame in enumerate(frames):
+            predicted[index], absent = frame, absent or np.isnan(frame).any()
+            if true is not None:
+                true[index] = (expected := next(known))
+                errors.append(squared_error(frame, expected, metadata.box))
+        attributes = {"format_version": FORMAT_VERSION} | ({"particles_vary": True} if absent else {})
+        return attributes | ({"loss": np.float64(np.mean(errors))} if errors else {})
+
     with atomic_path(path) as partial:
         if path.suffix == ".h5":
+            sparse = np.isnan(start.positions[-1]).any()  # most of an inlet's particles are absent at any one time
+            packing = {"chunks": (1, *shape[1:]), "compression": "gzip", "compression_opts": 1} if sparse else {}
             with h5py.File(partial, "w") as file:
-                loss = fill(*(file.create_dataset(name, later.shape, later.dtype) for name in names))
+                found = fill(*(file.create_dataset(name, shape, dtype, **packing) for name in names))
                 file.update({name: array for name, array in arrays.items() if array is not None})
-                file.attrs.update(format_version=FORMAT_VERSION, metadata=json.dumps(fields), loss=loss)
+                file.attrs.update(found, metadata=json.dumps(fields))
         else:
-            both = {name: np.empty(later.shape, later.dtype) for name in names}
-            loss = fill(*both.values())
+            later = {name: np.empty(shape, dtype) for name in names}
+            found = fill(*later.values())
             with partial.open("wb") as stream:
-                pickle.dump(
-                    arrays | both | {"metadata": fields, "loss": loss, "format_version": FORMAT_VERSION}, stream, 4
-                )
-    return float(loss)
+                pickle.dump(arrays | later | found | {"metadata": fields}, stream, 4)
+    return float(found["loss"]) if "loss" in found else None
 
 
 def read_rollout(path: Path) -> Rollout:
@@ -90,10 +98,18 @@ def read_rollout(path: Path) -> Rollout:
             raise InputError(f"{path}: is no rollout, as it has no {name}")
     metadata = Metadata.from_dict(section_of(content["metadata"], "rollout"), path)
     properties = (content.get(name) for name in ("particle_types", "material_property", "mass"))
-    start = Trajectory.checked(f"{path}, initial_positions", content["initial_positions"], *properties)
+
+    def checked(name: str, *properties: Any) -> Trajectory:
+        positions = content[name]
+        if not content.get("particles_vary") or isinstance(positions, StoredFrames):
+            return Trajectory.checked(f"{path}, {name}", positions, *properties)
+        filled = Trajectory.checked(f"{path}, {name}", np.nan_to_num(positions, posinf=np.inf), *properties)
+        return replace(filled, positions=np.where(np.isnan(positions), np.nan, filled.positions))
+
+    start = checked("initial_positions", *properties)
 
     def joined(name: str) -> Trajectory:
-        later, first = Trajectory.checked(f"{path}, {name}", content[name], 0).positions, start.positions[:]
+        later, first = checked(name, 0).positions, start.positions[:]
         if later.shape[1:] != (len(start.particle_types), metadata.dim) or later.shape[1:] != first.shape[1:]:
             raise InputError(f"{path}: {name} has shape {later.shape}, which initial_positions and bounds do not fit")
         whole = later.after(first) if isinstance(later, StoredFrames) else np.concatenate([first, later])
@@ -115,13 +131,18 @@ def _pickle_content(path: Path) -> dict[str, Any]:
 
 def _hdf5_content(path: Path) -> dict[str, Any]:
     shared, content = SharedFile(path), dict[str, Any]()
+    vary = bool(shared.get().attrs.get("particles_vary"))
     for name, array in shared.get().items():
         if isinstance(array, h5py.Dataset):
             frames = len(array) if name.endswith("_rollout") else 1
             if frames > MOST_FRAMES or array.size > MOST_VALUES * frames:
                 raise ValueError(f"{name} is past the limit of {MOST_FRAMES:,} frames of {MOST_VALUES:,} values")
             stored = StoredFrames(shared, name, range(frames), None, array.shape[1:], position_dtype(array.dtype))
-            content[name] = stored if name.endswith("_rollout") else array[()]
+            content[name] = replace(stored, gaps=vary) if name.endswith("_rollout") else array[()]
     attributes = shared.get().attrs
     version = int(attributes.get("format_version", FORMAT_VERSION))
-    return content | {"metadata": json.loads(attributes.get("metadata", "null")), "format_version": version}
+    return content | {
+        "particles_vary": vary,
+        "metadata": json.loads(attributes.get("metadata", "null")),
+        "format_version": version,
+    }

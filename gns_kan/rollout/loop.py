@@ -1,9 +1,9 @@
 """The one rollout loop."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +11,72 @@ from torch import Tensor
 
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.simulator import Simulator
-from gns_kan.nn import frozen
+from gns_kan.rollout.steps import Step, inferring, recomputing
 from gns_kan.rollout.watch import Watch, warn
 from gns_kan.runtime.errors import InputError
+
+
+class Particles(NamedTuple):
+    """The state of a rollout. Each field has a row for each particle."""
+
+    history: Tensor
+    """[particles, frames, dim], oldest first."""
+    types: Tensor
+    material: Tensor
+    batch: Tensor
+    ids: Tensor
+    """Each one's number in its scene, which it keeps while others come and go."""
+
+    @classmethod
+    def of(cls, device: torch.device, history: Any, types: Any, material: Any = None, batch: Any = None) -> "Particles":
+        count = len(history)
+        material, batch = (
+            torch.empty(count, 0) if material is None else material,
+            [0] * count if batch is None else batch,
+        )
+        return cls(
+            *(torch.as_tensor(each, device=device) for each in (history, types, material, batch, torch.arange(count)))
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Particles"]) -> "Particles":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    @property
+    def positions(self) -> Tensor:
+        return self.history[:, -1]
+
+    def rows(self, which: Tensor) -> "Particles":
+        return Particles(*(field[which] for field in self))
+
+    def moved(self, which: Tensor, positions: Tensor) -> "Particles":
+        """With the newest `positions` for the particles where `which` is true."""
+        newest = torch.where(which[:, None], positions.to(self.history), self.positions)
+        return self._replace(history=torch.cat([self.history[:, :-1], newest[:, None]], dim=1))
+
+
+Drive = Callable[[int, Particles], Particles]
+"""What acts on the particles from outside after step 1, 2 and so on: it moves, adds or takes some."""
+
+
+def states(
+    step: Step, particles: Particles, steps: int, bounds: Any = None, drive: Drive | None = None, first_frame: int = 1
+) -> Iterator[Particles]:
+    """Yield the particles after each step. `first_frame` numbers the first of those in messages."""
+    for index in range(steps):
+        history, types, material, batch, _ = particles
+        if len(history):
+            following = step(history, types, material, bounds, batch if batch.any() else None)
+            particles = particles._replace(history=torch.cat([history[:, 1:], following[:, None]], dim=1))
+        particles = drive(index + 1, particles) if drive else particles
+        if not particles.positions.isfinite().all():
+            raise InputError(f"the rollout is no longer finite at frame {first_frame + index}")
+        yield particles
+
+
+def following_path(prescribed: Any) -> Drive:
+    """Kinematic particles take their rows of `prescribed` [steps, particles, dim]."""
+    return lambda step, particles: particles.moved(particles.types == KINEMATIC, torch.as_tensor(prescribed[step - 1]))
 
 
 def rollout_frames(
@@ -25,30 +88,36 @@ def rollout_frames(
     bounds: Any = None,
     prescribed: Any = None,
     batch: Any = None,
+    *,
+    checkpoint: bool = True,
+    step: Step | None = None,
 ) -> Iterator[Tensor]:
-    """Yield the positions [particles, dim] after each step, on the simulator's device and without gradients.
+    """Yield the positions [particles, dim] after each step, on the simulator's device.
 
     Arguments may be tensors or arrays, and are those of `Simulator.forward`, with one more: `prescribed`
     [steps, particles, dim] gives the path of the kinematic particles, which otherwise keep their velocity.
+
+    The frames have gradients if `positions`, `material` or `prescribed` asks for them. With `checkpoint`, only
+    positions are kept for the backward pass, which computes each step again. `step` replaces the simulator's own.
     """
-    device = simulator.embedding.weight.device
-    history, types = torch.as_tensor(positions, device=device), torch.as_tensor(particle_types, device=device)
-    material, batch = (None if each is None else torch.as_tensor(each, device=device) for each in (material, batch))
+    particles = Particles.of(simulator.embedding.weight.device, positions, particle_types, material, batch)
+    simulator.checked(*particles[:3], bounds)
     if prescribed is not None:
-        shape, expected = list(np.shape(prescribed)), [steps, len(history), simulator.dim]
+        shape, expected = list(np.shape(prescribed)), [steps, len(particles.history), simulator.dim]
         if shape[1:] != expected[1:] or shape[0] < steps:
             raise InputError(f"prescribed has shape {shape}, expected {expected}")
-    packed: dict[Any, Tensor] = {}
-    for step in range(steps):
-        with torch.no_grad(), frozen(simulator, packed):  # left at each yield, where the caller's code runs
-            following = simulator(history, types, material, bounds, batch)
-            if prescribed is not None:
-                path = torch.as_tensor(prescribed[step]).to(following)
-                following = torch.where((types == KINEMATIC)[:, None], path, following)
-            history = torch.cat([history[:, 1:], following[:, None]], dim=1)
-        if not following.isfinite().all():
-            raise InputError(f"the rollout is no longer finite at frame {history.shape[1] + step}")
-        yield following
+    step = step or step_for(simulator, [positions, material, prescribed], checkpoint)
+    given, drive = particles.history.shape[1], None if prescribed is None else following_path(prescribed)
+    particles = particles._replace(history=particles.history[:, -simulator.history :])
+    for state in states(step, particles, steps, bounds, drive, given):
+        yield state.positions.contiguous()
+
+
+def step_for(simulator: Simulator, inputs: Sequence[Any], checkpoint: bool = True) -> Step:
+    """One with gradients only if any of `inputs` asks for them."""
+    if torch.is_grad_enabled() and any(isinstance(each, Tensor) and each.requires_grad for each in inputs):
+        return recomputing(simulator) if checkpoint else simulator
+    return inferring(simulator)
 
 
 def rollout(
@@ -60,17 +129,18 @@ def rollout(
     bounds: Any = None,
     prescribed: Any = None,
     batch: Any = None,
+    *,
+    checkpoint: bool = True,
 ) -> Tensor:
     """All frames of `rollout_frames`, as [steps, particles, dim]. Logs a warning if they look wrong."""
     if steps < 1:
         raise InputError(f"steps must be 1 or more, got {steps}")
-    frames = torch.stack(
-        list(rollout_frames(simulator, positions, particle_types, steps, material, bounds, prescribed, batch))
-    )
+    arguments = simulator, positions, particle_types, steps, material, bounds, prescribed, batch
+    frames = torch.stack(list(rollout_frames(*arguments, checkpoint=checkpoint)))
     start = Trajectory.checked("the scene", _array(positions).swapaxes(0, 1), _array(particle_types), _array(material))
     metadata = simulator.calibration.metadata
     metadata = metadata if bounds is None else replace(metadata, bounds=_array(bounds).tolist())
-    watch = Watch(frames.cpu().numpy(), start, metadata, simulator.calibration)
+    watch = Watch(_array(frames), start, metadata, simulator.calibration)
     deque(watch, maxlen=0)
     warn(start.name, watch.notes().warnings)
     return frames

@@ -1,6 +1,6 @@
 """Rolling out a dataset's trajectories from their first frames."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import batch_inputs, check_fit, particles_per_batch
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.loop import rollout_frames
+from gns_kan.rollout.steps import Step
 from gns_kan.rollout.watch import Watch
 from gns_kan.runtime.progress import progress_bar
 
@@ -21,17 +22,22 @@ def costs(trajectories: Sequence[Trajectory]) -> list[int]:
 
 
 def predict(
-    simulator: Simulator, trajectories: Sequence[Trajectory], metadata: Metadata, label: str = "Rollout"
+    simulator: Simulator,
+    trajectories: Sequence[Trajectory],
+    metadata: Metadata,
+    label: str = "Rollout",
+    new_step: Callable[[], Step] | None = None,
 ) -> Iterator[Watch]:
     """For each trajectory in order, its predicted frames [particles, dim] from frame 6 on.
 
     Small scenes are stepped together. A large one is computed as its frames are taken, so take them in turn.
+    `new_step` makes each rollout's step, in place of the simulator's own.
     """
     for trajectory in trajectories:
         check_fit(simulator, trajectory, metadata)
     with progress_bar(label, total=sum(costs(trajectories))) as bar:
         for group in _groups(trajectories, particles_per_batch(simulator)):
-            rollouts: list[Any] = [_frames(simulator, group, metadata, bar)]
+            rollouts: list[Any] = [_frames(simulator, group, metadata, bar, new_step() if new_step else None)]
             if len(group) > 1:
                 ends = np.cumsum([len(each.particle_types) for each in group])
                 rollouts = np.split(np.stack(list(rollouts[0])), ends[:-1], axis=1)
@@ -68,12 +74,14 @@ def _groups(trajectories: Sequence[Trajectory], most_particles: int) -> list[lis
     return groups
 
 
-def _frames(simulator: Simulator, group: list[Trajectory], metadata: Metadata, bar: Any) -> Iterator[np.ndarray]:
+def _frames(
+    simulator: Simulator, group: list[Trajectory], metadata: Metadata, bar: Any, step: Step | None
+) -> Iterator[np.ndarray]:
     inputs = batch_inputs(simulator, [(each, INITIAL_FRAMES) for each in group], metadata)
     truth = [each.part(slice(INITIAL_FRAMES, None)).positions for each in group]
     prescribed: Any = None
     if not all(each.moving.all() for each in group):
         prescribed = truth[0] if len(group) == 1 else np.concatenate(truth, axis=1)
-    for frame in rollout_frames(simulator, steps=len(truth[0]), prescribed=prescribed, **inputs):
+    for frame in rollout_frames(simulator, steps=len(truth[0]), prescribed=prescribed, step=step, **inputs):
         bar.update(len(frame))
         yield frame.cpu().numpy()

@@ -40,47 +40,55 @@ class Watch:
     ) -> None:
         self.frames, self.start, self.metadata, self.calibration = frames, start, metadata, calibration
         self._findings: dict[str, str] = {}
-        self._escaped, self._hits = np.zeros(start.moving.sum(), dtype=bool), 0
+        self._escaped, self._hits, self._moving = np.zeros(start.moving.sum(), dtype=bool), 0, start.moving
+        self._last, self._number = start.positions[-1], len(start.positions)
+        # As the simulator computes its limit, so that a particle that is held lies exactly on it.
+        reach, dtype = calibration.extent.overshoot if calibration.extent else metadata.radius, self._last.dtype
+        limits = np.array(metadata.bounds, dtype) + np.array(reach, dtype) * np.array([-1, 1], dtype)
+        self._lower, self._upper = np.where(np.c_[metadata.periodic], [-np.inf, np.inf], limits).T
+        self._gravity = None if calibration.gravity is None else np.array(calibration.gravity)
+        self._floor = has_floor(self._gravity, metadata) and start.moving.any()
+        self._weights = start.weights / max(1, start.moving.sum())
+        self._first_energy = self._lowest_energy = np.nan
+        self._check_kinds(self._number)
 
     def notes(self) -> Notes:
         """On the frames so far."""
         return Notes(int(self._escaped.sum()), self._hits, list(self._findings.values()))
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        extent, moving, metadata = self.calibration.extent, self.start.moving, self.metadata
-        gravity = None if self.calibration.gravity is None else np.array(self.calibration.gravity)
-        last, number = self.start.positions[-1], len(self.start.positions)
-        # As the simulator computes its limit, so that a particle that is held lies exactly on it.
-        bounds, reach = (
-            np.array(each, last.dtype) for each in (metadata.bounds, extent.overshoot if extent else metadata.radius)
-        )
-        lower, upper = np.where(
-            np.c_[metadata.periodic], [-np.inf, np.inf], bounds + reach * np.array([-1, 1], last.dtype)
-        ).T
-        first = lowest = np.nan
-        floor = has_floor(gravity, metadata) and moving.any()
-        weights = self.start.weights / max(1, moving.sum())
-        self._check_kinds(number)
         for frame in self.frames:
-            pair = np.stack([last[moving], frame[moving]])
-            outside = ((pair[1] <= lower) | (pair[1] >= upper)).any(axis=1)
-            self._escaped |= outside
-            self._hits += int(outside.sum()) * (extent is not None and self.calibration.wall_limit)
-            squares = np.square(velocities(pair, metadata.box)).sum(axis=2)
-            speed = np.sqrt(squares.max(initial=0))
-            if extent and speed > SPEED_MARGIN * extent.top_speed > 0:
-                cause = f"a particle is {speed / extent.top_speed:.1f} times as fast as any in training"
-                self._outside("speed", number, cause)
-            if floor and np.array_equal(last[~moving], frame[~moving]):
-                energy = mechanical_energy(weights @ pair, squares @ weights, gravity, metadata)[0]
-                first, lowest = energy if np.isnan(first) else first, np.fmin(lowest, energy)
-                if energy - lowest > (allowed := ENERGY_MARGIN + (extent.energy_rise if extent else 0)) * first > 0:
-                    gain = f"gains energy at frame {number}: over {allowed:.0%} of what it started with"
-                    self._findings.setdefault("energy", gain)
-            else:  # kinematic particles that move do work
-                lowest = np.nan
+            self.see(frame)
             yield frame
-            last, number = frame, number + 1
+
+    def see(self, frame: np.ndarray) -> None:
+        """Take notes on the next frame. A particle that is absent from it is NaN."""
+        extent, moving = self.calibration.extent, self._moving
+        pair = np.stack([self._last[moving], frame[moving]])
+        outside = ((pair[1] <= self._lower) | (pair[1] >= self._upper)).any(axis=1)
+        self._escaped |= outside
+        self._hits += int(outside.sum()) * (extent is not None and self.calibration.wall_limit)
+        squares = np.square(velocities(pair, self.metadata.box)).sum(axis=2)
+        speed = np.sqrt(np.fmax.reduce(squares, axis=None, initial=0))
+        if extent and speed > SPEED_MARGIN * extent.top_speed > 0:
+            cause = f"a particle is {speed / extent.top_speed:.1f} times as fast as any in training"
+            self._outside("speed", self._number, cause)
+        if self._floor and np.array_equal(self._last[~moving], frame[~moving]):
+            self._check_energy(
+                mechanical_energy(self._weights @ pair, squares @ self._weights, self._gravity, self.metadata)[0]
+            )
+        else:  # kinematic particles that move do work
+            self._lowest_energy = np.nan
+        self._last, self._number = frame, self._number + 1
+
+    def _check_energy(self, energy: float) -> None:
+        extent = self.calibration.extent
+        self._first_energy = energy if np.isnan(self._first_energy) else self._first_energy
+        self._lowest_energy = np.fmin(self._lowest_energy, energy)
+        allowed = ENERGY_MARGIN + (extent.energy_rise if extent else 0)
+        if energy - self._lowest_energy > allowed * self._first_energy > 0:
+            gain = f"gains energy at frame {self._number}: over {allowed:.0%} of what it started with"
+            self._findings.setdefault("energy", gain)
 
     def _outside(self, kind: str, frame: int, cause: str) -> None:
         self._findings.setdefault(kind, f"leaves the training range at frame {frame}: {cause}")

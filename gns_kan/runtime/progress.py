@@ -3,9 +3,12 @@
 import logging
 import os
 import sys
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
 
 
 class _Lines(tqdm):
@@ -34,6 +37,13 @@ def progress_bar(label: str, total: float, initial: float = 0) -> "tqdm[Any]":
         leave=False,
         bar_format="{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}, {remaining} left{postfix}",
     )
+
+
+def with_progress(label: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    with progress_bar(label, total) as bar:
+        for item in items:
+            yield item
+            bar.update()
 
 
 class _Console(logging.Handler):

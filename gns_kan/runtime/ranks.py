@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process among the others. All that passes here goes between CPUs, so no GPU is waited for."""
+    """This process among the others. All but `exchange` goes between CPUs, so no GPU is waited for."""
 
     rank: int = 0
     size: int = 1
@@ -36,6 +36,12 @@ class Ranks:
         if self.size > 1:
             dist.all_reduce(total, getattr(dist.ReduceOp, how), self.group)
         return total
+
+    def exchange(self, rows: torch.Tensor, sent: list[int], taken: list[int]) -> torch.Tensor:
+        """Send each rank in turn so many of `rows`, and return what each sends. GPUs send straight to each other."""
+        result = rows.new_empty(sum(taken), *rows.shape[1:])
+        dist.all_to_all_single(result, rows.contiguous(), taken, sent, None if rows.is_cuda else self.group)
+        return result
 
     def on_leader(self, work: Callable[[], Item]) -> Item:
         """Rank 0 does the work, and all get its result, or its error."""

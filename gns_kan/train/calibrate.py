@@ -12,6 +12,7 @@ from gns_kan.data.checks import findings
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.extent import measure_extent
 from gns_kan.data.metadata import STATISTICS
+from gns_kan.data.neighbours import particle_spacing
 from gns_kan.data.statistics import gravity_per_frame, has_outside_forces, motion_statistics
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.loading import load
@@ -48,7 +49,7 @@ def calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
         log.info("Gravity, estimated from free flight: %s per frame squared", np.array2string(gravity, precision=3))
     noise_std = NOISE_PER_ACCELERATION * float(np.sqrt(np.mean(np.square(metadata.acc_std))))
     return Calibration(
-        metadata=metadata,
+        metadata=replace(metadata, spacing=metadata.spacing or particle_spacing(trajectories)),
         noise_std=noise_std if recipe.noise_std is None else recipe.noise_std,
         material_features=trajectories[0].material.shape[1],
         frame_stride=dataset.frame_stride,

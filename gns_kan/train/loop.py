@@ -69,7 +69,7 @@ class Training:
 
         self.stepper = Stepper(self.simulator, start.order(dataset), recipe, run, ranks, precision, state["drawn"])
         if start.state:
-            self.stepper.optimizer.load_state_dict(state["optimizer"])
+            self.stepper.restore(state)
 
     def progress(self) -> float:
         """The share of the budget that is used."""
@@ -190,9 +190,8 @@ class Training:
         def write() -> None:
             assert self.board
             self.board.flush()  # or a kill would leave a gap in the curves
-            state = {"step": self.step, "seconds": self.seconds, "drawn": self.stepper.drawn, "skipped": self.skipped}
-            state |= {"identity": self.identity, "optimizer": self.stepper.optimizer.state_dict()}
-            folder.save(self.folder, self.simulator, state)
+            state = {"step": self.step, "seconds": self.seconds, "skipped": self.skipped, "identity": self.identity}
+            folder.save(self.folder, self.simulator, state | self.stepper.state())
             self._prune()
 
         if self.step != self.saved_step:

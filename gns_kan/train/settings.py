@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gns_kan.model.settings import PLAIN_GNS, PRESET_SIZES
-from gns_kan.runtime.errors import require_at_least_zero, require_positive
+from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +81,8 @@ class Recipe:
     """Draw frames far more often the stronger their acceleration, and not evenly."""
     robust_loss: bool = True
     """Minimise the length of each particle's error, and not its square."""
+    unroll_steps: int = 0
+    """With --init_from: train on the model's own rollouts, with gradients through this many steps. Try 10."""
     known_gravity: bool = True
     """Learn only what adds to gravity, where the metadata gives it or free flight shows it."""
     wall_limit: bool = True
@@ -98,7 +100,11 @@ class Recipe:
             "lr_decay",
             "lr_decay_steps",
         )
-        require_at_least_zero(self, "noise_std")
+        require_at_least_zero(self, "noise_std", "unroll_steps")
+        if self.unroll_steps and (self.accumulate > 1 or self.batch_particles):
+            raise InputError(
+                "--unroll_steps takes its batches by --batch_size, without --accumulate or --batch_particles"
+            )
 
 
 _PAPER = {
@@ -134,4 +140,6 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
         implied["lr_schedule"] = "exponential"
     if preset == "small" and given.get("use_kan"):
         implied["lr_init"] = 3e-3
+    if given.get("unroll_steps") and preset == "small":
+        implied |= {"lr_init": 1e-3, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}
     return PRESETS[preset] | implied | given

@@ -18,6 +18,7 @@ from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import follow_rank
 from gns_kan.train.loss import Loss, ReplayedLoss, collate
 from gns_kan.train.settings import Recipe, Run
+from gns_kan.train.unroll import Pool, UnrolledLoss
 
 
 class Stepper:
@@ -34,11 +35,15 @@ class Stepper:
         drawn: int = 0,
     ) -> None:
         gpu = simulator.embedding.weight.is_cuda
-        replayed = gpu and run.cuda_graphs
+        replayed = gpu and run.cuda_graphs and not recipe.unroll_steps
         self.order, self.drawn, self.parameters = order, drawn, list(simulator.parameters())
         self.precision = precision if precision != "auto" else "tf32" if gpu else "fp32"
         loss = Loss(simulator, self.precision, run.checkpoint_activations, recipe.robust_loss)
         self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
+        self.pool, self.count = None, recipe.batch_size * ranks.size
+        if steps := recipe.unroll_steps:
+            self.loss = UnrolledLoss(simulator, steps, self.precision, run.checkpoint_activations)
+            self.pool = Pool(order, steps, ranks, self.parameters[0].device)
         self.unshared: Any = nullcontext
         if ranks.group is not None:
             option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
@@ -53,13 +58,14 @@ class Stepper:
         shares = order.shares(
             recipe.batch_size, drawn, ranks.rank, ranks.size, recipe.accumulate, recipe.batch_particles
         )
+        workers = _default_workers(gpu) if run.loader_workers is None else run.loader_workers
         self.batches: Any = iter(
             torch.utils.data.DataLoader(
                 Batches(order.samples, order.seed),
                 batch_size=None,
                 sampler=shares,
                 collate_fn=partial(collate, replayed=replayed),
-                num_workers=_default_workers(gpu) if run.loader_workers is None else run.loader_workers,
+                num_workers=0 if self.pool else workers,
                 worker_init_fn=follow_rank,
                 pin_memory=gpu,
             )
@@ -70,20 +76,39 @@ class Stepper:
 
         If the norm is not finite, which all ranks see alike, the weights stay as they are.
         """
-        passes, self.drawn = next(self.batches)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.zero_grad()
-        losses = []
+        with tensor_cores(self.precision):
+            loss = self._backward()
+        gradients = [each.grad for each in self.parameters if each.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        if self.pool:  # gradients through many steps have spikes, which would silence the optimiser for long
+            torch._foreach_div_(gradients, norm.clamp(min=1e-20))
+        self.optimizer.found_inf = (~norm.isfinite()).float()  # as torch's gradient scaler tells a fused optimiser
+        self.optimizer.step()
+        return torch.stack([loss, norm])
+
+    def _backward(self) -> Tensor:
+        if self.pool:
+            self.drawn += self.count
+            return self.pool.backward(self.loss, self.drawn, self.count)
+        (passes, self.drawn), losses = next(self.batches), []
         for inputs in passes:
-            with tensor_cores(self.precision), nullcontext() if inputs is passes[-1] else self.unshared():
+            with nullcontext() if inputs is passes[-1] else self.unshared():
                 loss = self.loss(*inputs)
                 loss.backward()
             losses.append(loss.detach())
-        norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None], foreach=True)
-        self.optimizer.found_inf = (~norm.isfinite()).float()  # as torch's gradient scaler tells a fused optimiser
-        self.optimizer.step()
-        return torch.stack([torch.stack(losses).sum(), norm])
+        return torch.stack(losses).sum()
+
+    def state(self) -> dict[str, Any]:
+        """What `restore` takes."""
+        return {"drawn": self.drawn, "optimizer": self.optimizer.state_dict(), "pool": self.pool and self.pool.slots}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.pool:
+            self.pool.slots = state.get("pool") or {}
 
     def close(self) -> None:
         """End the loader's workers."""

@@ -20,7 +20,8 @@ def saved(path, dim=2, offset=0.0, particles=30):
     """A rollout in which the model is 0.05 ahead of the truth. Returns the model's frames."""
     scene = helpers.falling((0, -1e-3, 0)[:dim], frames=10, particles=particles, kinematic=particles // 10)
     scene, metadata = replace(scene, positions=scene.positions + offset), helpers.metadata(dim, radius=0.05)
-    write_rollout(path, scene.positions[6:] + 0.05, scene, replace(metadata, bounds=[[offset, offset + 1]] * dim))
+    later, metadata = scene.positions[6:], replace(metadata, bounds=[[offset, offset + 1]] * dim)
+    write_rollout(path, later + 0.05, scene.part(slice(6)), len(later), metadata, later)
     return np.concatenate([scene.positions[:6], scene.positions[6:] + 0.05])
 
 

@@ -1,13 +1,16 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.mpm.generation import generate
-from gns_kan.mpm.material import constants, update
-from gns_kan.mpm.obstacles import Bar
+from gns_kan.mpm.material import moduli, update
 from gns_kan.mpm.settings import KINDS, Material
 from gns_kan.mpm.solver import simulate
+from gns_kan.scene.obstacles import Obstacle
+from gns_kan.scene.shapes import Box, Line
 
 
 def block(left, bottom, width, height, dim=2):
@@ -18,8 +21,8 @@ def block(left, bottom, width, height, dim=2):
 
 def solve(positions, velocities=0, frames=200, g=9.81, obstacles=(), **material):
     velocities, gravity = np.broadcast_to(velocities, positions.shape), [0, -g, 0][: positions.shape[1]]
-    box = {"box_size": 1, "cells": 64, "gravity": gravity, "obstacles": obstacles}
-    return simulate(positions, velocities, Material(**material), frames=frames, dt=0.005, **box)
+    box = {"bounds": [[0, 1]] * len(gravity), "cell": 1 / 64, "gravity": gravity, "obstacles": obstacles}
+    return np.stack(list(islice(simulate(positions, velocities, Material(**material), dt=0.005, **box), frames)))
 
 
 @pytest.mark.parametrize("dim", [2, 3])
@@ -40,7 +43,8 @@ def test_a_collision_keeps_momentum_and_loses_energy(dim):
 
 @pytest.mark.parametrize("angle", [5, 80])
 def test_stress_in_3d_is_hencky_elasticity_returned_to_the_cone(angle):
-    shear, bulk, slope = material = constants(Material(friction_angle=angle), 3)
+    (shear, bulk), slope = moduli(Material(), 3), np.sin(np.radians(angle))
+    material = shear, bulk, np.array([slope])
     for gradient in np.random.default_rng(0).normal(0, 0.004, (20, 1, 3, 3)) - 0.01 * np.eye(3):
         deformation, work = np.eye(3) + gradient[0], np.empty((3, 3, 3))
         strain = scipy.linalg.logm(deformation @ deformation.T) / 2
@@ -65,12 +69,19 @@ def test_water_rests_with_a_hydrostatic_pressure():
 def test_a_layer_slides_down_a_ramp_as_coulomb_says():
     slope = np.radians(30)
     along, normal = np.array([np.cos(slope), -np.sin(slope)]), np.array([np.sin(slope), np.cos(slope)])
-    bar = Bar(np.array([0.05, 0.7]), np.array([0.05, 0.7]) + along, 2 / 64)
-    frames = solve(bar.start + block(3, 2, 16, 2) @ [along, normal], frames=61, obstacles=[bar], wall_friction=0.2)
+    start = np.array([0.05, 0.7])
+    bar = Obstacle(Line(np.array([start, start + along]), 2 / 64))
+    frames = solve(start + block(3, 2, 16, 2) @ [along, normal], frames=61, obstacles=[bar], wall_friction=0.2)
     travelled = (frames[-1] - frames[0]).mean(0) @ along
     assert travelled == pytest.approx(9.81 * (np.sin(slope) - 0.2 * np.cos(slope)) * 0.3**2 / 2, rel=0.05)
-    assert ((frames - bar.start) @ normal).min() > 1 / 64
-    np.testing.assert_allclose(np.linalg.norm(bar.offsets(bar.outline(0.01)), axis=1), bar.radius)
+    assert ((frames - start) @ normal).min() > 1 / 64
+
+
+def test_a_paddle_brings_a_block_to_its_speed_and_lets_go():
+    paddle = Obstacle(Box(np.array([[0.1, 0.2], [0.2, 0.8]])), np.array([0.5, 0.0]), until=0.2)
+    frames = solve(block(14, 28, 4, 8), frames=61, g=0, obstacles=[paddle])
+    assert 0.5 * 0.95 < (frames[-1] - frames[-2]).mean(0)[0] / 0.005 < 2 * 0.5  # between plastic and elastic
+    assert paddle.distance(frames[40], 0.2).min() > -0.26 / 64
 
 
 def test_a_layer_sinks_as_elasticity_says():

@@ -81,18 +81,16 @@ def test_a_rollout_that_fails_says_when_and_leaves_no_file(tmp_path):
     simulator, scene = helpers.simulator(), helpers.trajectory()
     simulator.embedding.weight.data[:] = torch.nan
     with pytest.raises(InputError, match="no longer finite at frame 6"):
-        write_rollout(
-            tmp_path / "a.h5", next(predict(simulator, [scene], helpers.metadata())), scene, helpers.metadata()
-        )
+        watch = next(predict(simulator, [scene], helpers.metadata()))
+        write_rollout(tmp_path / "a.h5", watch, watch.start, 6, helpers.metadata())
     assert not list(tmp_path.iterdir())
 
 
 def test_both_formats_hold_the_same(tmp_path):
     scene = helpers.trajectory(features=1)
     for name in ("a.h5", "a.pkl"):
-        assert write_rollout(tmp_path / name, scene.positions[6:] + 0.1, scene, helpers.metadata()) == pytest.approx(
-            0.01
-        )
+        start, later = scene.part(slice(6)), scene.positions[6:]
+        assert write_rollout(tmp_path / name, later + 0.1, start, 6, helpers.metadata(), later) == pytest.approx(0.01)
     saved = pickle.loads((tmp_path / "a.pkl").read_bytes())
     assert saved["initial_positions"].shape == saved["predicted_rollout"].shape == (6, 60, 2)
     assert saved["material_property"].shape == (60,)

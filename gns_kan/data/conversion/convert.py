@@ -63,6 +63,7 @@ def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], setti
     fields: dict[str, Any] = dict(gathered[0].fields)
     for name, flag in zip(flags, ("dt", "gravity", "radius", "bounds", "periodic"), strict=True):
         fields[name] = _agreed(gathered, name, flag) if flags[name] is None else flags[name]
+    fields |= {"material_names": settings.material_fields} if settings.material_fields else {}
     fields["bounds"] = _bounds([each.trajectory for each in gathered], fields, origin)
 
     placeholders = {name: [0.0] * dim for name in STATISTICS}

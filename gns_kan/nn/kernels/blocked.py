@@ -17,6 +17,18 @@ def block_rows(x: Tensor, weight: Tensor) -> int:
     return max(64, (1 << (26 if x.is_cuda else 20)) // (weight.shape[0] * weight.shape[1]))
 
 
+def in_traced_blocks(product: Any, x: Tensor, matrix: Tensor) -> Tensor:
+    """`product(x, matrix)` as a loop over cache-sized blocks that `torch.export` keeps, for any number of rows."""
+    if x.is_cuda:
+        return product(x, matrix)
+    rows, size = x.shape[0], max(64, 2**18 // matrix.shape[0])
+    count: Any = torch.full((), rows // size + 1).item()  # Inductor's loop needs a symbol of its own as its length
+    torch._check(count > 0)
+    padded = x[torch.arange(count * size).view(count, size).clamp(max=rows - 1)]
+    (blocks,) = torch.ops.higher_order.map_impl(lambda *operands: [product(*operands)], [padded], [matrix])
+    return blocks.flatten(0, 1)[torch.arange(rows)]
+
+
 def _expand(x: Tensor, grid: Grid, dtype: torch.dtype) -> Tensor:
     return basis(x, *grid).to(dtype)
 

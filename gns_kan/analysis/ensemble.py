@@ -1,0 +1,161 @@
+"""Many scenes or parameter samples: their runouts, and the share of them that reaches each place."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gns_kan.analysis.diagnostics import Runout, final_runout
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import KINEMATIC
+from gns_kan.model.scoring import particles_per_batch
+from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.course import Course, Values
+from gns_kan.rollout.steps import inferring
+from gns_kan.rollout.watch import Watch
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.progress import progress_bar
+from gns_kan.runtime.ranks import Ranks
+from gns_kan.scene.scene import Scene
+
+FORMAT_VERSION = 1
+QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
+MOST_CELLS = 1000
+"""Along a side of the map."""
+
+Member = tuple[Scene, Values]
+
+
+class Map:
+    """A grid over the bounds, with cells of about a radius; in 3D it is seen from above."""
+
+    def __init__(self, metadata: Metadata) -> None:
+        self.axes = [axis for axis in range(metadata.dim) if metadata.dim == 2 or axis != metadata.down[0]]
+        self.lower, upper = np.array(metadata.bounds)[self.axes].T
+        self.shape = np.clip(np.round((upper - self.lower) / metadata.radius), 1, MOST_CELLS).astype(int)
+        self.cell = (upper - self.lower) / self.shape
+        self.edges = [self.lower[k] + self.cell[k] * np.arange(self.shape[k] + 1) for k in range(2)]
+
+    def cells(self, points: np.ndarray) -> np.ndarray:
+        """The flat index of each of the points [points, dim] that is not NaN."""
+        places = (points[~np.isnan(points[:, 0])][:, self.axes] - self.lower) // self.cell
+        return np.ravel_multi_index(places.astype(int).T, self.shape.tolist(), mode="clip")
+
+
+class Outcome(NamedTuple):
+    runout: Runout | None
+    reached: np.ndarray
+    """Packed bits, one for each cell of the map."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    members: Sequence[Member]
+    outcomes: Sequence[Outcome]
+    map: Map
+
+    def probability(self) -> np.ndarray:
+        """[cells, cells]: the share of members in which a particle was there at any frame."""
+        counts = sum(np.unpackbits(each.reached, count=self.map.shape.prod()).astype(int) for each in self.outcomes)
+        return np.reshape(counts, self.map.shape) / len(self.outcomes)
+
+    def runouts(self) -> list[Runout]:
+        return [each.runout for each in self.outcomes if each.runout]
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {"runout": "value", "lowest": "lowest", "highest": "highest"}
+        found = self.runouts()
+        quantiles = {
+            name: dict(
+                zip(map(str, QUANTILES), np.quantile([getattr(r, field) for r in found], QUANTILES), strict=True)
+            )
+            for name, field in (columns.items() if found else ())
+        }
+        members = [
+            {"scene": str(scene.path), "values": dict(values), "warnings": outcome.warnings}
+            | {name: outcome.runout and getattr(outcome.runout, field) for name, field in columns.items()}
+            for (scene, values), outcome in zip(self.members, self.outcomes, strict=True)
+        ]
+        return {"format_version": FORMAT_VERSION, "quantiles": quantiles, "members": members}
+
+    def figure(self) -> Figure:
+        figure = Figure(figsize=(10.5, 4), layout="constrained")
+        left, right = figure.subplots(1, 2, width_ratios=[2, 1])
+        image = left.pcolormesh(
+            *self.map.edges, np.ma.masked_equal(self.probability().T, 0), cmap="YlOrRd", vmin=0, vmax=1
+        )
+        names = ["xyz"[axis] for axis in self.map.axes]
+        left.set(aspect="equal", xlabel=names[0], ylabel=names[1], title="Probability of being reached")
+        scene = self.members[0][0]
+        for part in scene.parts:
+            if part.role == "obstacle" or (part.solid and scene.metadata.dim == 2):
+                left.plot(*scene.sites[part.name][:, self.map.axes].T, ".", color="0.3", markersize=2)
+        figure.colorbar(image, ax=left, shrink=0.8)
+        values = [each.value for each in self.runouts()]
+        right.hist(values, "auto", color="0.7")
+        for quantile in np.quantile(values, QUANTILES[::2]) if values else []:
+            right.axvline(quantile, color="black", linewidth=0.8)
+        right.set(xlabel="$(L - L_0) / L_0$", ylabel="members", title="Runout: 5, 50 and 95 %")
+        right.yaxis.set_major_locator(MaxNLocator(integer=True))
+        return figure
+
+
+def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iterator[Course]:
+    """The members in order, as many to a course as are stepped together."""
+    size = max(len(scene.filling(steps).born) for scene in {id(scene): scene for scene, _ in members}.values())
+    together = max(1, particles_per_batch(simulator) // size)
+    for first in range(0, len(members), together):
+        yield Course.of(simulator, members[first : first + together], steps)
+
+
+def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ranks: Ranks) -> Ensemble:
+    first = members[0][0]
+    for scene, values in members:
+        if (scene.metadata.bounds, scene.spacing) != (first.metadata.bounds, first.spacing):
+            raise InputError(f"{scene.path}: its bounds or spacing are not those of {first.path}, as one map needs")
+        Course.of(simulator, [(scene, values)], steps)  # so that an impossible one is refused before the work
+    grid = Map(first.metadata)
+
+    def work(jobs: list[int]) -> list[Outcome]:
+        with progress_bar("Ensemble", total=len(jobs) * steps) as bar:
+            courses = batches(simulator, [members[job] for job in jobs], steps)
+            return [outcome for course in courses for outcome in _outcomes(course, grid, bar)]
+
+    outcomes: Any = ranks.shared(work, [sum(map(len, scene.sites.values())) for scene, _ in members])
+    return Ensemble(members, outcomes, grid)
+
+
+def _outcomes(course: Course, grid: Map, bar: Any) -> list[Outcome]:
+    start, metadata = course.start(), course.scenes[0].metadata
+    moving, batch = start.particle_types != KINEMATIC, course.batch.cpu().numpy()
+    rows = [np.flatnonzero(moving & (batch == index)) for index in range(len(course.scenes))]
+    reached, watches = np.zeros((len(rows), grid.shape.prod()), dtype=bool), []
+    for index in range(len(rows)):
+        own = batch == index
+        part = {"particle_types": start.particle_types[own], "material": start.material[own]}
+        watches.append(
+            (
+                Watch(
+                    (),
+                    replace(start, positions=start.positions[:, own], **part),
+                    metadata,
+                    course.simulator.calibration,
+                ),
+                own,
+            )
+        )
+    for number, tensor in enumerate(course.frames(inferring(course.simulator))):
+        frame = tensor.cpu().numpy()
+        for index, (watch, own) in enumerate(watches):
+            reached[index, grid.cells(frame[rows[index]])] = True
+            if number:
+                watch.see(frame[own])
+                bar.update()
+    return [
+        Outcome(final_runout(start.positions[0][own], frame[own], metadata), np.packbits(cells), watch.notes().warnings)
+        for own, cells, (watch, _) in zip(rows, reached, watches, strict=True)
+    ]

@@ -1,0 +1,41 @@
+"""AOTInductor: the simulator traced by `torch.export` and compiled to machine code, for any number of particles."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export.pt2_archive._package import package_pt2
+
+from gns_kan.export.description import RECORD, as_text, describe
+from gns_kan.export.trial import trial_scene
+from gns_kan.model.simulator import Simulator
+from gns_kan.nn.compiling import can_compile
+from gns_kan.runtime.errors import InputError
+
+LEVELS = {"AVX2": "x86-64-v3", "AVX512": "x86-64-v4"}
+"""In place of this very processor, so that the package runs on any with the same vectors."""
+
+
+def write(simulator: Simulator, path: Path) -> None:
+    device, capability = simulator.embedding.weight.device, torch.backends.cpu.get_cpu_capability()
+    if not can_compile("cpu"):
+        raise InputError("--format aoti needs a C++ compiler; install one, or use --format torchscript")
+    shapes = [{0: torch.export.Dim("particles", min=1)}] * 3 + [{}]
+    program = torch.export.export(simulator, trial_scene(simulator, 300), dynamic_shapes=shapes)
+    options: dict[str, Any] = {"aot_inductor.package": True, "freezing": True, "cpp.dynamic_threads": True}
+    if capability in LEVELS and hasattr(torch._inductor.config.cpp, "march"):
+        options["cpp.march"] = LEVELS[capability]
+    logging.getLogger("torch._inductor.ir").setLevel(
+        logging.ERROR
+    )  # it remarks on each operator that it does not compile
+    files = torch._inductor.aot_compile(program.module(check_guards=False), *program.example_inputs, options=options)
+    description = describe(simulator, "aoti") | {"device": device.type, "cpu_capability": capability}
+    with path.open("wb") as file:
+        package_pt2(file, aoti_files=files, extra_files={RECORD: as_text(description)})  # type: ignore[arg-type]
+
+
+def read(path: Path, device: torch.device) -> Callable[..., Any]:
+    loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", False, 1, -1)
+    return lambda *inputs: loader.run(list(inputs))[0]

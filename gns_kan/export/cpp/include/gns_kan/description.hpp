@@ -1,0 +1,108 @@
+// What an export says of itself. Reading it runs nothing from the file.
+#pragma once
+
+#include <caffe2/serialize/inline_container.h>
+
+#include <filesystem>
+#include <locale>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace gns_kan {
+
+inline constexpr int kFormatVersion = 1;
+
+// All that this library throws. The message starts with the export's path.
+struct Error : std::runtime_error {
+  Error(const std::string& path, const std::string& cause) : std::runtime_error(path + ": " + cause) {}
+};
+
+// Lengths and times are in the units of the training data.
+struct Description {
+  int format_version = 0;
+  std::string format;  // "torchscript" or "aoti"
+  std::string torch_version;
+  std::string device, cpu_capability;  // what an aoti package was compiled for
+  int dim = 0;
+  int history = 0;  // frames that a step reads
+  double radius = 0;
+  double dt = 0;       // the time of a step, or 0 if the data gave none
+  double spacing = 0;  // between particles in training, or 0 if unknown
+  std::vector<double> bounds;  // [dim][2]: the lower and upper wall of each axis
+  std::vector<int> periodic;   // [dim]
+  int kinematic_type = 0;
+  std::vector<int> particle_types;  // those seen in training
+  std::vector<std::string> material_names;
+};
+
+namespace detail {
+
+// Torch's messages go on with a backtrace, or, from TorchScript, end with the cause.
+inline std::string cause_of(const std::exception& error) {
+  const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
+  std::string text = of_torch ? of_torch->what_without_backtrace() : error.what();
+  text.erase(text.find_last_not_of('\n') + 1);
+  return text.find("Traceback") == std::string::npos ? text : text.substr(text.rfind('\n') + 1);
+}
+
+inline std::string read_record(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) throw Error(path, "no such file");
+  try {
+    caffe2::serialize::PyTorchStreamReader archive(path);
+    if (archive.hasRecord("extra/gns_kan.txt")) {
+      const auto [data, size] = archive.getRecord("extra/gns_kan.txt");
+      return {static_cast<const char*>(data.get()), size};
+    }
+  } catch (const c10::Error&) {
+    throw Error(path, "is cut short, damaged, unreadable or no export");
+  }
+  throw Error(path, "is no export; make one from a checkpoint with gns-kan export");
+}
+
+}  // namespace detail
+
+inline Description describe(const std::string& path) {
+  std::map<std::string, std::string> lines;
+  std::istringstream text(detail::read_record(path));
+  for (std::string name, rest; text >> name && std::getline(text, rest);) lines[name] = rest;
+  const auto list = [&]<class T>(const std::string& name, std::vector<T>& values) {
+    std::istringstream words(lines[name]);
+    words.imbue(std::locale::classic());  // whatever the program's own locale
+    for (T value; words >> value;) values.push_back(value);
+  };
+  const auto one = [&]<class T>(const std::string& name, T& value) {
+    std::vector<T> values;
+    list(name, values);
+    if (values.size() != 1) throw Error(path, "is damaged: its description has no " + name);
+    value = values[0];
+  };
+
+  Description found;
+  one("format_version", found.format_version);
+  if (found.format_version > kFormatVersion) {
+    throw Error(path, "format version " + std::to_string(found.format_version) + " needs a newer gns-kan header");
+  }
+  one("format", found.format);
+  one("torch_version", found.torch_version);
+  if (found.format == "aoti") one("device", found.device), one("cpu_capability", found.cpu_capability);
+  one("dim", found.dim);
+  one("history", found.history);
+  one("radius", found.radius);
+  one("dt", found.dt);
+  one("spacing", found.spacing);
+  one("kinematic_type", found.kinematic_type);
+  list("bounds", found.bounds);
+  list("periodic", found.periodic);
+  list("particle_types", found.particle_types);
+  list("material_names", found.material_names);
+  if (std::ssize(found.bounds) != 2 * found.dim || std::ssize(found.periodic) != found.dim) {
+    throw Error(path, "is damaged: its bounds do not fit its dimension");
+  }
+  return found;
+}
+
+}  // namespace gns_kan

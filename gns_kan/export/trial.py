@@ -1,0 +1,21 @@
+"""Scenes on which an export is traced and checked."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gns_kan.data.trajectory import INITIAL_FRAMES, PARTICLE_TYPES
+from gns_kan.model.simulator import Simulator
+
+
+def trial_scene(simulator: Simulator, count: int) -> tuple[Tensor, ...]:
+    """The simulator's first four arguments: a cloud in the lower corner, with some ten neighbours to a particle."""
+    features, dim, device = simulator.features, simulator.dim, simulator.embedding.weight.device
+    random: dict[str, Any] = {"generator": torch.Generator().manual_seed(count), "dtype": torch.float64}
+    bounds, side = features.bounds.cpu().clone(), features.radius * (count / 3) ** (1 / dim)
+    bounds[:, 1] = torch.maximum(bounds[:, 1], bounds[:, 0] + side)
+    moves = torch.randn(count, INITIAL_FRAMES, dim, **random) * features.acceleration_std.cpu()
+    positions = bounds[:, 0] + torch.rand(count, 1, dim, **random) * side + moves.cumsum(1)
+    types, material = torch.arange(count) % PARTICLE_TYPES, torch.rand(count, simulator.material_features, **random)
+    return tuple(each.to(device) for each in (positions, types, material, bounds))

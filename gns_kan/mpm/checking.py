@@ -1,0 +1,61 @@
+"""The solver on a scene file, so that a prediction can be checked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from itertools import islice
+
+import numpy as np
+
+from gns_kan.data.metadata import FRICTION
+from gns_kan.mpm.settings import Material
+from gns_kan.mpm.solver import simulate
+from gns_kan.runtime.errors import InputError
+from gns_kan.scene.scene import Scene
+
+MOST_NODES = 20_000_000
+
+
+def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[float] | None) -> Iterator[np.ndarray]:
+    """The frames [particles, dim] after time 0, of the particles that the simulator gets. `gravity` is per step."""
+    metadata, settings = scene.metadata, scene.metadata.solver or {}
+    nodes = np.prod(np.diff(metadata.bounds) / (2 * scene.spacing))
+    lacks = {
+        "inlets or outlets": not scene.closed,
+        "periodic axes": any(metadata.periodic),
+        "time scale, as the model's data gave no dt or no gravity": metadata.dt is None or gravity is None,
+        f"room for a grid of over {MOST_NODES:,} nodes": nodes > MOST_NODES,
+        "use for material features other than the friction angle": bool(set(features) - {FRICTION}),
+        "way to tell particle types apart": len({each.particle_type for each in scene.materials.values()}) > 1,
+    }
+    for what in (what for what, lacking in lacks.items() if lacking):
+        raise InputError(f"{scene.path}: the solver has no {what}; leave out --solver")
+    known = [field.name for field in fields(Material)]
+    if not settings or set(settings) - set(known):
+        raise InputError(f"{scene.path}: `solver` needs the material of the training data, out of {', '.join(known)}")
+    try:
+        material = Material(**settings)
+    except InputError as error:
+        raise InputError(f"{scene.path}: solver: {str(error).removeprefix('--')}") from None
+
+    origin, velocity, part, _ = scene.filling(steps)
+    free = ~np.array([each.solid for each in scene.parts])[part]
+    tangents = np.array([scene.substance(each).features for each in scene.parts])[part[free]]
+    until = np.array([each.until / scene.dt for each in scene.parts])[part, None]
+    frames = simulate(
+        origin[free],
+        velocity[free] / scene.dt,
+        material,
+        bounds=metadata.bounds,
+        cell=2 * scene.spacing,
+        dt=scene.dt,
+        gravity=(np.array(gravity) / scene.dt**2).tolist(),
+        obstacles=scene.obstacles,
+        friction_angles=np.degrees(np.arctan(tangents[:, 0])) if features else None,
+    )
+
+    def whole(step: int, frame: np.ndarray) -> np.ndarray:
+        positions = origin + velocity * np.minimum(step, until)
+        positions[free] = frame
+        return positions
+
+    return (whole(step, frame) for step, frame in islice(enumerate(frames), 1, steps + 1))

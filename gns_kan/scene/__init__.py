@@ -1,0 +1,1 @@
+"""New scenes, which the simulator and the solver both run: shapes, the scene file, and its particles."""

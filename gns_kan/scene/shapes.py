@@ -1,0 +1,172 @@
+"""Regions of space, each known by its signed distance, and the particles that fill or outline them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.spatial import Delaunay, KDTree
+
+JITTER = 0.2
+"""Of a filled particle about its lattice site, in spacings, as in generated data."""
+
+
+class Shape:
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        """[points, dim] -> [points]: to the surface, and negative inside."""
+        raise NotImplementedError
+
+    def span(self) -> np.ndarray:
+        """[2, dim]: the lowest and the highest corner of a box around it."""
+        raise NotImplementedError
+
+    def normals(self, points: np.ndarray, step: float) -> np.ndarray:
+        """[points, dim]: outward, by differences over `step`."""
+        steps = step * np.eye(points.shape[1])
+        slopes = np.stack([self.distance(points + each) - self.distance(points - each) for each in steps], axis=1)
+        return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(min=1e-6 * step)
+
+    def sites(self, spacing: float) -> np.ndarray:
+        """[points, dim]: the centres inside it of a lattice that starts at its lowest corner."""
+        points = _lattice(self.span(), spacing)
+        return points[self.distance(points) < 0]
+
+    def outline(self, spacing: float, bounds: np.ndarray) -> np.ndarray:
+        """[points, dim] on the surface, about `spacing` apart, within `bounds` [dim, 2]."""
+        lowest, highest = self.span()
+        points = _lattice([np.fmax(lowest, bounds[:, 0]) - spacing, np.fmin(highest, bounds[:, 1]) + spacing], spacing)
+        points = points[np.abs(self.distance(points)) < spacing]
+        fine, dim = spacing / 5, len(bounds)
+        points = (points[:, None] + _lattice(np.outer([-0.5, 0.5], [spacing] * dim), fine)).reshape(-1, dim)
+        points = points[np.abs(self.distance(points) - fine / 2) < 0.51 * fine]
+        points -= self.distance(points)[:, None] * self.normals(points, 1e-3 * spacing)
+        points = points[((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1)]
+        tree, kept = KDTree(points), np.ones(len(points), dtype=bool)
+        for index, point in enumerate(points):
+            if kept[index]:
+                kept[tree.query_ball_point(point, 0.9 * spacing)] = False
+                kept[index] = True
+        return points[kept]
+
+
+def _lattice(span: np.ndarray | list[np.ndarray], spacing: float) -> np.ndarray:
+    counts = np.maximum(0, np.round((span[1] - span[0]) / spacing)).astype(int)
+    return span[0] + (np.indices(counts.tolist()).reshape(len(counts), -1).T + 0.5) * spacing
+
+
+def _beyond_all(distances: np.ndarray) -> np.ndarray:
+    """To where several regions meet at right angles, from the distances [points, regions] to each."""
+    return np.linalg.norm(distances.clip(min=0), axis=1) + distances.max(axis=1).clip(max=0)
+
+
+def _to_segments(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    nearest = np.full(len(points), np.inf)
+    for start, end in pairwise(corners):
+        along = end - start
+        share = np.clip((points - start) @ along / (along @ along or 1), 0, 1)
+        nearest = np.minimum(nearest, np.linalg.norm(points - start - share[:, None] * along, axis=1))
+    return nearest
+
+
+@dataclass(frozen=True)
+class Box(Shape):
+    corners: np.ndarray
+    """[2, dim], opposite each other."""
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        lowest, highest = self.span()
+        return _beyond_all(np.maximum(lowest - points, points - highest))
+
+    def span(self) -> np.ndarray:
+        return np.sort(self.corners, axis=0)
+
+
+@dataclass(frozen=True)
+class Line(Shape):
+    """All within `radius` of a chain of segments. A chain of one point twice is a ball."""
+
+    corners: np.ndarray
+    radius: float
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        return _to_segments(points, self.corners) - self.radius
+
+    def span(self) -> np.ndarray:
+        return np.stack([self.corners.min(axis=0) - self.radius, self.corners.max(axis=0) + self.radius])
+
+
+@dataclass(frozen=True)
+class Polygon(Shape):
+    """In 3D, a prism."""
+
+    corners: np.ndarray
+    """[corners, 2]."""
+    depth: tuple[int, float, float] | None = None
+    """In 3D: the axis that the corners lack, and the prism's two ends on it."""
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        flat = points if self.depth is None else np.delete(points, self.depth[0], axis=1)
+        ring, inside = np.concatenate([self.corners, self.corners[:1]]), np.zeros(len(points), dtype=bool)
+        for (x0, y0), (x1, y1) in pairwise(ring):  # a ray from inside crosses the ring an odd number of times
+            if y0 != y1:
+                crossing = x0 + (flat[:, 1] - y0) * (x1 - x0) / (y1 - y0)
+                inside ^= ((y0 > flat[:, 1]) != (y1 > flat[:, 1])) & (flat[:, 0] < crossing)
+        distance = _to_segments(flat, ring) * np.where(inside, -1, 1)
+        if self.depth is None:
+            return distance
+        axis, near, far = self.depth
+        return _beyond_all(np.stack([distance, np.maximum(near - points[:, axis], points[:, axis] - far)], axis=1))
+
+    def span(self) -> np.ndarray:
+        flat = np.stack([self.corners.min(axis=0), self.corners.max(axis=0)])
+        return flat if self.depth is None else np.insert(flat, self.depth[0], self.depth[1:], axis=1)
+
+
+def ground(profile: np.ndarray, bounds: np.ndarray, depth: tuple[int, float, float] | None = None) -> Polygon:
+    """All under a surface [points, 2], which goes on level past any wall of `bounds` [2, 2] that it reaches."""
+    ends = sunk(profile[[0, -1]], bounds)[:, 0]
+    floor = min(profile[:, 1].min(), bounds[1, 0]) - np.ptp(bounds[1])
+    closing = [[ends[1], profile[-1, 1]], [ends[1], floor], [ends[0], floor], [ends[0], profile[0, 1]]]
+    return Polygon(np.concatenate([profile, closing]), depth)
+
+
+def sunk(corners: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """With what lies on a wall moved well past it, so that a solid has no surface there to push from."""
+    lower, upper = bounds.T
+    return corners + 0.1 * (upper - lower) * ((corners >= upper).astype(int) - (corners <= lower))
+
+
+class Surface(Shape):
+    """In 3D, all under scattered points [points, 3], and nothing beside them. Its distance is true near the surface."""
+
+    def __init__(self, points: np.ndarray, up: int, floor: float) -> None:
+        self.points, self.up, self.floor = points, up, floor
+        self.mesh = Delaunay(np.delete(points - points[0], up, axis=1))  # survey coordinates would cost it digits
+        corners = points[self.mesh.simplices]
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        self.upward = normals * np.sign(normals[:, [up]]) / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        triangle = self.mesh.find_simplex(np.delete(points - self.points[0], self.up, axis=1))
+        above = ((points - self.points[self.mesh.simplices[triangle, 0]]) * self.upward[triangle]).sum(axis=1)
+        return np.where(triangle < 0, np.ptp(self.points, axis=0).max(), above)
+
+    def span(self) -> np.ndarray:
+        span = np.stack([self.points.min(axis=0), self.points.max(axis=0)])
+        span[0, self.up] = min(span[0, self.up], self.floor)
+        return span
+
+
+class Cloud(Shape):
+    """Given points, each with the room that a particle takes."""
+
+    def __init__(self, points: np.ndarray, spacing: float) -> None:
+        self.tree, self.radius = KDTree(points), spacing / 2
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        return self.tree.query(points)[0] - self.radius
+
+    def span(self) -> np.ndarray:
+        return np.stack([self.tree.mins, self.tree.maxes])
+
+    def sites(self, spacing: float) -> np.ndarray:
+        return self.tree.data

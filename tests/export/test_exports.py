@@ -1,0 +1,224 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import KDTree
+
+import gns_kan
+from gns_kan.data.dataset import write_dataset
+from gns_kan.export import aoti, torchscript
+from gns_kan.export.writing import export
+from gns_kan.model.settings import PLAIN_GNS
+from gns_kan.rollout import rollout
+from gns_kan.runtime.errors import InputError
+from tests import helpers
+from tests.export.interface import begin, opened
+from tests.helpers import first_frames
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "cpp"
+MODELS = {
+    "plain-kan-2d-material": (2, 1, [False, False], PLAIN_GNS | {"blocks": 1, "kan_hidden_layers": 0}),
+    "kan-3d-periodic": (3, 0, [True, False, True], {}),
+    "mlp-3d-periodic-material": (3, 2, [False, False, True], {"use_kan": 0}),
+    "mlp-2d": (2, 0, [False, False], {"use_kan": 0}),
+}
+CASES = [
+    pytest.param((name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and "plain" not in name))
+    for kind in ("torchscript", "aoti")
+    for name in MODELS
+]
+
+
+@pytest.fixture(scope="module", params=CASES)
+def exported(request, tmp_path_factory):
+    return exported_once(*request.param, tmp_path_factory.getbasetemp())
+
+
+@cache  # pytest would make the fixture anew for each device
+def exported_once(name, kind, base):
+    folder = base / name
+    if kind == "aoti" and not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    dim, features, periodic, architecture = MODELS[name]
+    torch.manual_seed(0)
+    metadata = helpers.metadata(dim, radius=0.04, periodic=periodic, acc_std=[2e-4] * dim)
+    simulator = helpers.simulator(metadata, {"material_features": features}, **architecture)
+    export(simulator, folder / kind, kind)
+    return simulator, folder / kind
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory):
+    export(gns_kan.load("pretrained"), path := tmp_path_factory.mktemp("export") / "simulator.pt")
+    return path
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    if not (shutil.which("cmake") and shutil.which("c++")):
+        pytest.skip("needs CMake and a C++ compiler")
+    folder = tmp_path_factory.mktemp("build")
+    prefix = subprocess.check_output([sys.executable, "-m", "gns_kan", "cmake"], text=True).strip()
+    subprocess.run(["cmake", "-S", Path(__file__).parent, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}"], check=True)
+    subprocess.run(["cmake", "--build", folder], check=True)
+    return folder
+
+
+def scene_for(simulator, count):
+    return helpers.trajectory(count, simulator.dim, 16, kinematic=count // 7, features=simulator.material_features)
+
+
+def points(path):
+    vtk = pytest.importorskip("vtkmodules.vtkIOLegacy")
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    reader = vtk.vtkPolyDataReader()
+    reader.SetFileName(str(path))
+    reader.Update()
+    data = reader.GetOutput()
+    return vtk_to_numpy(data.GetPoints().GetData()), vtk_to_numpy(data.GetPointData().GetArray("velocity"))
+
+
+def test_one_file_steps_any_number_of_particles(exported, device):
+    simulator, path = exported
+    if path.name == "aoti" and device.type == "cuda":
+        export(simulator.to(device), path := path.with_name("cuda") / "aoti", "aoti")
+        simulator.cpu()
+    loaded = (aoti if path.name == "aoti" else torchscript).read(path, device)
+    for count in (1, 7, 5000):
+        positions, types, material = first_frames(scene_for(simulator, count))
+        scene = positions.double().contiguous(), types, material.double(), simulator.features.bounds
+        with torch.no_grad():
+            actual = loaded(*(each.to(device) for each in scene)).cpu()
+            torch.testing.assert_close(actual, simulator(*scene), rtol=0, atol=1e-8)
+
+
+def test_only_built_in_operators(exported):
+    if exported[1].name == "aoti":
+        with zipfile.ZipFile(exported[1]) as archive:
+            code = b"".join(archive.read(name) for name in archive.namelist() if name.endswith((".cpp", ".json")))
+        assert (b"aoti_torch_cpu_" in code, b"gns_kan::" in code, b"PyObject" in code) == (True, False, False)
+    else:
+        names = torch.jit.export_opnames(torch.jit.load(exported[1]))
+        assert {name.split("::")[0] for name in names} <= {"aten", "prim"}
+
+
+def test_the_rollout_program_matches_python(exported, build, tmp_path):
+    simulator, path = exported
+    scene, text = scene_for(simulator, 800), tmp_path / "scene.txt"
+    np.savetxt(text, np.column_stack([scene.particle_types, scene.material, *scene.positions[:6]]), "%.17g")
+    subprocess.run([build / "examples" / "rollout", path, text, "10", tmp_path / "frames"], check=True)
+    positions, types, material = first_frames(scene)
+    expected = rollout(simulator, positions.double(), types, 10, material)
+    actual, velocities = (each[:, : simulator.dim] for each in points(tmp_path / "frames" / "frame_10.vtk"))
+    np.testing.assert_allclose(actual, expected[-1], rtol=0, atol=1e-6)
+    np.testing.assert_allclose(velocities * 0.01, (expected[-1] - expected[-2] + 0.5) % 1 - 0.5, rtol=0, atol=1e-6)
+
+
+def test_other_bounds_a_prescribed_path_and_the_solver_s_own_pairs(exported, build):
+    simulator, path = exported
+    scene, bounds = scene_for(simulator, 300), np.array([[0.05, 0.95]] * simulator.dim)
+    positions, types, material = first_frames(scene)
+    expected = rollout(simulator, positions.double(), types, 10, material, bounds, scene.positions[6:]).numpy()
+    x = scene.positions[5].astype("f8")
+    with opened(build, path) as call:
+        call("set_bounds", bounds)
+        begin(call, scene)
+        for step, prescribed in enumerate(scene.positions[6:].astype("f8")):
+            if step % 2 and path.name != "aoti":
+                pairs = KDTree((x - 0.05) % 0.9, boxsize=0.9).query_pairs(0.07, output_type="ndarray")
+                call("step_on_pairs", len(pairs), pairs, x, prescribed)
+            else:
+                call("step", x, prescribed)
+        np.testing.assert_allclose(x, expected[-1], rtol=0, atol=1e-6)
+        with pytest.raises(RuntimeError, match=r"finds its own neighbours|: .*particle numbers from 0 to 299$"):
+            call("step_on_pairs", 1, np.array([0, 300]), x, None)
+
+
+def test_the_file_describes_itself(pretrained):
+    loaded = torch.jit.load(pretrained)
+    assert (loaded.format_version, loaded.dim, loaded.history, loaded.radius, loaded.dt) == (1, 2, 3, 0.015, 0.0025)
+    assert (loaded.bounds, loaded.particle_types) == ([0, 0.5, 0, 0.5], [3, 6])
+    assert loaded.material_names == ["tan_friction_angle"]
+
+
+def test_bad_input_names_the_cause_and_changes_nothing(pretrained, build):
+    scene, x = helpers.trajectory(5, features=1), np.zeros((5, 2))
+    with opened(build, pretrained) as call:
+        for arguments, cause in [
+            (("push", x), "call set_particles first"),
+            (("set_particles", 0, None, None), "there are no particles"),
+            (("set_particles", 1, np.array([9], "i4"), x), "types must be 0 to 8, got 9"),
+            (("set_particles", 2, np.zeros(2, "i4"), None), "material: expected 2 values, got 0"),
+            (("set_bounds", np.array([1.0, 0, 0, 1])), "lower, then the upper"),
+            (("step", x, None), "needs 3 frames, and 0 were pushed"),
+            (("step", None, None), "null pointer"),
+        ]:
+            with pytest.raises(RuntimeError, match=cause):
+                call(*arguments)
+        begin(call, scene)
+        with pytest.raises(RuntimeError, match=r"simulator\.pt: positions: value 1 is not finite"):
+            call("push", x + np.array([0, np.nan]))
+        call("velocities", x)
+    np.testing.assert_allclose(x, np.diff(scene.positions[4:6].astype("f8"), axis=0)[0] / 0.0025)
+
+
+def test_files_that_cannot_be_loaded(exported, build, tmp_path):
+    def edited(old, new):
+        with zipfile.ZipFile(exported[1]) as source, zipfile.ZipFile(path := tmp_path / new.split()[0], "w") as copy:
+            for name in source.namelist():
+                content = source.read(name)
+                copy.writestr(name, content.replace(old.encode(), new.encode()) if "gns_kan.txt" in name else content)
+        return path
+
+    (tmp_path / "cut").write_bytes(exported[1].read_bytes()[:-200])
+    (tmp_path / "empty").touch()
+    causes = {
+        tmp_path / "cut": "is cut short",
+        tmp_path / "empty": "is cut short",
+        tmp_path / "absent": "no such file",
+        Path(gns_kan.__file__).parent / "model" / "pretrained-sand.pt": "is no export",
+        edited("format_version 1", "format_version 2"): "format version 2 needs a newer",
+    }
+    if exported[1].name == "aoti":
+        causes[edited("torch_version 2", "torch_version 3")] = "was compiled by torch 3.* newer than this libtorch"
+        causes[edited("cpu_capability ", "cpu_capability X")] = "was compiled for X.*this processor has"
+    for path, cause in causes.items():
+        with pytest.raises(RuntimeError, match=f"{path.name}: {cause}"), opened(build, path):
+            pass
+
+
+def test_an_export_that_differs_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(torchscript, "read", lambda *_: lambda positions, *rest: positions[:, -1])
+    with pytest.raises(InputError, match="is not written"):
+        export(helpers.simulator(), tmp_path / "simulator.pt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_other_examples(pretrained, build, tmp_path):
+    programs, simulator = build / "examples", gns_kan.load("pretrained")
+    column = (np.indices([24, 12]).reshape(2, -1).T[:, ::-1] + 0.5) / 128
+    end = rollout(simulator, column[:, None].repeat(6, 1), np.full(288, 6), 100, np.full(288, 0.6))[-1]
+    for program in [programs / "column_c", *programs.glob("column_fortran")]:
+        middle = float(subprocess.check_output([program, pretrained], text=True).split()[-1])
+        assert middle == pytest.approx(end[:, 0].mean().item(), abs=2e-4)
+
+    subprocess.run([programs / "hybrid", pretrained, tmp_path / "hybrid"], check=True)
+    frames = np.stack([points(tmp_path / "hybrid" / f"frame_{k}.vtk")[0][:, :2] for k in range(240)])
+    expected = rollout(simulator, frames[14:20].swapaxes(0, 1), np.full(256, 6), 10, np.full(256, 0.6))
+    np.testing.assert_allclose(frames[20:30], expected, rtol=0, atol=1e-6)
+    assert np.abs(frames[220:] - frames[219]).mean() < 1 / 128  # the solver takes the deposit as it lies
+
+    write_dataset(tmp_path / "data", {"test": [helpers.trajectory(9, features=1)]}, helpers.metadata())
+    subprocess.run([sys.executable, EXAMPLES / "write_scene.py", tmp_path / "data", tmp_path / "scene.txt"], check=True)
+    command = [programs / "rollout", pretrained, tmp_path / "scene.txt", "1", tmp_path / "frames"]
+    assert subprocess.run(command).returncode == 0
+    (tmp_path / "scene.txt").write_text("6 0.1 0.2\n")
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert (refused.returncode, "scene.txt, line 1: expected" in refused.stderr) == (1, True)

@@ -1,0 +1,67 @@
+"""Time a step of the C++ rollout example in both formats, beside our Python rollout and the compiled baseline.
+
+    python tools/benchmark_export.py BUILD/rollout FOLDER --particles 1000 20000
+
+The exports are made in FOLDER unless they are there. Contenders take turns, and the best step of each counts.
+"""
+
+import argparse
+import re
+import subprocess
+import tempfile
+import timeit
+from pathlib import Path
+
+import numpy as np
+import torch
+from benchmark import NOISE_STD, Case, baseline_step, our_step, processor, workload
+
+from gns_kan.export.writing import export
+from gns_kan.model.calibration import Calibration
+from gns_kan.model.simulator import Simulator
+from gns_kan.runtime.process import tune_process
+
+
+def in_cpp(program: Path, file: Path, scene: np.ndarray, steps: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(f"{folder}/scene.txt", scene)
+        output = subprocess.check_output([program, file, f"{folder}/scene.txt", str(steps), f"{folder}/out"], text=True)
+    return min(map(float, re.findall(r"took (\S+) s", output)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("program", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--preset", default="kan-64")
+    parser.add_argument("--particles", nargs="+", type=int, default=[1000])
+    parser.add_argument("--contenders", nargs="+", default=["compiled", "fp32", "torchscript", "aoti"])
+    parser.add_argument("--rounds", type=int, default=2)
+    flags = parser.parse_args()
+    tune_process()
+    print(
+        f"{processor('cpu')}, torch {torch.__version__}; ms a step\n\n| particles |", " | ".join(flags.contenders), "|"
+    )
+    for count in flags.particles:
+        case, steps = Case(flags.preset, "rollout", count, 2, "fp32", "cpu", 1), 3 if count < 10_000 else 1
+        trajectories, metadata, _ = workload(case)
+        scene, timers = np.column_stack([trajectories[0].particle_types, *trajectories[0].positions[:6]]), {}
+        for name in flags.contenders:
+            if name in ("torchscript", "aoti"):
+                # The walls of the largest scene, so that one export serves all sizes.
+                file, walls = flags.folder / f"{flags.preset}.{name}", workload(case._replace(particles=20_000))[1]
+                if not file.exists():
+                    export(Simulator(case.architecture, Calibration(metadata=walls, noise_std=NOISE_STD)), file, name)
+                timers[name] = lambda file=file, scene=scene, steps=steps: in_cpp(flags.program, file, scene, steps)
+            else:
+                step = (our_step if name == "fp32" else baseline_step)(
+                    case._replace(contender=name), trajectories, metadata
+                )
+                step()
+                timers[name] = lambda step=step, steps=steps: min(timeit.repeat(step, number=1, repeat=steps))
+        rounds = [[timer() for timer in timers.values()] for _ in range(flags.rounds)]
+        print(f"| {count:,} |", " | ".join(f"{1e3 * best:,.1f}" for best in np.min(rounds, axis=0)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
