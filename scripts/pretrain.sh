@@ -11,7 +11,7 @@ gns-kan train --preset small --data_path "$work/sand" --model_path "$work/first"
 gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/second" --init_from "$(best "$work/first")" \
   --ntraining_steps 6000 --nsave_steps 6000 --lr_init 3e-3
 gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/third" --init_from "$(best "$work/second")" \
-  --unroll_steps 10 --ntraining_steps 4000 --nsave_steps 500 --validation_rollouts 10
+  --unroll_steps 10 --ntraining_steps 3000 --nsave_steps 500 --validation_rollouts 10
 cp "$(best "$work/third")" "$root/gns_kan/model/pretrained-sand.pt"
 
 gns-kan rollout --model_file pretrained --scene "$root/examples/scenes/slope.yaml" --steps 240 --solver --output_path "$work"

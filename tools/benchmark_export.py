@@ -13,6 +13,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from benchmark import NOISE_STD, Case, baseline_step, our_step, processor, workload
 
@@ -29,6 +30,17 @@ def in_cpp(program: Path, file: Path, scene: np.ndarray, steps: int) -> float:
     return min(map(float, re.findall(r"took (\S+) s", output)))
 
 
+def memory(program: Path, file: Path, scene: np.ndarray) -> None:
+    """Print the program's resident memory along 10,000 steps."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(f"{folder}/scene.txt", scene)
+        command = [program, file, f"{folder}/scene.txt", "10001", f"{folder}/out"]
+        with psutil.Popen(command, stdout=subprocess.PIPE) as run:
+            for step, _ in enumerate(run.stdout):
+                if step in (100, 1000, 5000, 9900):
+                    print(f"{file.name}, step {step}: {run.memory_info().rss / 1e6:.1f} MB", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("program", type=Path)
@@ -37,6 +49,7 @@ def main() -> None:
     parser.add_argument("--particles", nargs="+", type=int, default=[1000])
     parser.add_argument("--contenders", nargs="+", default=["compiled", "fp32", "torchscript", "aoti"])
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--memory", action="store_true", help="also follow each export's memory over 10,000 steps")
     flags = parser.parse_args()
     tune_process()
     print(
@@ -52,6 +65,8 @@ def main() -> None:
                 file, walls = flags.folder / f"{flags.preset}.{name}", workload(case._replace(particles=20_000))[1]
                 if not file.exists():
                     export(Simulator(case.architecture, Calibration(metadata=walls, noise_std=NOISE_STD)), file, name)
+                if flags.memory:
+                    memory(flags.program, file, scene)
                 timers[name] = lambda file=file, scene=scene, steps=steps: in_cpp(flags.program, file, scene, steps)
             else:
                 step = (our_step if name == "fp32" else baseline_step)(

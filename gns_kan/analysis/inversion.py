@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 LEVELS, DIRECTIONS = 100, 24
+RESOLUTION = 5e-4
+"""The descent ends at a step under this share of the ranges."""
 
 Frames = Mapping[int, Tensor]
 """The moving particles [particles, dim] at some frames, by number."""
@@ -164,23 +166,35 @@ def invert(
         for values, frames in zip(starts, predict(starts, observation.frames), strict=True):
             fit.tried(values, frames)
             bar.update()
-        start, scale = fit.best.values, fit.best.misfit**2 or 1.0
-        stretch = 2 * survey ** (1 / len(ranges))  # so that the first step goes about half way to the next sample
-
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            if len(fit.trials) == survey + iterations:
-                raise StopIteration
-            shares = torch.tensor(point, requires_grad=True)
-            values = {each.name: each.at(share / stretch) for each, share in zip(ranges, shares, strict=True)}
-            [frames] = predict([values], observation.frames)
-            square = fit.tried(values, frames) / scale
-            bar.update(5)
-            return square.item(), torch.autograd.grad(square, shares)[0].nan_to_num().numpy()
-
-        first = [stretch * (start[each.name] - each.lowest) / (each.highest - each.lowest) for each in ranges]
-        with suppress(StopIteration):
-            minimize(objective, first, jac=True, method="L-BFGS-B", bounds=[(0, stretch)] * len(ranges))
+        if iterations:
+            _descend(fit, predict, iterations, bar)
     for each in ranges:
         if not each.at(0.01) < fit.best.values[each.name] < each.at(0.99):
             log.warning("Warning: %s is at an end of its range, so the best value may lie beyond it", each.name)
     return fit
+
+
+def _descend(fit: Fit, predict: Predict, iterations: int, bar: Any) -> None:
+    """L-BFGS-B on each parameter's share of its range."""
+    ranges, points, scale = fit.ranges, list[np.ndarray](), 0.0
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal scale
+        if len(points) == iterations or any(np.abs(point - each).max() < RESOLUTION for each in points):
+            raise StopIteration
+        points.append(point.copy())
+        shares = torch.tensor(point, requires_grad=True)
+        values = {each.name: each.at(share) for each, share in zip(ranges, shares, strict=True)}
+        [frames] = predict([values], fit.observation.frames)
+        square = fit.tried(values, frames)
+        gradient = torch.autograd.grad(square, shares)[0].nan_to_num().numpy()
+        bar.update(5)
+        if not scale:  # the first step is the scaled gradient: half way to the next sample, or to a perfect fit
+            slope = float(np.linalg.norm(gradient)) or 1.0
+            scale = min(0.5 * fit.survey ** (-1 / len(ranges)), 2 * square.item() / slope) / slope
+        return square.item() * scale, gradient * scale
+
+    first = [(fit.best.values[each.name] - each.lowest) / (each.highest - each.lowest) for each in ranges]
+    with suppress(StopIteration):
+        options = {"ftol": 0, "gtol": 0}
+        minimize(objective, first, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(ranges), options=options)

@@ -10,7 +10,7 @@ from numba import njit
 
 from gns_kan.mpm.material import moduli, update, wave_speed
 from gns_kan.mpm.settings import Material
-from gns_kan.scene.obstacles import Obstacle
+from gns_kan.scene.obstacles import SINKING, Obstacle
 
 MARGIN = 3  # grid nodes behind each wall
 COURANT = 0.4
@@ -58,9 +58,8 @@ def simulate(
         contacts = *map(np.concatenate, zip(*touched, *walls, strict=True)), float(material.wall_friction)
         _advance(particles, grid, sides, contacts, law, pull, cell, dt / substeps, substeps)
         for each in obstacles:  # loose grains carry no pressure, and would seep in
-            points = x + lower - each.shift((frame + 1) * dt)
-            depth = -each.shape.distance(points) - cell / 4
-            x[depth > 0] += depth[depth > 0, None] * each.shape.normals(points[depth > 0], 1e-3 * cell)
+            rows, depth, normals = each.shape.sunken(x + lower - each.shift((frame + 1) * dt), SINKING * cell / 2)
+            x[rows] += depth[:, None] * normals
 
 
 def _wall_contacts(nodes: np.ndarray, cells: np.ndarray) -> list[Contacts]:

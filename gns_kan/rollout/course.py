@@ -19,6 +19,7 @@ from gns_kan.rollout.loop import Particles, states, step_for
 from gns_kan.rollout.steps import Step
 from gns_kan.rollout.watch import Watch, warn
 from gns_kan.runtime.errors import InputError
+from gns_kan.scene.obstacles import SINKING
 from gns_kan.scene.reading import read_scene
 from gns_kan.scene.scene import Scene
 
@@ -84,6 +85,7 @@ class Course:
     batch: Tensor
     born: Tensor
     until: Tensor
+    part: Tensor
 
     @classmethod
     def of(cls, simulator: Simulator, members: Sequence[tuple[Scene, Values]], steps: int) -> "Course":
@@ -121,6 +123,7 @@ class Course:
             particles = particles.moved(
                 solid, self.origin[ids] + self.velocity[ids] * self.until[ids, None].clamp(max=step)
             )
+            particles = self._expelled(particles, solid)
         if all(scene.closed for scene in self.scenes):
             return particles
         points, batch = particles.positions.detach().cpu().numpy(), particles.batch.cpu().numpy()
@@ -135,6 +138,21 @@ class Course:
         senders, receivers = radius_graph(both.positions, ROOM * self.scenes[0].spacing, both.batch)
         blocked = receivers[(senders < count) & (receivers >= count)]
         return both.rows(torch.ones_like(both.ids, dtype=torch.bool).index_fill(0, blocked, False))
+
+    def _expelled(self, particles: Particles, solid: Tensor) -> Particles:
+        """The network sees only an obstacle's outline, and would let loose grains seep through it."""
+        positions, parts = particles.positions, self.part[particles.ids]
+        for index, scene in enumerate(self.scenes):
+            own = particles.batch == index
+            free = torch.nonzero(own & ~solid)[:, 0]
+            for number, part in ((number, part) for number, part in enumerate(scene.parts) if part.solid):
+                anchor = positions[own & (parts == number)][0] - positions.new_tensor(scene.sites[part.name][0])
+                relative = positions[free] - anchor
+                rows, depth, normals = part.shape.sunken(relative.detach().cpu().numpy(), SINKING * scene.spacing)
+                outward, relative = positions.new_tensor(normals), relative[rows]
+                lift = positions.new_tensor(depth) - ((relative - relative.detach()) * outward).sum(dim=1)
+                positions = positions.index_add(0, free[rows], lift[:, None] * outward)
+        return particles.moved(~solid, positions)
 
 
 def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index: int) -> tuple[Tensor, ...]:
@@ -162,4 +180,4 @@ def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index:
         scene.check(shifts)
     types = torch.tensor([each.particle_type for each in substances])[part]
     until = torch.tensor([each.until / scene.dt for each in scene.parts], dtype=torch.float64)[part]
-    return origin, velocity, types, material, torch.full_like(part, index), born, until
+    return origin, velocity, types, material, torch.full_like(part, index), born, until, part

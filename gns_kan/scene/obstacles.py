@@ -8,6 +8,9 @@ import numpy as np
 
 from gns_kan.scene.shapes import Shape
 
+SINKING = 0.5
+"""In spacings: how deep a particle may get into an obstacle, in the solver and in a new scene's rollout."""
+
 
 @dataclass(frozen=True)
 class Obstacle:

@@ -1,6 +1,7 @@
 """The scene file, which docs/scenes.md describes."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -75,9 +76,16 @@ def read_points(path: Path, dim: int) -> tuple[np.ndarray, np.ndarray | None]:
     for name in ("z",) * (dim == 2) + ("type",):
         if len(np.unique(frame.columns.get(name, []))) > 1:
             raise InputError(f"{path}: its points differ in {name}, expected {dim}D points of one kind")
-    names = list(axes)
-    if any(name.lower().strip().startswith("vx") for name in frame.unused):
-        frame, names = next(series.frames([f"v{axis}" for axis in axes])), names + [f"material v{k}" for k in axes]
+    names, patterns = (
+        list(axes),
+        [rf"\s*v(el|elocity|elocities)?[_: -]?({axis}|{k})\b.*" for k, axis in enumerate(axes)],
+    )
+    found = [next((name for name in frame.unused if re.fullmatch(each, name, re.I)), "") for each in patterns]
+    if any(found):
+        if not all(found):
+            raise InputError(f"{path}: has a velocity along some axes only")
+        frame = next(series.frames(found))
+        names += [f"material {name}" for name in found]
     table = np.stack([frame.columns[name] for name in names], axis=1).astype(np.float64)
     if not len(table) or not np.isfinite(table).all():
         raise InputError(f"{path}: holds {'values that are not finite' if len(table) else 'no points'}")

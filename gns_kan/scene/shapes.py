@@ -25,6 +25,12 @@ class Shape:
         slopes = np.stack([self.distance(points + each) - self.distance(points - each) for each in steps], axis=1)
         return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(min=1e-6 * step)
 
+    def sunken(self, points: np.ndarray, allowed: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows of the points that lie deeper in it than `allowed`, by how much, and the ways out."""
+        excess = -self.distance(points) - allowed
+        rows = np.flatnonzero(excess > 0)
+        return rows, excess[rows], self.normals(points[rows], 1e-3 * allowed) if len(rows) else points[:0]
+
     def sites(self, spacing: float) -> np.ndarray:
         """[points, dim]: the centres inside it of a lattice that starts at its lowest corner."""
         points = _lattice(self.span(), spacing)

@@ -141,5 +141,5 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
     if preset == "small" and given.get("use_kan"):
         implied["lr_init"] = 3e-3
     if given.get("unroll_steps") and preset == "small":
-        implied |= {"lr_init": 1e-3, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}
+        implied |= {"lr_init": 4e-4, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}
     return PRESETS[preset] | implied | given

@@ -20,10 +20,12 @@ from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
 
-POOL = 32
-"""Rollouts under way, at least. They are at different frames, so a batch mixes early and late motion."""
-LOOK_AHEAD = 1.5
+POOL = 2
+"""Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
+LOOK_AHEAD = 3.0
 """An error in velocity counts as the distance that it would make over this many stretches."""
+FLOOR = 0.05
+"""In radii. Under it, a scene's loss is a square again."""
 
 
 class Underway(NamedTuple):
@@ -34,7 +36,11 @@ class Underway(NamedTuple):
 
 
 class UnrolledLoss(nn.Module):
-    """The distance from the truth in radii, squared where it is under 1, summed over particles; a mean over steps."""
+    """About the root mean square distance from the truth in radii, summed over scenes.
+
+    A distance over a radius counts less than its square. With the root for each scene, a few chaotic ones do not
+    drown the rest.
+    """
 
     def __init__(self, simulator: Simulator, steps: int, precision: str, checkpoint_activations: bool) -> None:
         super().__init__()
@@ -47,7 +53,7 @@ class UnrolledLoss(nn.Module):
 
     def forward(self, start: Particles, truth: Tensor) -> tuple[Tensor, Tensor]:
         """`truth` is [1 + steps, particles, dim]. Also returns the history at the end."""
-        features, total = self.simulator.features, torch.zeros((), device=truth.device)
+        features, total = self.simulator.features, torch.zeros_like(truth[0, :, 0])
         box, moving = features.box(features.bounds.to(truth)), start.types != KINEMATIC
         step = recomputing(self.simulator) if self.checkpoint else self.simulator
         before, state = nearest_image(start.positions - truth[0], box), start
@@ -57,10 +63,12 @@ class UnrolledLoss(nn.Module):
                 for state, true in zip(unrolled, truth[1:], strict=True):
                     error = nearest_image(state.positions - true, box)
                     square = (error.square() + (LOOK_AHEAD * self.steps * (error - before)).square()).sum(dim=1)
-                    total, before = total + (((1 + square / features.radius**2).sqrt() - 1) * moving).sum(), error
+                    total, before = total + 2 * ((1 + square / features.radius**2).sqrt() - 1) * moving, error
         except InputError:  # no longer finite: all ranks skip this step
-            total = torch.nan * torch.stack([each.sum() for each in self.parameters()]).sum()
-        return total / self.steps, state.history.detach()
+            total = total.detach() + torch.nan * torch.stack([each.sum() for each in self.parameters()]).sum()
+        scenes = (start.batch == start.batch.unique()[:, None]).to(total)
+        means = scenes @ total / (scenes @ moving.to(total)).clamp(min=1) / self.steps
+        return (means + FLOOR**2).sqrt().sum(), state.history.detach()
 
 
 class Pool:
@@ -77,14 +85,14 @@ class Pool:
     def backward(self, loss: nn.Module, drawn: int, count: int) -> Tensor:
         """Take `count` rollouts a stretch further among the ranks, and return this rank's part of the loss."""
         random = np.random.default_rng([self.seed, 2, drawn])
-        slots = random.choice(max(POOL, 2 * count), count, replace=False).tolist()
+        slots = random.choice(POOL * count, count, replace=False).tolist()
         chosen = [self._continued(slot, random) for slot in slots]
-        moving, losses = sum(int(self.trajectories[each.trajectory].moving.sum()) for each in chosen), []
+        losses = []
 
         def work(jobs: list[int]) -> Sequence[Tensor]:
             parts, truths = zip(*(self._stretch(chosen[job], job) for job in jobs), strict=True)
             total, ends = loss(Particles.joined(parts), torch.cat(truths, dim=1))
-            losses.append(total.float() * self.ranks.size / max(1, moving))
+            losses.append(total.float() * self.ranks.size / count)
             losses[0].backward()
             return [end.clone() for end in ends.cpu().split([len(part.history) for part in parts])]
 

@@ -62,6 +62,14 @@ def test_mass_balances_with_an_inlet_and_an_outlet(tmp_path, capsys):
     np.testing.assert_array_equal(read_rollout(tmp_path / "scene.pkl").predicted.positions, frames)
 
 
+def test_nothing_passes_through_an_obstacle_and_its_place_has_a_gradient(tmp_path):
+    simulator, shift = scene_simulator(still=True), torch.tensor(0.01, requires_grad=True)
+    text = "bodies: {a: {box: {x: [0.4, 0.5], y: [0.4, 0.5]}}}\nobstacles: {table: {box: {y: [0.2, 0.35]}}}"
+    end = rollout_scene(simulator, load_scene(scene_file(tmp_path, text), simulator), 25, {"table.shift.y": shift})[-1]
+    np.testing.assert_allclose(end[:25, 1].detach(), 0.35 + 0.01 - 0.02 / 2)
+    assert torch.autograd.grad(end[:25, 1].mean(), shift)[0].item() == pytest.approx(1)
+
+
 def test_a_blocked_inlet_lets_nothing_in(tmp_path):
     simulator = scene_simulator(still=True)
     plug = "\nbodies: {plug: {box: {x: [0.3, 0.6], y: [0.6, 0.78]}, velocity: [0, 3]}}"

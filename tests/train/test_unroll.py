@@ -16,8 +16,8 @@ def test_the_loss_of_a_steady_drift(checkpointed):
     start = Particles.of("cpu", torch.rand(5, 1, 2).repeat(1, 3, 1), [3, 6, 6, 6, 6])
     truth = start.positions + torch.arange(5)[:, None, None] * torch.tensor([0.01, 0])
     loss, end = UnrolledLoss(simulator, 4, "fp32", checkpointed)(start, truth)
-    squares = (0.01 * np.arange(1, 5)) ** 2 + (1.5 * 4 * 0.01) ** 2
-    assert loss.item() == pytest.approx(4 * np.mean(np.sqrt(1 + squares / 0.2**2) - 1), rel=1e-4)
+    squares = (0.01 * np.arange(1, 5)) ** 2 + (3 * 4 * 0.01) ** 2
+    assert loss.item() == pytest.approx(np.hypot(np.mean(2 * np.sqrt(1 + squares / 0.2**2) - 2) ** 0.5, 0.05), rel=1e-4)
     torch.testing.assert_close(end[:, -1], torch.cat([truth[-1, :1], start.positions[1:]]))
     loss.backward()
     assert all(each.grad is not None for each in simulator.parameters())

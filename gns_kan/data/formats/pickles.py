@@ -7,6 +7,7 @@ would take those bytes for pointers. Stand-ins record what the pickle asks for, 
 import io
 import math
 import pickle
+import warnings
 from typing import IO, Any
 
 import numpy as np
@@ -62,7 +63,8 @@ def _storage(data: bytes) -> Any:
 def _tensor(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *rest: Any) -> np.ndarray:
     import torch
 
-    flat = torch.empty(0, dtype=storage.dtype).set_(storage.untyped())
+    with warnings.catch_warnings(action="ignore"):  # that the kind of storage in old pickles is deprecated
+        flat = torch.empty(0, dtype=storage.dtype).set_(storage.untyped())
     if math.prod(shape) > len(flat):
         raise pickle.UnpicklingError("a tensor in it is larger than its storage")
     return flat.as_strided(shape, strides, offset).numpy()

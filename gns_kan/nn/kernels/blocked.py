@@ -19,7 +19,7 @@ def block_rows(x: Tensor, weight: Tensor) -> int:
 
 def in_traced_blocks(product: Any, x: Tensor, matrix: Tensor) -> Tensor:
     """`product(x, matrix)` as a loop over cache-sized blocks that `torch.export` keeps, for any number of rows."""
-    if x.is_cuda:
+    if x.is_cuda or torch.__version__ < "2.13":  # an older Inductor cannot compile the loop
         return product(x, matrix)
     rows, size = x.shape[0], max(64, 2**18 // matrix.shape[0])
     count: Any = torch.full((), rows // size + 1).item()  # Inductor's loop needs a symbol of its own as its length
