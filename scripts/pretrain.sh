@@ -12,7 +12,9 @@ gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/secon
   --ntraining_steps 6000 --nsave_steps 6000 --lr_init 3e-3
 gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/third" --init_from "$(best "$work/second")" \
   --unroll_steps 10 --ntraining_steps 3000 --nsave_steps 500 --validation_rollouts 10
-cp "$(best "$work/third")" "$root/gns_kan/model/pretrained-sand.pt"
+gns-kan train --preset small --data_path "$work/mixed" --model_path "$work/fourth" --init_from "$(best "$work/third")" \
+  --unroll_steps 20 --ntraining_steps 450 --nsave_steps 450 --validation_rollouts 10 --batch_size 4 --lr_init 1.5e-4 --seed 1
+cp "$(best "$work/fourth")" "$root/gns_kan/model/pretrained-sand.pt"
 
 gns-kan rollout --model_file pretrained --scene "$root/examples/scenes/slope.yaml" --steps 240 --solver --output_path "$work"
 gns-kan render "$work/slope.h5" --size 400 --frame_step 2

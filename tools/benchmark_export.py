@@ -17,6 +17,7 @@ import psutil
 import torch
 from benchmark import NOISE_STD, Case, baseline_step, our_step, processor, workload
 
+import gns_kan
 from gns_kan.export.writing import export
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.simulator import Simulator
@@ -30,8 +31,12 @@ def in_cpp(program: Path, file: Path, scene: np.ndarray, steps: int) -> float:
     return min(map(float, re.findall(r"took (\S+) s", output)))
 
 
-def memory(program: Path, file: Path, scene: np.ndarray) -> None:
-    """Print the program's resident memory along 10,000 steps."""
+def memory(program: Path, file: Path) -> None:
+    """Print the program's resident memory along 10,000 steps of the pretrained model, on a column of 200 particles."""
+    if not file.exists():
+        export(gns_kan.load("pretrained"), file, file.suffix[1:])
+    column = (np.indices([10, 20]).reshape(2, -1).T + 0.5) / 128
+    scene = np.column_stack([np.full(200, 6), np.full(200, 0.6), *[column] * 6])
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(f"{folder}/scene.txt", scene)
         command = [program, file, f"{folder}/scene.txt", "10001", f"{folder}/out"]
@@ -49,8 +54,12 @@ def main() -> None:
     parser.add_argument("--particles", nargs="+", type=int, default=[1000])
     parser.add_argument("--contenders", nargs="+", default=["compiled", "fp32", "torchscript", "aoti"])
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--memory", action="store_true", help="also follow each export's memory over 10,000 steps")
+    parser.add_argument("--memory", action="store_true", help="follow memory over 10,000 steps instead")
     flags = parser.parse_args()
+    if flags.memory:
+        for kind in ("torchscript", "aoti"):
+            memory(flags.program, flags.folder / f"pretrained.{kind}")
+        return
     tune_process()
     print(
         f"{processor('cpu')}, torch {torch.__version__}; ms a step\n\n| particles |", " | ".join(flags.contenders), "|"
@@ -65,8 +74,6 @@ def main() -> None:
                 file, walls = flags.folder / f"{flags.preset}.{name}", workload(case._replace(particles=20_000))[1]
                 if not file.exists():
                     export(Simulator(case.architecture, Calibration(metadata=walls, noise_std=NOISE_STD)), file, name)
-                if flags.memory:
-                    memory(flags.program, file, scene)
                 timers[name] = lambda file=file, scene=scene, steps=steps: in_cpp(flags.program, file, scene, steps)
             else:
                 step = (our_step if name == "fp32" else baseline_step)(

@@ -86,10 +86,10 @@ def gradient(folder: Path) -> None:
         print(f"4,000 particles, {steps} steps: {whole:.3f} GB at the peak, of which the gradient adds {own:.3f}")
 
 
-def friction(folder: Path, seed: str = "100", count: str = "8", *fits: str) -> None:
+def friction(folder: Path, seed: str = "100", count: str = "6", *fits: str) -> None:
     generate(folder / "data", "columns", train=1, valid=0, test=int(count), seed=int(seed))
     for index, each in enumerate(Dataset(folder / "data").split("test")):
-        for fit in fits or ["deposit"]:
+        for fit in fits or ["trajectory", "deposit"]:
             flags = [f"--data_path={folder / 'data'}", f"--index={index}", f"--fit={fit}", f"--output_path={folder}"]
             start = time.perf_counter()
             main(["invert", "--model_file=pretrained", "--vary=friction_angle=18:47", "--overwrite", *flags])

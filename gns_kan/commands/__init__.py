@@ -1,16 +1,12 @@
 """The command line. Each module has its flags' `GROUPS` and a `run` that imports what it needs only then."""
 
 import os
-import re
-import sys
-from collections.abc import Sequence
-from importlib import import_module
+from typing import Any
 
-from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.command_line import Program
+from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.launch import adopt_mpi_job, run_local_ranks
-from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.settings import Launch, build
-from gns_kan.runtime.signals import Stopped
 
 COMMANDS = {
     "demo": "Generate sand, train a small KAN and a small MLP, and report on both.",
@@ -27,50 +23,19 @@ COMMANDS = {
     "export": "Write a model as TorchScript or an AOTInductor package, for C++, C and Fortran.",
     "cmake": "Print the CMAKE_PREFIX_PATH that finds the C++ header and libtorch.",
 }
-USAGE = "usage: gns-kan COMMAND [--help]\n\n" + "\n".join(f"  {name:10}{text}" for name, text in COMMANDS.items())
+MEMORY_ADVICE = "in training, lower --batch_size or pass --checkpoint_activations; in a rollout, try --split_scene"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
-    name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if name in ("-h", "--help"):
-        print(USAGE)
-        return 0
-    if name not in COMMANDS:
-        print(f"error: unknown command {name!r}\n{USAGE}", file=sys.stderr)
-        return 2
-    tune_process()
-    from gns_kan.runtime.flags import parse_flags
+def _start(command: Any, given: dict[str, Any], words: list[str]) -> int | None:
     from gns_kan.runtime.progress import log_to_console
 
-    command = import_module(f"{__name__}.{name}")
-    try:
-        given = parse_flags(f"gns-kan {name}", COMMANDS[name], command.GROUPS, words)
-        adopt_mpi_job()
-        log_to_console("gns_kan")
-        if Launch not in command.GROUPS and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise InputError(f"{name} runs as one process; start it without torchrun, mpiexec or srun")
-        if (ranks := build(Launch, given).n_gpus) > 1 and "RANK" not in os.environ:
-            return run_local_ranks(ranks, [name, *words])
-        command.run(given)
-    except (InputError, OSError) as error:
-        return _fail(first_line(error))
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
-            advice = "for training, lower --batch_size or pass --checkpoint_activations true"
-            return _fail(f"out of memory; {advice} ({first_line(error)})")
-        if re.search(r"(Connection (closed|reset) by|Broken pipe|Read error).*", str(error)) and "RANK" in os.environ:
-            return _fail("another rank has stopped; its own message, or the launcher's, has the cause")
-        raise
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
-    except Stopped as stop:
-        return 128 + stop.number
-    return 0
+    adopt_mpi_job()
+    log_to_console("gns_kan")
+    if Launch not in command.GROUPS and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError(f"{words[0]} runs as one process; start it without torchrun, mpiexec or srun")
+    if (ranks := build(Launch, given).n_gpus) > 1 and "RANK" not in os.environ:
+        return run_local_ranks(ranks, words)
+    return command.run(given)
 
 
-def _fail(cause: str) -> int:
-    rank = f" on rank {os.environ['RANK']}" if int(os.environ.get("WORLD_SIZE", 1)) > 1 else ""
-    print(f"error{rank}: {cause}\n", end="", file=sys.stderr)  # in one write, as ranks share the stream
-    return 1
+main = Program("gns-kan", __name__, COMMANDS, MEMORY_ADVICE, _start).main

@@ -38,7 +38,7 @@ class Inversion:
     """Of --data_path."""
     index: int = 0
     """The trajectory in that split."""
-    fit: Literal["deposit", "runout", "trajectory"] = "deposit"
+    fit: Literal["trajectory", "deposit", "runout"] = "trajectory"
     """What to match of that trajectory."""
     samples: int | None = None
     """Rollouts spread over the bounds, to find where to start; by default 10 for each parameter."""

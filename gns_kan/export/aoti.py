@@ -25,6 +25,7 @@ def write(simulator: Simulator, path: Path) -> None:
     shapes = [{0: torch.export.Dim("particles", min=1)}] * 3 + [{}]
     program = torch.export.export(simulator, trial_scene(simulator, 300), dynamic_shapes=shapes)
     options: dict[str, Any] = {"aot_inductor.package": True, "freezing": True, "cpp.dynamic_threads": True}
+    options["cpp.weight_prepack"] = False  # or oneDNN would generate and keep code for each new count of edges
     if capability in LEVELS and hasattr(torch._inductor.config.cpp, "march"):
         options["cpp.march"] = LEVELS[capability]
     logging.getLogger("torch._inductor.ir").setLevel(

@@ -8,6 +8,7 @@ from gns_kan.analysis.inversion import observed_points
 from gns_kan.analysis.ranges import parse_ranges, samples
 from gns_kan.commands import main
 from gns_kan.model import checkpoint
+from gns_kan.mpm.generation import generate
 from tests.helpers import scene_file, scene_simulator
 
 BLOCK = "bodies: {a: {box: {x: [0.1, 0.2], y: [0.6, 0.7]}}}"
@@ -50,6 +51,21 @@ def test_a_runout_is_met_within_bounds(tmp_path, falling, capsys):
     assert fitted(tmp_path)["b.velocity.x"] * 0.1 == pytest.approx(0.5 * 0.186, rel=0.03)
     assert main(["invert", *flags, "--vary=b.velocity.x=0:0.5"]) == 0
     assert (fitted(tmp_path)["b.velocity.x"], "at an end of its range" in capsys.readouterr().out) == (0.5, True)
+
+
+def test_the_pretrained_model_finds_the_friction_of_a_collapse(tmp_path):
+    generate(tmp_path / "data", "columns", train=1, valid=0, test=0, frames=120, friction_range=[27, 27], seed=5)
+    flags = [
+        "--model_file=pretrained",
+        f"--data_path={tmp_path / 'data'}",
+        "--split=train",
+        f"--output_path={tmp_path}",
+    ]
+    assert (
+        main(["invert", *flags, "--vary=friction_angle=20:45", "--samples=4", "--iterations=3"])
+        == 0
+    )
+    assert fitted(tmp_path)["friction_angle"] == pytest.approx(27, abs=2)
 
 
 def test_an_ensemble_of_throws_has_their_quantiles_and_their_reach(tmp_path, falling):
