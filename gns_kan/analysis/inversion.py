@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 LEVELS, DIRECTIONS = 100, 24
+CLOSER_ROUNDS = 2
 RESOLUTION = 5e-4
 """The descent ends at a step under this share of the ranges."""
 
@@ -93,7 +94,7 @@ class Fit:
     ranges: Sequence[Range]
     observation: Observation
     survey: int
-    """How many of the trials are samples over the whole ranges. The rest follow gradients."""
+    """How many of the trials are samples. The rest follow gradients."""
     trials: list[Trial] = field(default_factory=list)
     deposit: Any = None
     """Of the best trial."""
@@ -157,24 +158,29 @@ class Fit:
 def invert(
     predict: Predict, ranges: Sequence[Range], observation: Observation, survey: int, iterations: int, seed: int
 ) -> Fit:
-    """Sample the ranges as a batch, since a misfit may have several valleys; then descend from the best sample."""
-    fit, starts = (
-        Fit(ranges, observation, survey),
-        samples([each._replace(normal=False) for each in ranges], survey, seed),
-    )
-    with progress_bar("Inverting", total=survey + 5 * iterations) as bar:  # a gradient costs about five samples
-        for values, frames in zip(starts, predict(starts, observation.frames), strict=True):
-            fit.tried(values, frames)
-            bar.update()
+    """Sample the ranges, then ever closer around the best sample; then descend from there.
+
+    A misfit may have several valleys, and a gradient may mislead, as it does not see edges come and go.
+    """
+    counts, width = [survey, *[(survey + 1) // 2] * CLOSER_ROUNDS], 1.0
+    fit, region = Fit(ranges, observation, sum(counts)), [each._replace(normal=False) for each in ranges]
+    with progress_bar("Inverting", total=fit.survey + 5 * iterations) as bar:  # a gradient costs about five samples
+        for index, count in enumerate(counts):
+            starts = samples(region, count, seed + index)
+            for values, frames in zip(starts, predict(starts, observation.frames), strict=True):
+                fit.tried(values, frames)
+                bar.update()
+            width *= min(1, 2 * count ** (-1 / len(ranges)))  # to about the next sample on either side
+            region = [each.around(fit.best.values[each.name], width) for each in ranges]
         if iterations:
-            _descend(fit, predict, iterations, bar)
+            _descend(fit, predict, iterations, width / 4, bar)
     for each in ranges:
         if not each.at(0.01) < fit.best.values[each.name] < each.at(0.99):
             log.warning("Warning: %s is at an end of its range, so the best value may lie beyond it", each.name)
     return fit
 
 
-def _descend(fit: Fit, predict: Predict, iterations: int, bar: Any) -> None:
+def _descend(fit: Fit, predict: Predict, iterations: int, reach: float, bar: Any) -> None:
     """L-BFGS-B on each parameter's share of its range."""
     ranges, points, scale = fit.ranges, list[np.ndarray](), 0.0
 
@@ -189,9 +195,9 @@ def _descend(fit: Fit, predict: Predict, iterations: int, bar: Any) -> None:
         square = fit.tried(values, frames)
         gradient = torch.autograd.grad(square, shares)[0].nan_to_num().numpy()
         bar.update(5)
-        if not scale:  # the first step is the scaled gradient: half way to the next sample, or to a perfect fit
+        if not scale:  # the first step is the scaled gradient: as long as `reach`, or to a perfect fit
             slope = float(np.linalg.norm(gradient)) or 1.0
-            scale = min(0.5 * fit.survey ** (-1 / len(ranges)), 2 * square.item() / slope) / slope
+            scale = min(reach, 2 * square.item() / slope) / slope
         return square.item() * scale, gradient * scale
 
     first = [(fit.best.values[each.name] - each.lowest) / (each.highest - each.lowest) for each in ranges]

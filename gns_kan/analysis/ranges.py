@@ -19,6 +19,11 @@ class Range(NamedTuple):
     def at(self, share: float) -> float:
         return self.lowest + share * (self.highest - self.lowest)
 
+    def around(self, value: float, share: float) -> "Range":
+        """What lies within this range of one that is centred on `value` and has that `share` of its width."""
+        half = share * (self.highest - self.lowest) / 2
+        return Range(self.name, max(self.lowest, value - half), min(self.highest, value + half))
+
 
 def parse_ranges(words: Sequence[str]) -> list[Range]:
     """Each is `name=lowest:highest`, or `name=mean+-deviation`."""

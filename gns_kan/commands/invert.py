@@ -41,8 +41,8 @@ class Inversion:
     fit: Literal["trajectory", "deposit", "runout"] = "trajectory"
     """What to match of that trajectory."""
     samples: int | None = None
-    """Rollouts spread over the bounds, to find where to start; by default 10 for each parameter."""
-    iterations: int = 8
+    """Rollouts spread over the bounds; as many again follow near the best. By default 10 for each parameter."""
+    iterations: int = 6
     """Rollouts with gradients after those, at most."""
     seed: int = 0
     """Decides the samples."""

@@ -167,7 +167,11 @@ def _scene(given: dict[str, Any], output: Output, new: NewScene) -> list[Path]:
                 _exhaust(frames)
     if not ranks.leader:
         return []
-    log.info("%s: %s", path, "\n  ".join([str(tally), *runouts(path), *([f"MSE {error:.3e}"] if truth else [])]))
+    log.info(
+        "%s: %s",
+        path,
+        "\n  ".join([str(tally), *runouts(path) * scene.closed, *([f"MSE {error:.3e}"] if truth else [])]),
+    )
     warn(str(path), watch.notes().warnings)
     return [path]
 
