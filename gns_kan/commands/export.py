@@ -42,6 +42,6 @@ def run(given: dict[str, Any]) -> None:
     if target.exists() and target.samefile(path):
         raise InputError(f"{target} is the checkpoint itself; choose another --output_file")
     if export.format == "aoti":
-        log.info("Compiling: this takes about two minutes")
+        log.info("Compiling: this takes one to three minutes")
     writing.export(simulator.to(select_device(Hardware(device=export.device))), target, export.format)
     log.info("Exported %s to %s", path, target)
