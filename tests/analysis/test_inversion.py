@@ -61,10 +61,7 @@ def test_the_pretrained_model_finds_the_friction_of_a_collapse(tmp_path):
         "--split=train",
         f"--output_path={tmp_path}",
     ]
-    assert (
-        main(["invert", *flags, "--vary=friction_angle=20:45", "--samples=4", "--iterations=3"])
-        == 0
-    )
+    assert main(["invert", *flags, "--vary=friction_angle=20:45", "--samples=4", "--iterations=3"]) == 0
     assert fitted(tmp_path)["friction_angle"] == pytest.approx(27, abs=2)
 
 
