@@ -215,3 +215,16 @@ print(network.layers[0].spline_weight.grad.isfinite().all().item())
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert result.stdout == "True\n", result.stderr
     assert result.stderr.count("run uncompiled") == 1
+
+
+def test_two_threads_give_what_one_does():
+    layer, x, before = KANLinear(20, 70), torch.randn(333, 20, requires_grad=True), torch.get_num_threads()
+    results = []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            y = layer(x)
+            results.append([y, *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])])
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
