@@ -69,14 +69,16 @@ class Ensemble:
     def to_json(self) -> dict[str, Any]:
         columns = {"runout": "value", "lowest": "lowest", "highest": "highest"}
         found = self.runouts()
+        comparable = columns if len({each.axis for each in found}) == 1 else {"runout": "value"}
         quantiles = {
             name: dict(
                 zip(map(str, QUANTILES), np.quantile([getattr(r, field) for r in found], QUANTILES), strict=True)
             )
-            for name, field in (columns.items() if found else ())
+            for name, field in (comparable.items() if found else ())
         }
         members = [
             {"scene": str(scene.path), "values": dict(values), "warnings": outcome.warnings}
+            | {"axis": outcome.runout and "xyz"[outcome.runout.axis]}
             | {name: outcome.runout and getattr(outcome.runout, field) for name, field in columns.items()}
             for (scene, values), outcome in zip(self.members, self.outcomes, strict=True)
         ]

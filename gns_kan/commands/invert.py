@@ -89,7 +89,7 @@ def run(given: dict[str, Any]) -> None:
     with atomic_path(folder) as partial:
         partial.mkdir()
         (partial / names[0]).write_text(json.dumps(fit.to_json(), indent=1))
-        fit.figure(simulator.calibration.metadata.down[0]).savefig(partial / names[1], dpi=110)
+        fit.figure(simulator.calibration.metadata_with_gravity.down[0]).savefig(partial / names[1], dpi=110)
     for name, value in fit.best.values.items():
         log.info("%s = %.4g", name, value)
     log.info("%s: %.3g. Wrote %s to %s", observation.label, fit.best.misfit, " and ".join(names), folder)

@@ -33,6 +33,13 @@ class Calibration:
         numbered = [f"feature_{index + 1}" for index in range(self.material_features)]
         return names if len(names) == self.material_features else numbered
 
+    @property
+    def metadata_with_gravity(self) -> Metadata:
+        """Also where only free flight showed it, so that scenes know which way is up."""
+        if self.gravity is None or self.metadata.gravity is not None:
+            return self.metadata
+        return replace(self.metadata, gravity=[each / (self.metadata.dt or 1) ** 2 for each in self.gravity])
+
     def to_dict(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"metadata": self.metadata.to_dict(), "extent": self.extent and asdict(self.extent)}

@@ -33,7 +33,7 @@ def load_scene(path: Path | str, simulator: Simulator) -> Scene:
     """Read a scene file for this simulator, which gives the dimension, the frame time and the particles' spacing."""
     calibration = simulator.calibration
     types = calibration.extent.particle_types if calibration.extent else range(PARTICLE_TYPES)
-    return read_scene(Path(path).expanduser(), calibration.metadata, calibration.material_names, types)
+    return read_scene(Path(path).expanduser(), calibration.metadata_with_gravity, calibration.material_names, types)
 
 
 def rollout_scene(

@@ -53,6 +53,14 @@ def test_terrain_cuts_bodies_and_is_outlined_on_top_only(tmp_path):
     np.testing.assert_allclose(hill[:, 1], 0.2 - hill[:, 0] / 2, atol=1e-9)
 
 
+def test_in_3d_up_is_against_the_model_s_gravity(tmp_path):
+    (tmp_path / "hill.csv").write_text("x,y,z\n0,0.1,0\n0,0.1,1\n1,0.3,0\n1,0.3,1\n")
+    text = "bodies: {a: {box: {x: [0, 0.1], y: [0.5, 0.6]}}}\nobstacles: {hill: {terrain: hill.csv}}"
+    hill = load_scene(scene_file(tmp_path, text), scene_simulator(3)).sites["hill"]
+    assert len(hill) * 0.02**2 == pytest.approx(1, rel=0.2)
+    np.testing.assert_allclose(hill[:, 1], 0.1 + 0.2 * hill[:, 0], atol=1e-9)
+
+
 def test_a_file_of_points_is_taken_as_it_is_with_its_velocities(tmp_path):
     table = np.c_[(np.indices([12, 12]).reshape(2, -1).T + 1) * 0.02, np.random.default_rng(0).random((144, 2))]
     np.savetxt(tmp_path / "points.csv", table, delimiter=",", header="X,Y,Vx [m/s],Vy [m/s]", comments="")
