@@ -1,7 +1,7 @@
 """Many scenes or parameter samples: their runouts, and the share of them that reaches each place."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gns_kan.analysis.diagnostics import Runout, final_runout
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.trajectory import KINEMATIC
+from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.course import Course, Values
@@ -133,31 +133,22 @@ def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ra
 
 def _outcomes(course: Course, grid: Map, bar: Any) -> list[Outcome]:
     start, metadata = course.start(), course.scenes[0].metadata
-    moving, batch = start.particle_types != KINEMATIC, course.batch.cpu().numpy()
-    rows = [np.flatnonzero(moving & (batch == index)) for index in range(len(course.scenes))]
-    reached, watches = np.zeros((len(rows), grid.shape.prod()), dtype=bool), []
-    for index in range(len(rows)):
-        own = batch == index
-        part = {"particle_types": start.particle_types[own], "material": start.material[own]}
-        watches.append(
-            (
-                Watch(
-                    (),
-                    replace(start, positions=start.positions[:, own], **part),
-                    metadata,
-                    course.simulator.calibration,
-                ),
-                own,
-            )
-        )
+    batch = course.batch.cpu().numpy()
+    rows = [np.flatnonzero(batch == index) for index in range(len(course.scenes))]
+    moving = [own[start.moving[own]] for own in rows]
+    starts = [
+        Trajectory(start.name, start.positions[:, own], start.particle_types[own], start.material[own]) for own in rows
+    ]
+    watches = [Watch((), each, metadata, course.simulator.calibration) for each in starts]
+    reached = np.zeros((len(rows), grid.shape.prod()), dtype=bool)
     for number, tensor in enumerate(course.frames(inferring(course.simulator))):
         frame = tensor.cpu().numpy()
-        for index, (watch, own) in enumerate(watches):
-            reached[index, grid.cells(frame[rows[index]])] = True
+        for index, watch in enumerate(watches):
+            reached[index, grid.cells(frame[moving[index]])] = True
             if number:
-                watch.see(frame[own])
+                watch.see(frame[rows[index]])
                 bar.update()
     return [
         Outcome(final_runout(start.positions[0][own], frame[own], metadata), np.packbits(cells), watch.notes().warnings)
-        for own, cells, (watch, _) in zip(rows, reached, watches, strict=True)
+        for own, cells, watch in zip(moving, reached, watches, strict=True)
     ]

@@ -1,6 +1,5 @@
 """What a dataset, a checkpoint or a rollout holds, and what looks wrong in it."""
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -128,8 +127,7 @@ def _describe_rollout(path: Path) -> Description:
         reach = (np.array(extent.overshoot) + metadata.radius).tolist()
         known = replace(known, extent=replace(extent, overshoot=reach, top_speed=0))
     watch = Watch(frames, model.part(slice(rollout.given_frames)), metadata, known)
-    deque(watch, maxlen=0)
-    notes = watch.notes()
+    notes = watch.final_notes()
     found = [Finding(f"the rollout {text}") for text in notes.warnings]
     found += [Finding(f"{notes.wall_escapes} particles pass a wall by over a radius")] * bool(notes.wall_escapes)
     return Description(facts, found, lambda: _moments(rollout.panels(), metadata))

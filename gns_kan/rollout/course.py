@@ -1,7 +1,6 @@
 """A new scene in the rollout loop: its starting history, and its obstacles, inlets and outlets over time."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ from gns_kan.rollout.steps import Step
 from gns_kan.rollout.watch import Watch, warn
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import SINKING
-from gns_kan.scene.reading import read_scene
+from gns_kan.scene.reading import material_keys, read_scene
 from gns_kan.scene.scene import Scene
 
 Values = Mapping[str, Any]
@@ -46,13 +45,12 @@ def rollout_scene(
     course = Course.of(simulator, [(scene, values or {})], steps)
     frames = torch.stack(list(course.frames(step_for(simulator, list((values or {}).values()), checkpoint))))
     watch = Watch(frames[1:].detach().cpu().numpy(), course.start(), scene.metadata, simulator.calibration)
-    deque(watch, maxlen=0)
-    warn(str(scene.path), watch.notes().warnings)
+    warn(str(scene.path), watch.final_notes().warnings)
     return frames
 
 
 def feature_parameters(simulator: Simulator) -> list[str]:
-    return ["friction_angle" if name == FRICTION else name for name in simulator.calibration.material_names]
+    return material_keys(simulator.calibration.material_names)
 
 
 def with_feature(simulator: Simulator, material: Tensor, rows: Tensor, name: str, value: Any) -> Tensor:

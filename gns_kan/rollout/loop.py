@@ -1,6 +1,5 @@
 """The one rollout loop."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,10 +29,8 @@ class Particles(NamedTuple):
     @classmethod
     def of(cls, device: torch.device, history: Any, types: Any, material: Any = None, batch: Any = None) -> "Particles":
         count = len(history)
-        material, batch = (
-            torch.empty(count, 0) if material is None else material,
-            [0] * count if batch is None else batch,
-        )
+        material = torch.empty(count, 0) if material is None else material
+        batch = torch.zeros(count, dtype=torch.int64) if batch is None else batch
         return cls(
             *(torch.as_tensor(each, device=device) for each in (history, types, material, batch, torch.arange(count)))
         )
@@ -141,8 +138,7 @@ def rollout(
     metadata = simulator.calibration.metadata
     metadata = metadata if bounds is None else replace(metadata, bounds=_array(bounds).tolist())
     watch = Watch(_array(frames), start, metadata, simulator.calibration)
-    deque(watch, maxlen=0)
-    warn(start.name, watch.notes().warnings)
+    warn(start.name, watch.final_notes().warnings)
     return frames
 
 

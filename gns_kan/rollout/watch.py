@@ -56,6 +56,12 @@ class Watch:
         """On the frames so far."""
         return Notes(int(self._escaped.sum()), self._hits, list(self._findings.values()))
 
+    def final_notes(self) -> Notes:
+        """On all the frames, for a caller that does not take them itself."""
+        for frame in self.frames:
+            self.see(frame)
+        return self.notes()
+
     def __iter__(self) -> Iterator[np.ndarray]:
         for frame in self.frames:
             self.see(frame)

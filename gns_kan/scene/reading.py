@@ -92,8 +92,13 @@ def read_points(path: Path, dim: int) -> tuple[np.ndarray, np.ndarray | None]:
     return table[:, :dim], table[:, dim:] if len(names) > dim else None
 
 
+def material_keys(features: Sequence[str]) -> list[str]:
+    """What a scene and its parameters call a model's material features."""
+    return ["friction_angle" if name == FRICTION else name for name in features]
+
+
 def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], given: Any = None) -> Substance:
-    names = ["friction_angle" if name == FRICTION else name for name in features]
+    names = material_keys(features)
     fields = entry.fields(["type", *names]) if given is None else given
     if missing := [name for name in names if name not in fields]:
         entry.refuse(f"the model needs each material's {' and '.join(missing)}")
