@@ -9,12 +9,13 @@ import numpy as np
 
 from gns_kan.runtime.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 had no `walls`, `type_names` or `frame_stride`; their defaults are what it meant."""
 RADIUS = "default_connectivity_radius"
 PERIODIC = "periodic_boundary_conditions"
 STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
 SPACING, SOLVER = "particle_spacing", "gns_kan_solver"
-KNOWN = (*STATISTICS, RADIUS, PERIODIC, SPACING, "bounds", "dt", "write_every", "gravity", "boundary_augment")
+KNOWN = (*STATISTICS, RADIUS, PERIODIC, SPACING, "bounds", "walls", "dt", "write_every", "gravity", "boundary_augment")
 FRICTION = "tan_friction_angle"
 """The name of the material feature that a scene's `friction_angle` sets."""
 
@@ -24,7 +25,9 @@ class Metadata:
     """Lengths are in the data's unit. Statistics are per frame, not per second."""
 
     bounds: list[list[float]]
-    """[dim, 2]: the lower and upper wall of each axis."""
+    """[dim, 2]: the lower and upper side of each axis."""
+    walls: list[list[bool]] | None = None
+    """[dim, 2]: which sides are walls; by default all. The others are open, and only say how far the data reaches."""
     radius: float
     vel_mean: list[float]
     vel_std: list[float]
@@ -33,6 +36,8 @@ class Metadata:
     periodic: list[bool]
     dt: float | None = None
     """Time between frames."""
+    frame_stride: int = 1
+    """These frames are every so many of the original data's."""
     gravity: list[float] | None = None
     """In length per time squared, with time in the unit of `dt`."""
     boundary_augment: float = 1.0
@@ -41,6 +46,8 @@ class Metadata:
     """Between particles, as in a lattice of their density at the start."""
     material_names: list[str] | None = None
     """Of the material features."""
+    type_names: dict[str, int] | None = None
+    """The particle type that stands for each of the source's own, by its number or word there."""
     solver: dict[str, float] | None = None
     """The material of our MPM solver, where that made the data."""
     source: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -49,6 +56,17 @@ class Metadata:
     @property
     def dim(self) -> int:
         return len(self.bounds)
+
+    @property
+    def frame_time(self) -> float:
+        """`dt`. Without one, time is counted in the frames of the original data."""
+        return self.dt or float(self.frame_stride)
+
+    @property
+    def wall_positions(self) -> np.ndarray:
+        """[dim, 2]: the bounds, with each open side at infinity. A periodic axis keeps its box."""
+        closed = np.logical_or(self.walls or True, np.c_[self.periodic])
+        return np.where(closed, self.bounds, [-np.inf, np.inf])
 
     @property
     def box(self) -> np.ndarray:
@@ -67,6 +85,9 @@ class Metadata:
         fields = {name: getattr(self, name) for name in ("bounds", "dim", *STATISTICS, "dt", "gravity")}
         fields |= {RADIUS: self.radius, PERIODIC: self.periodic, "boundary_augment": self.boundary_augment}
         fields |= {SPACING: self.spacing, "material_names": self.material_names, SOLVER: self.solver}
+        fields |= {"walls": self.walls, "type_names": self.type_names}
+        if self.frame_stride > 1:
+            fields["frame_stride"] = self.frame_stride
         return {name: value for name, value in fields.items() if value is not None}
 
     @classmethod
@@ -74,7 +95,7 @@ class Metadata:
         """Check the fields of a metadata.json; `origin` names it in messages."""
         if not isinstance(fields, dict):
             raise InputError(f"{origin}: expected an object of fields such as bounds")
-        if fields.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        if fields.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"{origin}: format version {fields['format_version']} needs a newer gns-kan")
 
         def numbers(name: str, shape: tuple[int, ...], lowest: float = -np.inf, required: bool = True) -> Any:
@@ -104,9 +125,17 @@ class Metadata:
             isinstance(solver, dict) and all(type(x) in (int, float) for x in solver.values())
         ):
             raise InputError(f"{origin}: {SOLVER} is {solver!r}, expected an object of numbers")
+        type_names = fields.get("type_names")
+        if type_names is not None and not (
+            isinstance(type_names, dict) and all(type(number) is int for number in type_names.values())
+        ):
+            raise InputError(f"{origin}: type_names is {type_names!r}, expected an object of whole numbers")
+        walls = numbers("walls", (dim, 2), required=False)
         tiny = float(np.finfo(np.float32).tiny)
         return cls(
             bounds=bounds,
+            walls=walls and np.array(walls, dtype=bool).tolist(),
+            frame_stride=int(numbers("frame_stride", (), 1, required=False) or 1),
             radius=numbers(RADIUS, (), tiny),
             periodic=[bool(flag) for flag in numbers(PERIODIC, (dim,), required=False) or [False] * dim],
             dt=numbers("dt", (), tiny, required=False),
@@ -114,6 +143,7 @@ class Metadata:
             boundary_augment=numbers("boundary_augment", (), tiny, required=False) or 1.0,
             spacing=numbers(SPACING, (), tiny, required=False),
             material_names=names,
+            type_names=type_names,
             solver=solver,
             source=fields,
             **{name: numbers(name, (dim,), 0 if name.endswith("std") else -np.inf) for name in STATISTICS},

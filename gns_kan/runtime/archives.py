@@ -14,10 +14,10 @@ Module = TypeVar("Module", bound=torch.nn.Module)
 FORMAT_VERSION = 1
 
 
-def write_torch(path: Path, content: dict[str, Any]) -> None:
+def write_torch(path: Path, content: dict[str, Any], version: int = FORMAT_VERSION) -> None:
     """Save `content` atomically, with the format version."""
     packed = io.BytesIO()  # torch's own writer would hide why a write failed
-    torch.save({"format_version": FORMAT_VERSION, **content}, packed)
+    torch.save({**content, "format_version": version}, packed)
     with atomic_path(path) as partial:
         partial.write_bytes(packed.getbuffer())
 
@@ -33,7 +33,7 @@ def intact(path: Path) -> bool:
         return False
 
 
-def read_torch(path: Path) -> dict[str, Any]:
+def read_torch(path: Path, newest_version: int = FORMAT_VERSION) -> dict[str, Any]:
     """Load a dict of tensors and plain values to the CPU, running nothing from the file."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
@@ -47,7 +47,7 @@ def read_torch(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: damaged, or holds more than tensors and plain values") from None
     if not isinstance(content, dict):
         raise InputError(f"{path}: holds a {type(content).__name__}, expected a checkpoint")
-    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if content.get("format_version", 1) not in range(1, newest_version + 1):
         raise InputError(f"{path}: format version {content['format_version']} needs a newer gns-kan")
     return content
 

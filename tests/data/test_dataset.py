@@ -152,7 +152,7 @@ def test_metadata_as_people_save_it(tmp_path, encoding):
         ({"vel_std": [1, float("nan")]}, r"vel_std is \[1, nan\], expected 2 finite numbers"),
         ({"gravity": 9.81}, "gravity is 9.81, expected 2 finite numbers"),
         ({"bounds": [[1, 0], [0, 1]]}, r"bounds is .*, expected \[lower, upper\]"),
-        ({"format_version": 2}, "format version 2 needs a newer"),
+        ({"format_version": 3}, "format version 3 needs a newer"),
     ],
 )
 def test_bad_metadata_is_named(tmp_path, change, message):
