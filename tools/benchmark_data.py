@@ -23,11 +23,11 @@ from gns_kan.data.batches import Order
 from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.samples import Samples
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.model import checkpoint
 from gns_kan.model.settings import Architecture
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.settings import build
-from gns_kan.train.calibrate import new_simulator, vet
 from gns_kan.train.settings import PRESETS, Recipe, Run
 from gns_kan.train.start import starting_point
 from gns_kan.train.stepper import Stepper
@@ -75,8 +75,8 @@ def stream(folder: Path, gigabytes: float) -> None:
         Dataset(folder / "data", "train"),
         build(Recipe, PRESETS["small"] | {"recompute_statistics": True}),
     )
-    vet(dataset, recipe)
-    start = starting_point(dataset, simulator := new_simulator(dataset, sizes, recipe, 0), recipe, run)
+    start = starting_point(lambda _: dataset, sizes, recipe, run, {})
+    simulator = checkpoint.restore(start.model, folder)
     print(f"{dataset.file('train').stat().st_size / 1e9:.2f} GB, checked in {time.perf_counter() - begun:.0f} s")
     orders = start.order(dataset), Order(Samples(scenes, **start.sampling), 0, start.repeats)
     steppers, times = [Stepper(simulator, order, recipe, run, Ranks()) for order in orders], ([], [])

@@ -117,7 +117,7 @@ def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iter
 def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ranks: Ranks) -> Ensemble:
     first = members[0][0]
     for scene, values in members:
-        if (scene.metadata.bounds, scene.spacing) != (first.metadata.bounds, first.spacing):
+        if _frame_of(scene) != _frame_of(first):
             raise InputError(f"{scene.path}: its bounds or spacing are not those of {first.path}, as one map needs")
         Course.of(simulator, [(scene, values)], steps)  # so that an impossible one is refused before the work
     grid = Map(first.metadata)
@@ -131,13 +131,24 @@ def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ra
     return Ensemble(members, outcomes, grid)
 
 
+def _frame_of(scene: Scene) -> tuple[Any, ...]:
+    return scene.metadata.bounds, scene.metadata.wall_positions.tolist(), scene.spacing
+
+
 def _outcomes(course: Course, grid: Map, bar: Any) -> list[Outcome]:
     start, metadata = course.start(), course.scenes[0].metadata
     batch = course.batch.cpu().numpy()
     rows = [np.flatnonzero(batch == index) for index in range(len(course.scenes))]
     moving = [own[start.moving[own]] for own in rows]
     starts = [
-        Trajectory(start.name, start.positions[:, own], start.particle_types[own], start.material[own]) for own in rows
+        Trajectory(
+            start.name,
+            start.positions[:, own],
+            start.particle_types[own],
+            start.material[own],
+            None if start.mass is None else start.mass[own],
+        )
+        for own in rows
     ]
     watches = [Watch((), each, metadata, course.simulator.calibration) for each in starts]
     reached = np.zeros((len(rows), grid.shape.prod()), dtype=bool)

@@ -13,6 +13,7 @@ from gns_kan.data.energy import has_floor
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import gravity_per_frame, squared_error, velocities
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.model.matching import check_conditions, matched_dataset
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.scenes import costs, predict, rollout_errors
@@ -119,7 +120,7 @@ def find_gravity(dataset: Dataset, split: str, given: list[float] | None) -> tup
         return (None, f"{left_out}metadata.json lacks gravity or dt, and no free flight shows it. Pass --gravity.")
     if not has_floor(gravity, metadata):
         return None, f"{left_out}gravity is zero or acts along a periodic axis, so there is no floor."
-    shown = ", ".join(f"{value:.4g}" for value in gravity / (metadata.dt or 1) ** 2)
+    shown = ", ".join(f"{value:.4g}" for value in gravity / metadata.frame_time**2)
     return gravity, f"Gravity is ({shown}){'' if metadata.dt else ' per frame squared'}, {origin}."
 
 
@@ -143,8 +144,11 @@ def evaluate(
     ranks: Ranks | None = None,
 ) -> Evaluation:
     """Roll out every trajectory of the split; with `input_noise`, twice. `gravity` overrides the metadata's."""
+    dataset = matched_dataset(dataset, simulator.calibration)
     metadata, trajectories = dataset.metadata, dataset.split(split)
     per_frame, note = find_gravity(dataset, split, gravity)
+    if gravity is not None:
+        check_conditions(simulator.calibration, replace(metadata, gravity=gravity), "--gravity")
     log.info(note)
 
     def work(jobs: list[int]) -> list[Scene]:

@@ -17,7 +17,6 @@ from gns_kan.data.stored import StoredFrames
 from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.settings import PRESET_SIZES, Architecture
-from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
 
 
@@ -83,7 +82,7 @@ def _describe_checkpoint(path: Path) -> Description:
     from gns_kan.model import checkpoint, folder, geoelements
 
     path = folder.find(path, "latest") if path.is_dir() else path
-    content = archives.read_torch(path)
+    content = checkpoint.read(path)
     if "optimizer" in content or "optimizer_state" in content:
         return Description({"file": f"{path}, a training state; inspect the model file beside it"})
     if geoelements.is_state_dict(content):

@@ -9,7 +9,7 @@ from gns_kan.analysis.ensemble import batches
 from gns_kan.analysis.inversion import Frames, Predict
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import INITIAL_FRAMES, KINEMATIC, Trajectory
-from gns_kan.model.scoring import batch_inputs, check_fit
+from gns_kan.model.scoring import batch_inputs
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.course import feature_parameters, with_feature
 from gns_kan.rollout.loop import rollout, rollout_frames, step_for
@@ -33,7 +33,6 @@ class FromTrajectory:
     """The material features are the parameters, each with one value for all particles."""
 
     def __init__(self, simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> None:
-        check_fit(simulator, trajectory, metadata)
         self.simulator, self.moving = simulator, trajectory.moving
         self.inputs: dict[str, Any] = batch_inputs(simulator, [(trajectory, INITIAL_FRAMES)], metadata)
         self.inputs["steps"] = len(trajectory.positions) - INITIAL_FRAMES

@@ -48,13 +48,12 @@ def _train(given: dict[str, Any]) -> None:
     from gns_kan.commands.opening import prepare
     from gns_kan.data.dataset import Dataset
     from gns_kan.runtime.ranks import join_ranks
-    from gns_kan.train.calibrate import fine_tuned_simulator, new_simulator, vet
     from gns_kan.train.folder import claim
     from gns_kan.train.loop import Training
     from gns_kan.train.start import Start, starting_point
 
     device, data_path = prepare(hardware), Path(settings.data_path or Path(settings.model_path, "sand"))
-    dataset = cache(lambda: Dataset(data_path, "train", recipe.frame_stride))
+    dataset_at = cache(lambda frame_stride: Dataset(data_path, "train", frame_stride))
 
     def begin() -> Start:
         if generated:
@@ -63,17 +62,13 @@ def _train(given: dict[str, Any]) -> None:
                 from gns_kan.mpm.generation import generate
 
                 generate(data_path)
-        vet(dataset(), recipe)
-        if settings.init_from:
-            simulator = fine_tuned_simulator(dataset(), settings.init_from, recipe, given)
-        else:
-            simulator = new_simulator(dataset(), architecture, recipe, settings.seed)
+        dataset_at(recipe.frame_stride)  # a wrong --data_path leaves no folder behind
         held.enter_context(claim(Path(settings.model_path)))
-        return starting_point(dataset(), simulator, recipe, settings)
+        return starting_point(dataset_at, architecture, recipe, settings, given)
 
     with ExitStack() as held, join_ranks(device) as ranks:
         start = ranks.on_leader(begin)
-        Training(dataset(), start, recipe, settings, ranks, device, hardware.precision).finish()
+        Training(dataset_at(start.frame_stride), start, recipe, settings, ranks, device, hardware.precision).finish()
 
 
 def _validate(given: dict[str, Any]) -> None:

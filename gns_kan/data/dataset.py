@@ -31,7 +31,9 @@ class Dataset:
             raise InputError(f"{self.path}: not a folder; --data_path takes the folder that holds metadata.json")
         refuse_force_file(self.path, ())
         metadata = read_metadata(self.path / "metadata.json", section)
-        self.metadata = replace(metadata, dt=metadata.dt and metadata.dt * frame_stride)
+        self.metadata = replace(
+            metadata, dt=metadata.dt and metadata.dt * frame_stride, frame_stride=metadata.frame_stride * frame_stride
+        )
         self._splits: dict[str, list[Trajectory]] = {}
 
     def has(self, split: str) -> bool:

@@ -1,7 +1,7 @@
 """A dataset's metadata.json, in the layout of geoelements/gns."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ PERIODIC = "periodic_boundary_conditions"
 STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
 SPACING, SOLVER = "particle_spacing", "gns_kan_solver"
 KNOWN = (*STATISTICS, RADIUS, PERIODIC, SPACING, "bounds", "walls", "dt", "write_every", "gravity", "boundary_augment")
+OPEN = 1e30
+"""Among wall positions, one this far out, or infinite, is no wall."""
 FRICTION = "tan_friction_angle"
 """The name of the material feature that a scene's `friction_angle` sets."""
 
@@ -79,6 +81,17 @@ class Metadata:
         pull = np.array(self.gravity if any(self.gravity or []) else self.vel_mean, dtype=float)
         axis = int(np.abs(pull * np.logical_not(self.periodic)).argmax()) if self.dim == 3 or self.gravity else 1
         return axis, 1 if pull[axis] > 0 and self.gravity else -1
+
+    def with_walls_at(self, positions: np.ndarray) -> "Metadata":
+        """With other `wall_positions` [dim, 2]. A side that is open keeps its bound."""
+        walls = np.abs(positions) < OPEN
+        return replace(self, bounds=np.where(walls, positions, self.bounds).tolist(), walls=walls.tolist())
+
+    def feature_names(self, count: int) -> list[str]:
+        """Of so many material features: `material_names` if it has as many, or else numbered ones."""
+        if self.material_names and len(self.material_names) == count:
+            return self.material_names
+        return [f"feature_{index + 1}" for index in range(count)]
 
     def to_dict(self) -> dict[str, Any]:
         """The fields under their names in metadata.json."""

@@ -31,22 +31,6 @@ def neighbour_counts(trajectories: Sequence[Trajectory], radius: float, box: np.
     return np.concatenate(counts) - 1
 
 
-def particle_spacing(trajectories: Sequence[Trajectory]) -> float | None:
-    """That of a lattice as dense as the moving particles are at the start, away from their surface."""
-    from scipy.spatial import KDTree
-
-    spacings = []
-    for trajectory in trajectories[:: len(trajectories) // 8 + 1]:
-        points = trajectory.positions[0][trajectory.moving].astype(np.float64)
-        if len(points) > 2 * (dim := points.shape[1]):
-            sample = np.random.default_rng(0).permutation(points)[:1000]
-            distances = KDTree(points).query(sample, min(len(points), 6**dim))[0]
-            if width := 0.7 * np.median(distances[:, 2 * dim]):  # of a Gaussian that smooths the lattice away
-                density = np.exp(-((distances / width) ** 2) / 2).sum(axis=1) / (2 * np.pi * width**2) ** (dim / 2)
-                spacings.append(np.quantile(density, 0.65) ** (-1 / dim))
-    return float(f"{np.median(spacings):.4g}") if spacings else None
-
-
 def suitable_radius(trajectories: Sequence[Trajectory], box: np.ndarray) -> float:
     """Halfway between the typical distances of the last wanted neighbour and the next, so no lattice lies on it."""
     distances = []

@@ -29,7 +29,8 @@ class Samples(torch.utils.data.Dataset[Data]):
 
     A sample has `positions` [particles, history, dim], `particle_types`, `material`, `edge_index`, and the
     target `acceleration` [particles, dim], which also undoes the noise on the last velocity.
-    With `coarse` it has a coarse graph too: `cluster`, `cluster_sizes` and `coarse_edge_index`.
+    It has a coarse graph too, `cluster`, `cluster_sizes` and `coarse_edge_index`, unless `coarse` is false, which
+    saves time for a model without a coarse level.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Samples(torch.utils.data.Dataset[Data]):
         metadata: Metadata,
         history: int,
         noise_std: float,
-        coarse: bool = False,
+        coarse: bool = True,
     ) -> None:
         self.coarse, self.corner = coarse, np.array(metadata.bounds)[:, 0]
         self.trajectories, self.history, self.noise_std = trajectories, history, noise_std

@@ -41,6 +41,7 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
 
     In free flight nearly all particles of a frame share one acceleration. Gravity is taken to be known when
     at least 5 such frames agree on it within 2 %, and they are most of the frames that look like free flight.
+    A block that slides shares one acceleration too, so such frames do not count.
     """
     if metadata.gravity is not None and metadata.dt is not None:
         return np.array(metadata.gravity) * metadata.dt**2
@@ -49,11 +50,13 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
         frames, count, _ = trajectory.positions.shape
         if trajectory.moving.any() and frames > 2:
             sample = np.flatnonzero(trajectory.moving)[:: max(1, int(trajectory.moving.sum()) // 256)]
-            first = trajectory.positions[: max(8, 2**21 // count)][:, sample]
-            acceleration = np.diff(velocities(first, metadata.box), axis=0)
+            first = trajectory.positions[: max(8, 2**21 // count)]
+            acceleration = np.diff(velocities(first[:, sample], metadata.box), axis=0)
             median = np.median(acceleration, axis=1)
             spread = np.quantile(np.linalg.norm(acceleration - median[:, None], axis=2), 0.9, axis=1)
-            shared.append(median[spread < 0.05 * np.linalg.norm(median, axis=1)])
+            even = np.flatnonzero(spread < 0.05 * np.linalg.norm(median, axis=1))
+            even = even[:: len(even) // 32 + 1]
+            shared.append(median[[k for k in even if not _slides(first[k + 1], median[k], trajectory, metadata)]])
     flight = np.concatenate(shared)
     if len(flight) < 5:
         return None
@@ -62,16 +65,18 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
     return agreeing.mean(axis=0) if len(agreeing) >= max(5, len(flight) / 2) else None
 
 
-def has_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata) -> bool:
-    """Whether the centre of mass accelerates unevenly while nothing is near a wall or an obstacle, as under drag."""
-    free = [np.empty((0, metadata.dim))]
-    for trajectory, each in zip(trajectories, survey(trajectories, metadata.box), strict=True):
-        if trajectory.moving.all() and trajectory.mass is None:
-            gaps = (each.spans - metadata.bounds) * [1, -1]
-            clear = ((gaps > 3 * metadata.radius).all(axis=2) | metadata.periodic).all(axis=1)
-            free.append(each.acceleration[clear[:-2] & clear[1:-1] & clear[2:], 0] / each.moving)
-    accelerations = np.concatenate(free)
-    if len(accelerations) < 10:
+def _slides(frame: np.ndarray, acceleration: np.ndarray, trajectory: Trajectory, metadata: Metadata) -> bool:
+    """Whether the moving particles touch a wall or kinematic particles, and their `acceleration` points along those."""
+    from scipy.spatial import KDTree
+
+    points, direction = frame[trajectory.moving], acceleration / np.linalg.norm(acceleration)
+    lower, upper = metadata.wall_positions.T
+    touched = np.minimum(points.min(axis=0) - lower, upper - points.max(axis=0)) < 0.4 * metadata.radius
+    if (touched & (metadata.box == 0) & (np.abs(direction) < 0.02)).any():
+        return True
+    if trajectory.moving.all():
         return False
-    scale = np.linalg.norm([metadata.acc_std, accelerations.mean(axis=0)])
-    return bool(np.linalg.norm(accelerations.std(axis=0)) > 0.05 * scale)
+    obstacles = frame[~trajectory.moving]
+    pairs = KDTree(points).sparse_distance_matrix(KDTree(obstacles), metadata.radius, output_type="ndarray")
+    normal = (points[pairs["i"]] - obstacles[pairs["j"]]).sum(axis=0)
+    return bool(abs(normal @ direction) < 0.3 * np.linalg.norm(normal))

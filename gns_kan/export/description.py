@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from gns_kan.data.trajectory import PARTICLE_TYPES
+from gns_kan.data.metadata import OPEN
 from gns_kan.model.simulator import Simulator
 
 FORMAT_VERSION = 1
@@ -13,7 +13,8 @@ RECORD = "gns_kan.txt"
 
 
 def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
-    metadata, extent = simulator.calibration.metadata, simulator.calibration.extent
+    calibration, metadata = simulator.calibration, simulator.calibration.metadata
+    gravity = calibration.metadata_with_gravity.gravity
     return {
         "format_version": FORMAT_VERSION,
         "format": kind,
@@ -21,14 +22,16 @@ def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
         "dim": simulator.dim,
         "history": simulator.history,
         "radius": float(metadata.radius),
-        "dt": float(metadata.dt or 0),
+        "dt": float(metadata.frame_time if metadata.dt or metadata.frame_stride > 1 else 0),
+        "frame_stride": metadata.frame_stride,
+        "gravity": [float(value) for value in gravity or []],
         "spacing": float(metadata.spacing or 0),
-        "bounds": [float(wall) for walls in metadata.bounds for wall in walls],
+        "bounds": metadata.wall_positions.clip(-10 * OPEN, 10 * OPEN).ravel().tolist(),
         "periodic": [int(flag) for flag in metadata.periodic],
         "kinematic_type": simulator.kinematic_type,
-        "particle_types": list(extent.particle_types if extent else range(PARTICLE_TYPES)),
+        "particle_types": list(calibration.particle_types),
         "material_features": simulator.material_features,
-        "material_names": ["_".join(name.split()) or "_" for name in simulator.calibration.material_names],
+        "material_names": ["_".join(name.split()) or "_" for name in calibration.material_names],
     }
 
 

@@ -1,10 +1,14 @@
-"""What a simulator takes from its training data."""
+"""A simulator's description of what it was trained on. `gns_kan.model.matching` holds every use against it."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from gns_kan.data.extent import Extent
+from gns_kan.data.materials import MassLaw, MaterialStatistics
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import PARTICLE_TYPES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,15 +16,20 @@ class Calibration:
     """Lengths are in the data's unit, and time is in the simulator's steps."""
 
     metadata: Metadata
+    """Has the frame time and stride, the spacing, the walls, and the names of the features and types."""
     noise_std: float
     """Of the training noise on the last velocity; it widens the statistics."""
     material_features: int = 0
-    frame_stride: int = 1
-    """Frames of the training data to a step."""
+    material_statistics: MaterialStatistics | None = None
+    """Standardise the material features. Without them, the network takes the features as they are."""
+    mass_law: MassLaw | None = None
+    """Gives the particles' masses, which weight the pair forces. Without one, the masses are equal."""
     gravity: list[float] | None = None
     """[dim], if the training data gave or showed it."""
     known_gravity: bool = False
     """Whether the network's output is added to `gravity`, in place of `acc_mean`."""
+    outside_forces_seen: bool = False
+    """Whether the training data showed other outside forces than that, such as a drag."""
     extent: Extent | None = None
     """Unknown for a bare state dict."""
     wall_limit: bool = False
@@ -29,22 +38,38 @@ class Calibration:
     @property
     def material_names(self) -> list[str]:
         """The metadata's, or else numbered ones."""
-        names = self.metadata.material_names or []
-        numbered = [f"feature_{index + 1}" for index in range(self.material_features)]
-        return names if len(names) == self.material_features else numbered
+        return self.metadata.feature_names(self.material_features)
+
+    @property
+    def particle_types(self) -> list[int]:
+        """Those seen in training; all of them, where that is not known."""
+        return self.extent.particle_types if self.extent else list(range(PARTICLE_TYPES))
+
+    @property
+    def spacing_range(self) -> tuple[float, float] | None:
+        """The smallest and the largest particle spacing in training."""
+        spacings = [self.metadata.spacing] if self.metadata.spacing else []
+        if self.extent and self.extent.spacing:
+            spacings += self.extent.spacing
+        return (min(spacings), max(spacings)) if spacings else None
 
     @property
     def metadata_with_gravity(self) -> Metadata:
         """Also where only free flight showed it, so that scenes know which way is up."""
         if self.gravity is None or self.metadata.gravity is not None:
             return self.metadata
-        return replace(self.metadata, gravity=[each / (self.metadata.dt or 1) ** 2 for each in self.gravity])
+        return replace(self.metadata, gravity=(np.array(self.gravity) / self.metadata.frame_time**2).tolist())
 
     def to_dict(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return values | {"metadata": self.metadata.to_dict(), "extent": self.extent and asdict(self.extent)}
+        return asdict(self) | {"metadata": self.metadata.to_dict()}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any], origin: str) -> "Calibration":
-        metadata, extent = Metadata.from_dict(values["metadata"], origin), values["extent"]
-        return replace(cls(**values), metadata=metadata, extent=extent and Extent(**extent))
+        values = dict(values)
+        stride = values.pop("frame_stride", None)  # where format version 1 has it
+        metadata = values["metadata"] | ({"frame_stride": stride} if stride else {})
+        values["metadata"] = Metadata.from_dict(metadata, origin)
+        for name, kind in {"extent": Extent, "material_statistics": MaterialStatistics, "mass_law": MassLaw}.items():
+            if values.get(name) is not None:
+                values[name] = kind(**values[name])
+        return cls(**values)

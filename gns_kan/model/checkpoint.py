@@ -7,8 +7,16 @@ from typing import Any
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
-from gns_kan.runtime.archives import with_weights, write_torch
+from gns_kan.runtime.archives import read_torch, with_weights, write_torch
 from gns_kan.runtime.errors import InputError
+
+FORMAT_VERSION = 2
+"""Of model files and training states. What version 1 lacks has defaults under which its models are as they were."""
+
+
+def read(path: Path) -> dict[str, Any]:
+    """What a model file or a training state holds."""
+    return read_torch(path, FORMAT_VERSION)
 
 
 def contents(simulator: Simulator, step: int = 0) -> dict[str, Any]:
@@ -22,11 +30,11 @@ def contents(simulator: Simulator, step: int = 0) -> dict[str, Any]:
 
 
 def save(simulator: Simulator, path: Path, step: int = 0) -> None:
-    write_torch(path, contents(simulator, step))
+    write_torch(path, contents(simulator, step), FORMAT_VERSION)
 
 
 def restore(content: dict[str, Any], path: Path) -> Simulator:
-    """The simulator in what `read_torch` returned."""
+    """The simulator in what `read` returned."""
     try:
         architecture = Architecture(**content["architecture"])
         calibration = Calibration.from_dict(content["calibration"], str(path))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.graph.coarse import CoarseGraph, cluster_sum
-from gns_kan.model.network import Block, Encoder, exchange, updater
+from gns_kan.model.network import Block, Encoder, cluster_masses, exchange, updater
 from gns_kan.model.settings import Architecture
 
 
@@ -20,12 +20,16 @@ class CoarseLevel(nn.Module):
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.coarse_blocks))
         self.pair_function = updater(architecture, latent, dim) if architecture.pair_forces else None
 
-    def forward(self, nodes: Tensor, graph: CoarseGraph, places: Tensor, links: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, nodes: Tensor, graph: CoarseGraph, places: Tensor, links: Tensor, masses: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
         """The new node latents, and with pair forces what those between clusters add to each particle's output.
 
         `places` [particles, 2 dim] and `links` [edges, edge_width] come from `Features.coarse`.
         """
-        places, sizes, senders, receivers = places.to(nodes), graph.sizes.to(nodes), graph.edges[0], graph.edges[1]
+        places = places.to(nodes)
+        sizes = cluster_masses(masses, graph).to(nodes)
+        senders, receivers = graph.edges[0], graph.edges[1]
         sent, received = sizes.index_select(0, senders), sizes.index_select(0, receivers)
         clusters = cluster_sum(self.down(torch.cat([nodes, places], dim=1)), graph) / self.usual_size
         edges = [self.edge_encoder(torch.cat([links.to(nodes), sent / self.usual_size], dim=1))]

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gns_kan.data.materials import MassLaw
+from gns_kan.data.metadata import OPEN
 from gns_kan.graph import nearest_image
 from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, CoarseGraph, cluster_sum, coarse_graph
 from gns_kan.model.calibration import Calibration
@@ -23,6 +25,9 @@ class Features(nn.Module):
     periodic: Tensor
     overshoot: Tensor
     bounds: Tensor
+    corner: Tensor
+    material_mean: Tensor
+    material_scale: Tensor
 
     def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
         super().__init__()
@@ -31,6 +36,11 @@ class Features(nn.Module):
         self.velocities, self.relative_velocity = architecture.velocities, architecture.relative_velocity
         self.galilean, self.coarse_cell, self.coarse_reach = architecture.galilean, CELL_IN_RADII, REACH_IN_RADII
         self.any_periodic = any(metadata.periodic)
+        self.open_beyond = OPEN
+        law = calibration.mass_law or MassLaw(column=-1)
+        self.mass_column = law.column
+        self.mass_power = float(law.power)
+        self.mass_reference = float(law.reference)
         self.node_width = metadata.dim * (self.velocities + 2)
         self.edge_width = metadata.dim * (2 if self.relative_velocity else 1) + 1
 
@@ -40,13 +50,21 @@ class Features(nn.Module):
                 widened[:] = np.sqrt(np.mean(widened**2))
             return np.where(widened > 0, widened, widened.max() or 1.0)  # an axis along which nothing moves
 
+        material_mean = np.zeros((2, calibration.material_features))
+        material_scale = np.ones_like(material_mean)
+        if statistics := calibration.material_statistics:
+            material_mean = np.array(statistics.mean)
+            material_scale = 1 / np.where(statistics.std, statistics.std, np.inf)  # a constant teaches nothing
         constants = {
             "velocity_mean": metadata.vel_mean,
             "velocity_std": spread(metadata.vel_std),
             "acceleration_mean": calibration.gravity if calibration.known_gravity else metadata.acc_mean,
             "acceleration_std": spread(metadata.acc_std),
             "overshoot": extent.overshoot if extent and calibration.wall_limit else np.full((metadata.dim, 2), np.inf),
-            "bounds": metadata.bounds,
+            "bounds": metadata.wall_positions,
+            "corner": np.array(metadata.bounds)[:, 0],
+            "material_mean": material_mean,
+            "material_scale": material_scale,
         }
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64), persistent=False)
@@ -54,7 +72,23 @@ class Features(nn.Module):
 
     def box(self, bounds: Tensor) -> Tensor | None:
         """[dim]: the period of each axis, or 0. None if no axis has one."""
-        return (bounds[:, 1] - bounds[:, 0]) * self.periodic if self.any_periodic else None
+        return (bounds[:, 1] - bounds[:, 0]).masked_fill(~self.periodic, 0) if self.any_periodic else None
+
+    def origin(self, bounds: Tensor) -> Tensor:
+        """[dim]: the lower bounds. Along an axis that is open there, the lowest point of the training data."""
+        return torch.where(bounds[:, 0] > -self.open_beyond, bounds[:, 0], self.corner.to(bounds))
+
+    def standard_material(self, material: Tensor, moving: Tensor) -> Tensor:
+        """`material` [particles, features], with the mean 0 and the deviation 1 of the training data."""
+        kind = (~moving).long()
+        return (material - self.material_mean[kind]) * self.material_scale[kind]
+
+    def masses(self, material: Tensor | None, moving: Tensor) -> Tensor | None:
+        """[particles, 1], of order 1. None if the model takes them to be equal."""
+        if material is None or self.mass_column < 0:
+            return None
+        measure = material.reshape(moving.shape[0], -1)[:, self.mass_column] / self.mass_reference
+        return measure.masked_fill(~moving, 1).clamp(min=1e-6)[:, None] ** self.mass_power
 
     def velocity(self, positions: Tensor, bounds: Tensor) -> Tensor:
         """[particles, frames - 1, dim]."""
@@ -70,14 +104,16 @@ class Features(nn.Module):
         """[particles, 1]: whether a wall is close enough to show in `walls`."""
         return (walls < self.wall_reach).any(dim=1, keepdim=True)
 
+    def standard_velocity(self, velocity: Tensor) -> Tensor:
+        return (velocity - self.velocity_mean.to(velocity)) / self.velocity_std.to(velocity)
+
     def nodes(self, velocity: Tensor, walls: Tensor) -> Tensor:
         """[particles, node_width]."""
         recent = velocity[:, -self.velocities :]
         if self.galilean:
             own = recent[:, -1] / self.velocity_std.to(recent) * self.near_wall(walls)
             return torch.cat([own, self.normalise(recent.diff(dim=1)).flatten(1), self.wall_reach - walls], dim=1)
-        recent = (recent - self.velocity_mean.to(recent)) / self.velocity_std.to(recent)
-        return torch.cat([recent.flatten(1), walls], dim=1)
+        return torch.cat([self.standard_velocity(recent).flatten(1), walls], dim=1)
 
     def edges(self, points: Tensor, velocity: Tensor, bounds: Tensor, graph: Tensor, coarse: bool = False) -> Tensor:
         """[edges, edge_width], from the last positions and velocities [points, dim]."""
@@ -96,12 +132,13 @@ class Features(nn.Module):
 
     def on_grid(self, points: Tensor, bounds: Tensor) -> Tensor:
         """From the corner of the coarse level's grid, which has the lower walls halfway through a cell."""
-        return points - bounds[:, 0] + self.radius * self.coarse_cell / 2
+        return points - self.origin(bounds) + self.radius * self.coarse_cell / 2
 
     def coarse(self, positions: Tensor, bounds: Tensor, graph: CoarseGraph) -> tuple[Tensor, Tensor]:
         """[particles, 2 dim]: position and velocity relative to the cluster; and the coarse edges' features."""
         dim = positions.shape[2]
-        state = torch.cat([positions[:, -1] - bounds[:, 0], self.velocity(positions[:, -2:], bounds)[:, 0]], dim=1)
+        velocity = self.velocity(positions[:, -2:], bounds)[:, 0]
+        state = torch.cat([positions[:, -1] - self.origin(bounds), velocity], dim=1)
         means = cluster_sum(state, graph) / graph.sizes
         own = state - means.index_select(0, graph.cluster)
         places = torch.cat([own[:, :dim] / self.radius, own[:, dim:] / (2 * self.acceleration_std.to(own))], dim=1)
@@ -120,7 +157,7 @@ class Features(nn.Module):
         moved = torch.where(moving[:, None], moved, positions[:, -1] + velocity)
         if self.any_periodic:
             period = torch.where(self.periodic, upper - lower, torch.ones_like(lower))
-            moved = moved - self.periodic * period * torch.floor((moved - lower) / period)
+            moved = moved - self.periodic * period * torch.floor((moved - self.origin(bounds)) / period)
         return moved
 
 

@@ -14,6 +14,8 @@ from gns_kan.runtime.files import write_text
 log = logging.getLogger(__name__)
 
 PRETRAINED = Path(str(files(__package__) / "pretrained-sand.pt"))
+CLEARLY_BETTER = 1.5
+"""Validation errors that differ by less than this factor may differ by chance."""
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -38,10 +40,14 @@ def validation_errors(folder: Path) -> dict[int, float]:
     return {int(step): error for step, error in read_record(folder / "validation.json").get("rollout_mse", {}).items()}
 
 
-def write_validation_errors(folder: Path, errors: dict[int, float]) -> None:
-    write_text(
-        folder / "validation.json", json.dumps({"format_version": FORMAT_VERSION, "rollout_mse": errors}, indent=1)
-    )
+def validation_checksum(folder: Path) -> int | None:
+    """Of the trajectories on which those errors were taken, if it was recorded."""
+    return read_record(folder / "validation.json").get("checksum")
+
+
+def write_validation_errors(folder: Path, errors: dict[int, float], checksum: int | None = None) -> None:
+    record = {"format_version": FORMAT_VERSION, "checksum": checksum, "rollout_mse": errors}
+    write_text(folder / "validation.json", json.dumps(record, indent=1))
 
 
 def best_step(folder: Path) -> int | None:
@@ -50,12 +56,27 @@ def best_step(folder: Path) -> int | None:
     return min(errors.keys() & saved_steps(folder), key=errors.__getitem__, default=None)
 
 
+def better_step(folder: Path, step: int) -> str | None:
+    """A sentence on the best checkpoint, if it is clearly better than that of `step`."""
+    errors, best = validation_errors(folder), best_step(folder)
+    if best is None or step not in errors or errors[step] < CLEARLY_BETTER * errors[best] or best == step:
+        return None
+    return (
+        f"step {best} did clearly better than step {step} in validation, with a rollout MSE of {errors[best]:.2e} "
+        f"against {errors[step]:.2e}; --model_file best takes it"
+    )
+
+
 def find(folder: Path, name: str, with_state: bool = False) -> Path:
     """The file that `--model_file` means. `latest` passes over a damaged one, and `with_state` over a damaged state."""
     if name == "pretrained":
         return PRETRAINED
     if name not in ("latest", "best"):
-        return Path(name) if Path(name).is_file() and not (folder / name).exists() else folder / name
+        if name.startswith(("./", ".\\")):
+            return Path(name)
+        is_bare_name = Path(name).name == name
+        places = [folder / name, Path(name)] if is_bare_name else [Path(name), folder / name]
+        return next(filter(Path.is_file, places), places[0])
     steps = saved_steps(folder)
     if not steps:
         raise InputError(f"{folder}: holds no model-<step>.pt; check --model_path")

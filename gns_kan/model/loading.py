@@ -1,14 +1,16 @@
 """Opening a model file of either kind."""
 
+import logging
 from pathlib import Path
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint, geoelements
-from gns_kan.model.folder import PRETRAINED, find
+from gns_kan.model.folder import PRETRAINED, better_step, find
 from gns_kan.model.settings import Activation, EdgeUpdate, ModelSource
 from gns_kan.model.simulator import Simulator
-from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def load(
@@ -26,7 +28,7 @@ def load(
     and the other arguments say what it leaves out: see `ModelSource`.
     """
     path = PRETRAINED if path == "pretrained" else Path(path)
-    content = archives.read_torch(path)
+    content = checkpoint.read(path)
     if not geoelements.is_state_dict(content):
         return checkpoint.restore(content, path).eval()
     if data_path is None:
@@ -37,9 +39,12 @@ def load(
 
 def load_source(source: ModelSource, dataset: Dataset | None = None) -> tuple[Simulator, Path]:
     """The simulator that a command's flags name, and its file."""
-    path = find(Path(source.model_path), source.model_file)
+    path = find(Path(source.model_path), source.model_file or "latest")
     data = dataset or source.data_path
     simulator = load(
         path, data, edge_update=source.edge_update, noise_std=source.noise_std, activation=source.activation
     )
+    log.info("Model: %s", path)
+    if source.model_file is None and (advice := better_step(path.parent, int(path.stem.removeprefix("model-")))):
+        log.warning("Warning: %s", advice)
     return simulator, path

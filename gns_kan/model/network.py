@@ -102,10 +102,24 @@ def run_through(blocks: Sequence[Block], runner: Any) -> Iterator[None]:
             block.runner = None
 
 
-def exchange(totals: Tensor, forces: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
-    """Add each edge's force to its receiver, and take it from its sender."""
+def exchange(
+    totals: Tensor, forces: Tensor, senders: Tensor, receivers: Tensor, masses: Tensor | None = None
+) -> Tensor:
+    """Add each edge's force to its receiver, and take it from its sender.
+
+    With `masses` [nodes, 1], each of the two gets a share in proportion to the other's mass, which conserves momentum.
+    """
     forces = 0.2 * forces  # about 20 of them add up at a node
-    return totals.index_add_(0, receivers, forces).index_add_(0, senders, -forces)
+    if masses is None:
+        return totals.index_add_(0, receivers, forces).index_add_(0, senders, -forces)
+    sender_mass = masses.index_select(0, senders)
+    share = 2 * sender_mass / (sender_mass + masses.index_select(0, receivers))
+    return totals.index_add_(0, receivers, forces * share).index_add_(0, senders, forces * (share - 2))
+
+
+def cluster_masses(masses: Tensor | None, graph: CoarseGraph) -> Tensor:
+    """[clusters, 1]. Without `masses`, each particle weighs 1."""
+    return graph.sizes if masses is None else cluster_sum(masses, graph)
 
 
 class Decoder(nn.Module):
@@ -117,7 +131,7 @@ class Decoder(nn.Module):
         self.function = updater(architecture, latent, dim)
         self.pair_function = updater(architecture, latent, dim) if architecture.pair_forces else None
 
-    def forward(self, latents: Latents, coarse: CoarseGraph | None) -> Tensor:
+    def forward(self, latents: Latents, coarse: CoarseGraph | None, masses: Tensor | None) -> Tensor:
         nodes, edges, senders, receivers, near_wall = latents
         output = self.function(nodes).to(nodes)
         if self.pair_function is not None:
@@ -125,7 +139,9 @@ class Decoder(nn.Module):
                 output = output * near_wall
             else:  # within a cluster that touches no wall, the particles' own forces cancel
                 free = cluster_sum(near_wall.to(output), coarse) == 0
-                output = output - (cluster_sum(output, coarse) * free / coarse.sizes).index_select(0, coarse.cluster)
+                momentum = cluster_sum(output if masses is None else output * masses, coarse)
+                output = output - (momentum * free / cluster_masses(masses, coarse)).index_select(0, coarse.cluster)
             for piece in range(len(edges)):
-                output = exchange(output, self.pair_function(edges[piece]).to(nodes), senders[piece], receivers[piece])
+                forces = self.pair_function(edges[piece]).to(nodes)
+                output = exchange(output, forces, senders[piece], receivers[piece], masses)
         return output

@@ -1,4 +1,4 @@
-"""A simulator against true trajectories: whether it fits them, and its error over one step."""
+"""A simulator against true trajectories: its inputs from them, and its error over one step."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,33 +10,13 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.model.matching import matched_dataset
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import frozen
-from gns_kan.runtime.errors import InputError
 
 
 def at_model_stride(dataset: Dataset, simulator: Simulator) -> Dataset:
-    """The dataset with the frames that the simulator skipped in training skipped too, unless they already are."""
-    stride, dt, step = simulator.calibration.frame_stride, dataset.metadata.dt, simulator.calibration.metadata.dt
-    if stride == 1 or (dt and step and abs(dt * stride / step - 1) > 1e-6):
-        return dataset
-    return Dataset(dataset.path, frame_stride=stride)
-
-
-def check_fit(simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> None:
-    """Refuse data on which the simulator's output would mean nothing."""
-    trained, name = simulator.calibration.metadata, trajectory.name
-    if metadata.dim != trained.dim:
-        raise InputError(f"{name}: positions are {metadata.dim}D, and the model expects {trained.dim}D")
-    if trajectory.material.shape[1] != simulator.material_features:
-        raise InputError(
-            f"{name}: material_property has {trajectory.material.shape[1]} features, "
-            f"and the model expects {simulator.material_features}"
-        )
-    if metadata.dt is not None and trained.dt is not None and abs(metadata.dt / trained.dt - 1) > 1e-6:
-        raise InputError(f"{name}: dt is {metadata.dt}, and the model steps by {trained.dt}")
-    if metadata.periodic != trained.periodic:
-        raise InputError(f"{name}: periodic axes are {metadata.periodic}, and the model expects {trained.periodic}")
+    return matched_dataset(dataset, simulator.calibration)
 
 
 def particles_per_batch(simulator: Simulator) -> int:
@@ -50,7 +30,7 @@ def batch_inputs(simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]],
         "positions": [t.positions[frame - INITIAL_FRAMES : frame].swapaxes(0, 1) for t, frame in scenes],
         "particle_types": [t.particle_types for t, _ in scenes],
         "material": [t.material for t, _ in scenes],
-        "bounds": [np.array(metadata.bounds)],
+        "bounds": [metadata.wall_positions],
         "batch": [np.full(len(t.particle_types), index) for index, (t, _) in enumerate(scenes)],
     }
     device = simulator.embedding.weight.device
@@ -64,7 +44,6 @@ def one_step_mse(
 
     Kinematic particles count with no error, as in a rollout. `most_frames` spreads that many over the trajectory.
     """
-    check_fit(simulator, trajectory, metadata)
     length, count, _ = trajectory.positions.shape
     frames = np.arange(INITIAL_FRAMES, length)
     if most_frames is not None and most_frames < len(frames):

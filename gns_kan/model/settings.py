@@ -17,6 +17,7 @@ PLAIN_GNS: dict[str, Any] = {
     "relative_velocity": False,
     "galilean": False,
     "pair_forces": False,
+    "outside_forces": "none",
 }
 """The network of the paper and of geoelements/gns."""
 
@@ -71,6 +72,8 @@ class Architecture:
     """Show a particle's own velocity only near a wall, and its history as accelerations."""
     pair_forces: bool = True
     """Decode equal and opposite forces on edges, and forces on nodes only near walls."""
+    outside_forces: Literal["auto", "none", "velocity", "position"] = "auto"
+    """Learn a force on each particle from its velocity (drag), or its position too. By default the data decides."""
     edge_update: EdgeUpdate = "residual"
     """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
 
@@ -89,8 +92,8 @@ class ModelSource:
 
     model_path: str = "models"
     """The folder of checkpoints."""
-    model_file: str = "latest"
-    """A file in model_path, or a path: ours, or a bare geoelements/gns state dict. Or latest, best or pretrained."""
+    model_file: str | None = None
+    """latest (the default), best, pretrained, or a file: ours or a geoelements/gns one, by path or in model_path."""
     data_path: str | None = None
     """The dataset folder."""
     edge_update: EdgeUpdate | None = None

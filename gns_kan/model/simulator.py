@@ -11,6 +11,7 @@ from gns_kan.model.calibration import Calibration
 from gns_kan.model.coarse import CoarseLevel
 from gns_kan.model.features import Features
 from gns_kan.model.network import Block, Decoder, Encoder, Latents
+from gns_kan.model.outside_forces import OutsideForces
 from gns_kan.model.settings import Architecture
 
 EMBEDDING_SIZE = 16
@@ -20,6 +21,7 @@ class Simulator(nn.Module):
     """A graph network simulator. It scripts as it stands, neighbour search included."""
 
     __jit_ignored_attributes__ = ("architecture", "calibration")
+    known_types: Tensor
 
     def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
         super().__init__()
@@ -35,6 +37,14 @@ class Simulator(nn.Module):
             CoarseLevel(architecture, self.dim, self.features.edge_width) if architecture.coarse_blocks else None
         )
         self.decoder = Decoder(architecture, self.dim)
+        self.outside_forces: OutsideForces | None = None
+        if architecture.outside_forces in ("velocity", "position"):
+            property_width = EMBEDDING_SIZE + self.material_features
+            self.outside_forces = OutsideForces(architecture, calibration.metadata, property_width)
+        known_types = [kind in calibration.particle_types for kind in range(PARTICLE_TYPES)]
+        self.register_buffer("known_types", torch.tensor(known_types), persistent=False)
+        self.types_in_words = ", ".join(map(str, calibration.particle_types))
+        self.features_in_words = ", ".join(calibration.material_names) or "none"
 
     def forward(
         self,
@@ -48,9 +58,10 @@ class Simulator(nn.Module):
 
         Args:
             positions: [particles, 6, dim], oldest first. Only the last `history` frames are read.
-            particle_types: [particles], 0 to 8.
+            particle_types: [particles], of the types that training had.
             material: [particles, features] or [particles], if the model was trained with any.
-            bounds: [dim, 2], the lower and upper wall of each axis. By default those of the training data.
+            bounds: [dim, 2], the lower and upper wall of each axis, or infinity for none. By default those of the
+                training data.
             batch: [particles], the scene of each particle, to step several at once.
 
         Returns:
@@ -107,27 +118,39 @@ class Simulator(nn.Module):
         coarse: CoarseGraph | None,
     ) -> Tensor:
         """The normalised acceleration on a given graph, which comes as pieces [2, edges] of senders and receivers."""
-        nodes, edges, senders, receivers, near_wall = self.encode(positions, particle_types, material, bounds, graph)
+        if self.coarse is not None and coarse is None:
+            raise ValueError("the model has a coarse level, and no coarse graph was given")
+        properties = self.properties(particle_types, material)
+        masses = self.features.masses(material, particle_types != self.kinematic_type)
+        if masses is not None:
+            masses = masses.to(properties)
+        nodes, edges, senders, receivers, near_wall = self.encode(positions, properties, bounds, graph)
         pushed: Tensor | None = None
         for index, block in enumerate(self.blocks):
             nodes = block(nodes, edges, senders, receivers)
             if self.coarse is not None:  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
                 if coarse is not None and index == 0:
                     places, links = self.features.coarse(positions, bounds, coarse)
-                    nodes, pushed = self.coarse(nodes, coarse, places, links)
-        output = self.decoder(Latents(nodes, edges, senders, receivers, near_wall), coarse)
+                    nodes, pushed = self.coarse(nodes, coarse, places, links, masses)
+        output = self.decoder(Latents(nodes, edges, senders, receivers, near_wall), coarse, masses)
+        if self.outside_forces is not None:
+            velocity = self.features.standard_velocity(self.features.velocity(positions[:, -2:], bounds)[:, 0])
+            output = output + self.outside_forces(positions[:, -1], velocity, properties)
         return output if pushed is None else output + pushed
 
-    def encode(
-        self, positions: Tensor, particle_types: Tensor, material: Tensor | None, bounds: Tensor, graph: list[Tensor]
-    ) -> Latents:
-        velocity, walls = self.features.velocity(positions, bounds), self.features.walls(positions, bounds)
+    def properties(self, particle_types: Tensor, material: Tensor | None) -> Tensor:
+        """[particles, width]: the type's embedding, then the standardised material features."""
         embedding = self.embedding(particle_types.long())
-        inputs = [self.features.nodes(velocity, walls).to(embedding), embedding]
-        if material is not None and self.material_features > 0:
-            inputs.append(material.reshape(positions.shape[0], self.material_features).to(embedding))
+        if material is None or self.material_features == 0:
+            return embedding
+        material = material.reshape(particle_types.shape[0], self.material_features)
+        standard = self.features.standard_material(material, particle_types != self.kinematic_type)
+        return torch.cat([embedding, standard.to(embedding)], dim=1)
+
+    def encode(self, positions: Tensor, properties: Tensor, bounds: Tensor, graph: list[Tensor]) -> Latents:
+        velocity, walls = self.features.velocity(positions, bounds), self.features.walls(positions, bounds)
         edges = [self.edge_encoder(self.features.edges(positions[:, -1], velocity[:, -1], bounds, e)) for e in graph]
-        nodes = self.node_encoder(torch.cat(inputs, dim=1))
+        nodes = self.node_encoder(torch.cat([self.features.nodes(velocity, walls).to(properties), properties], dim=1))
         return Latents(nodes, edges, [e[0] for e in graph], [e[1] for e in graph], self.features.near_wall(walls))
 
     def checked(
@@ -144,13 +167,19 @@ class Simulator(nn.Module):
             raise ValueError("positions hold no particles")
         if list(particle_types.shape) != [count]:
             raise ValueError(f"particle_types have shape {list(particle_types.shape)}, expected [{count}]")
-        if not exporting() and bool((particle_types != particle_types.long().clamp(0, types - 1)).any()):
-            raise ValueError(f"particle_types must be whole numbers from 0 to {types - 1}")
+        whole = particle_types.long().clamp(0, types - 1)
+        if not exporting() and bool(((particle_types != whole) | ~self.known_types[whole]).any()):
+            raise ValueError(
+                f"particle_types must be whole numbers from 0 to {types - 1} that training had: {self.types_in_words}"
+            )
         shape = [count, 0]
         if material is not None:
             shape = [material.shape[0], 1] if material.dim() == 1 else list(material.shape)
         if shape != [count, self.material_features]:
-            raise ValueError(f"material has shape {shape}, expected [{count}, {self.material_features}]")
+            raise ValueError(
+                f"material has shape {shape}, expected [{count}, {self.material_features}]; "
+                f"the model's features are: {self.features_in_words}"
+            )
         if not torch.jit.is_scripting() and bounds is not None:
             bounds = torch.as_tensor(bounds, dtype=positions.dtype)
         bounds = (self.features.bounds if bounds is None else bounds).to(positions)

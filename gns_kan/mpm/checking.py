@@ -21,6 +21,7 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
     nodes = np.prod(np.diff(metadata.bounds) / (2 * scene.spacing))
     lacks = {
         "inlets or outlets": not scene.closed,
+        "open sides": not np.isfinite(metadata.wall_positions).all(),
         "periodic axes": any(metadata.periodic),
         "time scale, as the model's data gave no dt or no gravity": metadata.dt is None or gravity is None,
         f"room for a grid of over {MOST_NODES:,} nodes": nodes > MOST_NODES,
@@ -37,9 +38,9 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
     except InputError as error:
         raise InputError(f"{scene.path}: solver: {str(error).removeprefix('--')}") from None
 
-    origin, velocity, part, _ = scene.filling(steps)
+    origin, velocity, part, _, features_of_particles = scene.filling(steps)
     free = ~np.array([each.solid for each in scene.parts])[part]
-    tangents = np.array([scene.substance(each).features for each in scene.parts])[part[free]]
+    tangents = features_of_particles[free]
     until = np.array([each.until / scene.dt for each in scene.parts])[part, None]
     frames = simulate(
         origin[free],

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.metadata import FRICTION
-from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES, Trajectory
+from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.graph import radius_graph
+from gns_kan.model.matching import check_conditions, check_particles
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import Particles, states, step_for
+from gns_kan.rollout.loop import Particles, check_steps, states, step_for
 from gns_kan.rollout.steps import Step
 from gns_kan.rollout.watch import Watch, warn
 from gns_kan.runtime.errors import InputError
@@ -31,8 +33,13 @@ ROOM = 0.55
 def load_scene(path: Path | str, simulator: Simulator) -> Scene:
     """Read a scene file for this simulator, which gives the dimension, the frame time and the particles' spacing."""
     calibration = simulator.calibration
-    types = calibration.extent.particle_types if calibration.extent else range(PARTICLE_TYPES)
-    return read_scene(Path(path).expanduser(), calibration.metadata_with_gravity, calibration.material_names, types)
+    return read_scene(
+        Path(path).expanduser(),
+        calibration.metadata_with_gravity,
+        calibration.material_names,
+        calibration.particle_types,
+        partial(check_conditions, calibration),
+    )
 
 
 def rollout_scene(
@@ -87,8 +94,8 @@ class Course:
 
     @classmethod
     def of(cls, simulator: Simulator, members: Sequence[tuple[Scene, Values]], steps: int) -> "Course":
-        if steps < 1:
-            raise InputError(f"steps must be 1 or more, got {steps}")
+        for scene, _ in members:
+            _check_scene(simulator, scene, steps)
         rows = [_rows(simulator, scene, values, steps, index) for index, (scene, values) in enumerate(members)]
         tensors = (torch.cat(column).to(simulator.embedding.weight.device) for column in zip(*rows, strict=True))
         return cls(simulator, [scene for scene, _ in members], steps, *tensors)
@@ -96,14 +103,21 @@ class Course:
     def start(self) -> Trajectory:
         """The frame at time 0."""
         positions = torch.where((self.born == 0)[:, None], self.origin, torch.nan).detach().cpu().numpy()
-        material = self.material.detach().float().cpu().numpy()
-        return Trajectory(str(self.scenes[0].path), positions[None], self.types.cpu().numpy(), material)
+        material = self.material.detach()
+        masses = self.simulator.features.masses(material, self.types != KINEMATIC)
+        return Trajectory(
+            str(self.scenes[0].path),
+            positions[None],
+            self.types.cpu().numpy(),
+            material.float().cpu().numpy(),
+            None if masses is None else masses[:, 0].cpu().numpy(),
+        )
 
     def frames(self, step: Step) -> Iterator[Tensor]:
         """[particles, dim] at time 0 and after each step, with NaN for those that are not there."""
         first, absent = self._appearing(0), torch.full_like(self.origin, torch.nan)
         yield absent.index_copy(0, first.ids, first.positions)
-        for state in states(step, first, self.steps, self.scenes[0].metadata.bounds, self._drive):
+        for state in states(step, first, self.steps, self.scenes[0].metadata.wall_positions, self._drive):
             yield absent.index_copy(0, state.ids, state.positions)
 
     def _appearing(self, step: int) -> Particles:
@@ -153,10 +167,21 @@ class Course:
         return particles.moved(~solid, positions)
 
 
+def _check_scene(simulator: Simulator, scene: Scene, steps: int) -> None:
+    """A scene may have been loaded for another simulator."""
+    calibration = simulator.calibration
+    check_conditions(calibration, scene.metadata, str(scene.path))
+    if scene.metadata.material_names != calibration.material_names:
+        raise InputError(
+            f"{scene.path}: was loaded for the features {scene.metadata.material_names}, and the model has "
+            f"{calibration.material_names}; load it for this model"
+        )
+    check_steps(steps, sum(map(len, scene.sites.values())), simulator.dim)
+
+
 def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index: int) -> tuple[Tensor, ...]:
-    origin, velocity, part, born = map(torch.from_numpy, scene.filling(steps))
+    origin, velocity, part, born, material = map(torch.from_numpy, scene.filling(steps))
     substances, known = [scene.substance(each) for each in scene.parts], parameters(simulator, scene)
-    material = torch.tensor([each.features for each in substances], dtype=torch.float64)[part]
     shifts, first = {each.name: np.zeros(simulator.dim) for each in scene.parts}, next(iter(scene.materials))
     for name, value in values.items():
         if name not in known:
@@ -169,6 +194,10 @@ def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index:
         ]
         chosen = rows[:, None] & (torch.arange(simulator.dim) == axis)
         if axis < 0:
+            column = feature_parameters(simulator).index(field)
+            for body in scene.parts:
+                if body.material == owner and column in body.own_features:
+                    body.refuse(f"its file gives each point's {field}, so {name} cannot be varied")
             material = with_feature(simulator, material, rows, field, value)
         elif field == "velocity":
             velocity = torch.where(chosen, value * scene.dt, velocity)
@@ -177,5 +206,7 @@ def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index:
     if any(shift.any() for shift in shifts.values()):
         scene.check(shifts)
     types = torch.tensor([each.particle_type for each in substances])[part]
+    filled = Trajectory(str(scene.path), origin.detach().numpy()[None], types.numpy(), material.detach().numpy())
+    check_particles(simulator.calibration, filled)
     until = torch.tensor([each.until / scene.dt for each in scene.parts], dtype=torch.float64)[part]
     return origin, velocity, types, material, torch.full_like(part, index), born, until, part

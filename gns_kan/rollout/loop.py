@@ -1,14 +1,15 @@
 """The one rollout loop."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gns_kan.data.formats.hdf5 import MOST_FRAMES
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
+from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.steps import Step, inferring, recomputing
 from gns_kan.rollout.watch import Watch, warn
@@ -87,27 +88,55 @@ def rollout_frames(
     batch: Any = None,
     *,
     checkpoint: bool = True,
-    step: Step | None = None,
 ) -> Iterator[Tensor]:
     """Yield the positions [particles, dim] after each step, on the simulator's device.
 
     Arguments may be tensors or arrays, and are those of `Simulator.forward`, with one more: `prescribed`
     [steps, particles, dim] gives the path of the kinematic particles, which otherwise keep their velocity.
+    `material` may also map the name of each of the model's features to one value, or to one for each particle.
 
     The frames have gradients if `positions`, `material` or `prescribed` asks for them. With `checkpoint`, only
-    positions are kept for the backward pass, which computes each step again. `step` replaces the simulator's own.
+    positions are kept for the backward pass, which computes each step again.
     """
+    material = _material_columns(simulator, material, len(positions))
+    _check_start(simulator, positions, particle_types, material, bounds, batch)
+    step = step_for(simulator, [positions, material, prescribed], checkpoint)
+    return unchecked_frames(simulator, positions, particle_types, steps, material, bounds, prescribed, batch, step)
+
+
+def unchecked_frames(
+    simulator: Simulator,
+    positions: Any,
+    particle_types: Any,
+    steps: int,
+    material: Any = None,
+    bounds: Any = None,
+    prescribed: Any = None,
+    batch: Any = None,
+    step: Step | None = None,
+) -> Iterator[Tensor]:
+    """`rollout_frames`, for particles that are known to fit the model. `step` replaces the simulator's own."""
     particles = Particles.of(simulator.embedding.weight.device, positions, particle_types, material, batch)
-    simulator.checked(*particles[:3], bounds)
     if prescribed is not None:
         shape, expected = list(np.shape(prescribed)), [steps, len(particles.history), simulator.dim]
         if shape[1:] != expected[1:] or shape[0] < steps:
             raise InputError(f"prescribed has shape {shape}, expected {expected}")
-    step = step or step_for(simulator, [positions, material, prescribed], checkpoint)
+    step = step or step_for(simulator, [positions, material, prescribed])
     given, drive = particles.history.shape[1], None if prescribed is None else following_path(prescribed)
     particles = particles._replace(history=particles.history[:, -simulator.history :])
     for state in states(step, particles, steps, bounds, drive, given):
         yield state.positions.contiguous()
+
+
+def check_steps(steps: int, particles: int, dim: int) -> None:
+    """Refuse a rollout that no file could hold."""
+    if steps < 1:
+        raise InputError(f"steps must be 1 or more, got {steps}")
+    if steps > MOST_FRAMES:
+        raise InputError(
+            f"{steps:,} steps of {particles:,} particles would be {8e-9 * steps * particles * dim:,.0f} GB; "
+            f"the limit is {MOST_FRAMES:,} steps"
+        )
 
 
 def step_for(simulator: Simulator, inputs: Sequence[Any], checkpoint: bool = True) -> Step:
@@ -130,16 +159,41 @@ def rollout(
     checkpoint: bool = True,
 ) -> Tensor:
     """All frames of `rollout_frames`, as [steps, particles, dim]. Logs a warning if they look wrong."""
-    if steps < 1:
-        raise InputError(f"steps must be 1 or more, got {steps}")
+    check_steps(steps, len(positions), simulator.dim)
+    material = _material_columns(simulator, material, len(positions))
     arguments = simulator, positions, particle_types, steps, material, bounds, prescribed, batch
     frames = torch.stack(list(rollout_frames(*arguments, checkpoint=checkpoint)))
-    start = Trajectory.checked("the scene", _array(positions).swapaxes(0, 1), _array(particle_types), _array(material))
     metadata = simulator.calibration.metadata
-    metadata = metadata if bounds is None else replace(metadata, bounds=_array(bounds).tolist())
-    watch = Watch(_array(frames), start, metadata, simulator.calibration)
-    warn(start.name, watch.final_notes().warnings)
+    metadata = metadata if bounds is None else metadata.with_walls_at(_array(bounds))
+    watch = Watch(_array(frames), _as_trajectory(positions, particle_types, material), metadata, simulator.calibration)
+    warn(watch.start.name, watch.final_notes().warnings)
     return frames
+
+
+def _material_columns(simulator: Simulator, material: Any, particles: int) -> Any:
+    """[particles, features] in the model's order, if `material` has the features by name; else `material` itself."""
+    if not isinstance(material, Mapping):
+        return material
+    names = simulator.calibration.material_names
+    if sorted(material) != sorted(names):
+        raise InputError(f"material has the features {list(material)}, and the model expects {names}")
+    columns = [torch.as_tensor(material[name], device=simulator.embedding.weight.device) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if column.shape not in ((), (particles,)):
+            raise InputError(f"material[{name!r}] has shape {list(column.shape)}, expected one value or [{particles}]")
+    return torch.stack([column.expand(particles) for column in columns], dim=1) if names else None
+
+
+def _check_start(simulator: Simulator, positions: Any, types: Any, material: Any, bounds: Any, batch: Any) -> None:
+    particles = Particles.of(simulator.embedding.weight.device, positions, types, material, batch)
+    simulator.checked(particles.history, particles.types, particles.material, bounds)
+    for scene in particles.batch.unique():
+        own = particles.rows(particles.batch == scene)
+        check_state(simulator.calibration, _as_trajectory(own.history[:, -1:], own.types, own.material))
+
+
+def _as_trajectory(positions: Any, types: Any, material: Any) -> Trajectory:
+    return Trajectory.checked("the scene", _array(positions).swapaxes(0, 1), _array(types), _array(material))
 
 
 def _array(value: Any) -> Any:

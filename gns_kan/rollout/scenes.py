@@ -8,9 +8,9 @@ import numpy as np
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
-from gns_kan.model.scoring import batch_inputs, check_fit, particles_per_batch
+from gns_kan.model.scoring import batch_inputs, particles_per_batch
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import rollout_frames
+from gns_kan.rollout.loop import unchecked_frames
 from gns_kan.rollout.steps import Step
 from gns_kan.rollout.watch import Watch
 from gns_kan.runtime.progress import progress_bar
@@ -30,11 +30,10 @@ def predict(
 ) -> Iterator[Watch]:
     """For each trajectory in order, its predicted frames [particles, dim] from frame 6 on.
 
+    The trajectories are those of a `MatchedDataset`.
     Small scenes are stepped together. A large one is computed as its frames are taken, so take them in turn.
     `new_step` makes each rollout's step, in place of the simulator's own.
     """
-    for trajectory in trajectories:
-        check_fit(simulator, trajectory, metadata)
     with progress_bar(label, total=sum(costs(trajectories))) as bar:
         for group in _groups(trajectories, particles_per_batch(simulator)):
             rollouts: list[Any] = [_frames(simulator, group, metadata, bar, new_step() if new_step else None)]
@@ -82,6 +81,6 @@ def _frames(
     prescribed: Any = None
     if not all(each.moving.all() for each in group):
         prescribed = truth[0] if len(group) == 1 else np.concatenate(truth, axis=1)
-    for frame in rollout_frames(simulator, steps=len(truth[0]), prescribed=prescribed, step=step, **inputs):
+    for frame in unchecked_frames(simulator, steps=len(truth[0]), prescribed=prescribed, step=step, **inputs):
         bar.update(len(frame))
         yield frame.cpu().numpy()

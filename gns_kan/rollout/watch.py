@@ -44,13 +44,13 @@ class Watch:
         self._last, self._number = start.positions[-1], len(start.positions)
         # As the simulator computes its limit, so that a particle that is held lies exactly on it.
         reach, dtype = calibration.extent.overshoot if calibration.extent else metadata.radius, self._last.dtype
-        limits = np.array(metadata.bounds, dtype) + np.array(reach, dtype) * np.array([-1, 1], dtype)
+        limits = metadata.wall_positions.astype(dtype) + np.array(reach, dtype) * np.array([-1, 1], dtype)
         self._lower, self._upper = np.where(np.c_[metadata.periodic], [-np.inf, np.inf], limits).T
         self._gravity = None if calibration.gravity is None else np.array(calibration.gravity)
         self._floor = has_floor(self._gravity, metadata) and start.moving.any()
         self._weights = start.weights / max(1, start.moving.sum())
         self._first_energy = self._lowest_energy = np.nan
-        self._check_kinds(self._number)
+        self._check_material(self._number)
 
     def notes(self) -> Notes:
         """On the frames so far."""
@@ -73,6 +73,7 @@ class Watch:
         pair = np.stack([self._last[moving], frame[moving]])
         outside = ((pair[1] <= self._lower) | (pair[1] >= self._upper)).any(axis=1)
         self._escaped |= outside
+        self._check_walls(pair[1])
         self._hits += int(outside.sum()) * (extent is not None and self.calibration.wall_limit)
         squares = np.square(velocities(pair, self.metadata.box)).sum(axis=2)
         speed = np.sqrt(np.fmax.reduce(squares, axis=None, initial=0))
@@ -99,11 +100,20 @@ class Watch:
     def _outside(self, kind: str, frame: int, cause: str) -> None:
         self._findings.setdefault(kind, f"leaves the training range at frame {frame}: {cause}")
 
-    def _check_kinds(self, frame: int) -> None:
-        if extent := self.calibration.extent:
-            for kind in np.setdiff1d(self.start.particle_types, extent.particle_types):
-                self._outside("type", frame, f"no particle in training had type {kind}")
-            for values, (low, high) in zip(self.start.material[self.start.moving].T, extent.material, strict=False):
-                margin = 0.05 * (high - low) + 1e-6 * abs(high)
-                for value in values[(values < low - margin) | (values > high + margin)][:1]:
-                    self._outside("material", frame, f"a material feature is {value:.3g}, not {low:.3g} to {high:.3g}")
+    def _check_walls(self, points: np.ndarray) -> None:
+        """The network has not learned a wall that it never saw, and only the wall limit keeps particles inside it."""
+        extent, trained = self.calibration.extent, self.calibration.metadata
+        if extent and extent.walls_met and "wall" not in self._findings:
+            for axis, side in np.argwhere(~np.array(extent.walls_met) & ~np.c_[trained.periodic]):
+                gaps = (points[:, axis] - self.metadata.wall_positions[axis, side]) * (-1 if side else 1)
+                if (gaps < trained.boundary_augment * trained.radius).any():
+                    wall = f"the {('lower', 'upper')[side]} wall in {'xyz'[axis]}"
+                    self._outside("wall", self._number, f"it reaches {wall}, which nothing did in training")
+
+    def _check_material(self, frame: int) -> None:
+        ranges = self.calibration.extent.material if self.calibration.extent else []
+        columns = self.start.material[self.start.moving].T
+        for name, values, (low, high) in zip(self.calibration.material_names, columns, ranges, strict=False):
+            margin = 0.05 * (high - low) + 1e-6 * abs(high)
+            for value in values[(values < low - margin) | (values > high + margin)][:1]:
+                self._outside("material", frame, f"the material's {name} is {value:.3g}, not {low:.3g} to {high:.3g}")

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from gns_kan.runtime.errors import InputError
-from gns_kan.scene.reading import read_points
+from gns_kan.scene.points import read_points
 from gns_kan.scene.scene import Scene
 from gns_kan.scene.shapes import Polygon
 
 
 def read_deposit(path: Path, scene: Scene, time: float, surface: bool) -> np.ndarray:
     """From a file of such points, or in 2D of points along its `surface`."""
-    points, bounds = read_points(path, scene.metadata.dim)[0], np.array(scene.metadata.bounds)
+    points, bounds = read_points(path, scene.metadata.dim).positions, np.array(scene.metadata.bounds)
     slack = 2 * scene.metadata.radius
     if ((points < bounds[:, 0] - slack) | (points > bounds[:, 1] + slack)).any():
         raise InputError(f"{path}: has points outside the bounds of {scene.path}; check their unit")

@@ -1,8 +1,7 @@
 """The scene file, which docs/scenes.md describes."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial import QhullError
 
-from gns_kan.data.conversion.sources import Series
+from gns_kan.data.materials import RELATIVE_MASS
 from gns_kan.data.metadata import FRICTION, Metadata
-from gns_kan.data.neighbours import particle_spacing
-from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES, SAND, Trajectory
+from gns_kan.data.spacing import measure_packing
+from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.entries import Entry
+from gns_kan.scene.points import Points, read_points
 from gns_kan.scene.scene import Part, Scene, Substance
 from gns_kan.scene.shapes import Box, Cloud, Line, Polygon, Shape, Surface, ground, sunk
 
@@ -29,25 +29,40 @@ SECTIONS: dict[str, tuple[Any, list[str], list[str]]] = {
 """Each section's role, the shapes that its entries may have, and their other fields."""
 
 
-def read_scene(path: Path, metadata: Metadata, features: Sequence[str], types: Sequence[int]) -> Scene:
-    """For a model with that `metadata` and those material `features`, which has seen the particle `types`."""
+def read_scene(
+    path: Path,
+    metadata: Metadata,
+    features: Sequence[str],
+    types: Sequence[int],
+    check: Callable[[Metadata, str], None] | None = None,
+) -> Scene:
+    """For a model with that `metadata` and those material `features`, which has seen the particle `types`.
+
+    `check` may refuse the scene's metadata, given the place to name, before any work is done with it.
+    """
     root = Entry.read(path)
     top = root.fields(["bounds", "materials", *SECTIONS, "spacing", "seed", "solver", "format_version"])
     if "format_version" in top and top["format_version"].number() > FORMAT_VERSION:
         top["format_version"].refuse("this version needs a newer gns-kan")
     solver = {name: entry.number() for name, entry in top["solver"].fields().items()} if "solver" in top else {}
+    training_size = float(np.diff(metadata.bounds).max())
+    if "bounds" in top:
+        metadata = _with_bounds(top["bounds"], metadata)
     metadata = replace(
-        metadata,
-        bounds=top["bounds"].ranges(np.array(metadata.bounds)).tolist() if "bounds" in top else metadata.bounds,
-        spacing=top["spacing"].number(metadata.radius / 100) if "spacing" in top else metadata.spacing,
-        solver=(metadata.solver or {}) | solver or None,
-        source={},
+        metadata, material_names=list(features), solver=(metadata.solver or {}) | solver or None, source={}
     )
+    if "spacing" in top:
+        metadata = replace(metadata, spacing=top["spacing"].number(0))
+        if check:
+            check(metadata, top["spacing"].place)
+        top["spacing"].number(metadata.radius / 10, metadata.radius)  # or each would see hundreds of others, or none
     if metadata.spacing is None:
         root.refuse("the model does not know how far apart its particles were in training; give `spacing`")
     entries = top["materials"].fields() if "materials" in top else {}
     materials = {name: _substance(entry, features, types) for name, entry in entries.items()}
-    materials = materials or {"default": _substance(root._replace(keys=("materials",)), features, types, {})}
+    if not materials:
+        entries = {"default": root._replace(keys=("materials",))}
+        materials = {"default": _substance(entries["default"], features, types, {})}
     parts: dict[str, Part] = {}
     for section in SECTIONS:
         for name, entry in (top[section].fields() if section in top else {}).items():
@@ -56,40 +71,23 @@ def read_scene(path: Path, metadata: Metadata, features: Sequence[str], types: S
             parts[name] = _part(entry, section, list(materials), metadata)
     if not any(part.role in ("body", "inlet") for part in parts.values()):
         root.refuse("has no bodies and no inlets")
+    for part in parts.values():
+        for column, value in enumerate(materials[part.material].features if part.material else []):
+            if math.isnan(value) and column not in part.own_features:
+                entries[part.material].refuse(f"the model needs each material's {material_keys(features)[column]}")
     seed = int(top["seed"].number(0, 2**32)) if "seed" in top else 0
-    scene = Scene(path, metadata, materials, list(parts.values()), seed)
+    scene = Scene(path, metadata, materials, list(parts.values()), seed, training_size)
     scene.check()
     return scene
 
 
-def read_points(path: Path, dim: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """The positions [points, dim] in a file of one frame, and the velocities if it has columns vx, vy and so on."""
-    series, axes = Series(str(path), [(None, path)]), "xyz"[:dim]
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    frames = series.frames([])
-    frame = next(frames)
-    if next(frames, None) is not None:
-        raise InputError(f"{path}: holds several frames, expected one")
-    if dim == 3 and "z" not in frame.columns:
-        raise InputError(f"{path}: has no column z")
-    for name in ("z",) * (dim == 2) + ("type",):
-        if len(np.unique(frame.columns.get(name, []))) > 1:
-            raise InputError(f"{path}: its points differ in {name}, expected {dim}D points of one kind")
-    names, patterns = (
-        list(axes),
-        [rf"\s*v(el|elocity|elocities)?[_: -]?({axis}|{k})\b.*" for k, axis in enumerate(axes)],
-    )
-    found = [next((name for name in frame.unused if re.fullmatch(each, name, re.I)), "") for each in patterns]
-    if any(found):
-        if not all(found):
-            raise InputError(f"{path}: has a velocity along some axes only")
-        frame = next(series.frames(found))
-        names += [f"material {name}" for name in found]
-    table = np.stack([frame.columns[name] for name in names], axis=1).astype(np.float64)
-    if not len(table) or not np.isfinite(table).all():
-        raise InputError(f"{path}: holds {'values that are not finite' if len(table) else 'no points'}")
-    return table[:, :dim], table[:, dim:] if len(names) > dim else None
+def _with_bounds(entry: Entry, metadata: Metadata) -> Metadata:
+    """Both sides of an axis that the scene bounds are walls. The other axes are as in training."""
+    bounds = entry.ranges(np.array(metadata.bounds))
+    walls = metadata.walls
+    if walls:
+        walls = [[True, True] if axis in entry.fields() else sides for axis, sides in zip("xyz", walls, strict=False)]
+    return replace(metadata, bounds=bounds.tolist(), walls=walls)
 
 
 def material_keys(features: Sequence[str]) -> list[str]:
@@ -100,18 +98,20 @@ def material_keys(features: Sequence[str]) -> list[str]:
 def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], given: Any = None) -> Substance:
     names = material_keys(features)
     fields = entry.fields(["type", *names]) if given is None else given
-    if missing := [name for name in names if name not in fields]:
-        entry.refuse(f"the model needs each material's {' and '.join(missing)}")
     moving = [kind for kind in types if kind != KINEMATIC]
     if "type" not in fields and len(moving) != 1:
         entry.refuse(f"give each material its `type`, as the model knows several: {moving}")
     kind = fields["type"].number(0, PARTICLE_TYPES - 1) if "type" in fields else moving[0]
     if kind == KINEMATIC or kind != int(kind):
         entry.refuse(f"type must be a whole number other than {KINEMATIC}, which is that of obstacles")
-    values = [
-        math.tan(math.radians(fields[name].number(0, 89))) if feature == FRICTION else fields[name].number()
-        for name, feature in zip(names, features, strict=True)
-    ]
+    values = []
+    for name, feature in zip(names, features, strict=True):
+        if name not in fields:
+            values.append(1.0 if feature == RELATIVE_MASS else math.nan)
+        elif feature == FRICTION:
+            values.append(math.tan(math.radians(fields[name].number(0, 89))))
+        else:
+            values.append(fields[name].number())
     return Substance(int(kind), values)
 
 
@@ -123,8 +123,9 @@ def _part(entry: Entry, section: str, materials: list[str], metadata: Metadata) 
     velocity = fields["velocity"].vector(metadata.dim) if "velocity" in fields else np.zeros(metadata.dim)
     if role == "inlet" and not velocity.any():
         fields["velocity"].refuse("an inlet's velocity cannot be 0")
+    own_features: dict[int, np.ndarray] = {}
     if kinds == ["points"]:
-        points, own = _file(fields["points"], metadata.dim)
+        points, own, own_features = _file(fields["points"], metadata.dim, metadata.material_names or [])
         if own is not None and "velocity" in fields:
             fields["velocity"].refuse("the file has velocities too; give them once")
         velocity, shape = velocity if own is None else own, _cloud(entry, points, metadata)
@@ -144,22 +145,25 @@ def _part(entry: Entry, section: str, materials: list[str], metadata: Metadata) 
         velocity=velocity,
         until=fields["until"].number(0) if "until" in fields else math.inf,
         material=material,
+        own_features=own_features,
     )
 
 
-def _file(entry: Entry, dim: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _file(entry: Entry, dim: int, features: Sequence[str] = ()) -> Points:
     path = entry.file.parent / Path(entry.text()).expanduser()
     try:
-        return read_points(path, dim)
+        return read_points(path, dim, features)
     except InputError as error:
         entry.refuse(str(error))
 
 
 def _cloud(entry: Entry, points: np.ndarray, metadata: Metadata) -> Shape:
     assert metadata.spacing
-    spacing = particle_spacing([Trajectory.checked("", points[None], SAND)]) if len(points) > 100 else None
-    if spacing and not 0.8 < spacing / metadata.spacing < 1.25:
-        entry.refuse(f"its points are {spacing:g} apart, and the model's {metadata.spacing:g}; check their unit")
+    packing = measure_packing(points) if len(points) > 100 else None
+    if packing and not 0.8 < packing.spacing / metadata.spacing < 1.25:
+        entry.refuse(
+            f"its points are {packing.spacing:.4g} apart, and the model's {metadata.spacing:g}; check their unit"
+        )
     return Cloud(points, metadata.spacing)
 
 
@@ -178,7 +182,7 @@ def _shape(kind: str, entry: Entry, metadata: Metadata, solid: bool, velocity: n
         depth, bounds = (across, ends[across, 0], ends[across, 1]), np.delete(bounds, across, axis=0)
     if kind == "polygon":
         return Polygon(entry.points(2, 3), depth)
-    profile = _file(entry, dim)[0] if entry.is_text else entry.points(2, 2)
+    profile = _file(entry, dim).positions if entry.is_text else entry.points(2, 2)
     if profile.shape[1] == 3:
         try:
             return Surface(profile, up, metadata.bounds[up][0])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
@@ -17,11 +17,14 @@ from gns_kan.scene.obstacles import Obstacle, outlines
 from gns_kan.scene.shapes import JITTER, Box, Cloud, Shape
 
 MOST_PARTICLES = 50_000_000
+TALLEST_BODY = 10
+"""Times the longest side of the training data's box. The pressures in such a body are far past any in training."""
 
 
 class Substance(NamedTuple):
     particle_type: int
     features: list[float]
+    """NaN for one that the material leaves to its bodies' files."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,8 @@ class Part:
     """[dim], or [points, dim] from a file."""
     until: float = math.inf
     material: str = ""
+    own_features: dict[int, np.ndarray] = field(default_factory=dict)
+    """[points], for each of the model's features that a file gives for every point."""
 
     @property
     def solid(self) -> bool:
@@ -53,6 +58,8 @@ class Filling(NamedTuple):
     part: np.ndarray
     """Its index in the scene's parts."""
     born: np.ndarray
+    material: np.ndarray
+    """[particles, features]."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,12 @@ class Scene:
     materials: dict[str, Substance]
     parts: list[Part]
     seed: int = 0
+    training_size: float = math.inf
+    """The longest side of the training data's box."""
 
     @property
     def dt(self) -> float:
-        return self.metadata.dt or 1.0
+        return self.metadata.frame_time
 
     @property
     def spacing(self) -> float:
@@ -122,6 +131,12 @@ class Scene:
                 part.refuse(
                     f"it has room for over {MOST_PARTICLES:,} particles {self.spacing:g} apart; check its units"
                 )
+            height = (highest - lowest)[self.metadata.down[0]]
+            if part.role == "body" and height > TALLEST_BODY * self.training_size:
+                part.refuse(
+                    f"it is {height:g} high, with room for {np.prod(sizes.round()):,.0f} particles, and the model was "
+                    f"trained in a box {self.training_size:g} across; check its units"
+                )
         for part in self.parts:
             if part.role != "outlet" and not len(self.sites[part.name]):
                 part.refuse(f"it has no particles: they are {self.spacing:g} apart, and none lies within an obstacle")
@@ -150,7 +165,13 @@ class Scene:
             if not part.solid and not isinstance(part.shape, Cloud):
                 jitter = np.random.default_rng([self.seed, index]).uniform(-JITTER, JITTER, points.shape)
                 points = (points + jitter * self.spacing).clip(lower, upper)
-            rows.append(Filling(points, np.broadcast_to(velocity, points.shape), np.full(len(points), index), born))
+            material = np.tile(np.array(self.substance(part).features, dtype=float), (len(points), 1))
+            for column, values in part.own_features.items():
+                material[:, column] = values
+            velocity = np.broadcast_to(velocity, points.shape)
+            rows.append(Filling(points, velocity, np.full(len(points), index), born, material))
         whole = Filling(*map(np.concatenate, zip(*rows, strict=True)))
+        for column in whole.material.T:  # what obstacles cannot take from the first material
+            column[np.isnan(column)] = np.nanmean(column)
         order = np.argsort(whole.born, kind="stable")
         return Filling(*(field[order] for field in whole))

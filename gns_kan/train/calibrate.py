@@ -1,8 +1,8 @@
 """The simulator that a run begins with: a new one calibrated on the data, or a trained one to fine-tune."""
 
 import logging
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,23 @@ import torch
 from gns_kan.data.checks import findings
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.extent import measure_extent
+from gns_kan.data.materials import (
+    RELATIVE_MASS,
+    MassLaw,
+    MaterialStatistics,
+    find_mass_law,
+    has_unequal_masses,
+    material_statistics,
+)
 from gns_kan.data.metadata import STATISTICS
-from gns_kan.data.neighbours import particle_spacing
-from gns_kan.data.statistics import gravity_per_frame, has_outside_forces, motion_statistics
+from gns_kan.data.outside_forces import Evidence, find_outside_forces
+from gns_kan.data.spacing import particle_spacing
+from gns_kan.data.statistics import gravity_per_frame, motion_statistics
+from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
-from gns_kan.model.loading import load
-from gns_kan.model.scoring import check_fit
+from gns_kan.model.matching import MatchedDataset, check_material, check_spacings
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
-from gns_kan.runtime.archives import with_weights
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.settings import Recipe
 
@@ -27,6 +35,10 @@ log = logging.getLogger(__name__)
 
 NOISE_PER_ACCELERATION = 3.0
 """The default `noise_std`, over the root mean square of `acc_std`."""
+SYMMETRIES = ("galilean", "pair_forces")
+"""Settings that, if the user asks for them, rule out outside forces."""
+INPUTS_OF_OUTSIDE_FORCES = ("none", "velocity", "position")
+"""Each includes those before it."""
 
 
 def vet(dataset: Dataset, recipe: Recipe) -> None:
@@ -41,8 +53,87 @@ def vet(dataset: Dataset, recipe: Recipe) -> None:
         log.warning("Warning: %s: %s", dataset.path, finding.text)
 
 
-def calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
-    """What the recipe takes from the training split."""
+def new_simulator(
+    dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int, given: Collection[str] = ()
+) -> Simulator:
+    """`given` names the settings that the user chose, which the data does not override."""
+    calibration = _with_masses(_calibrate(dataset, recipe), dataset.split("train"), architecture)
+    trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
+    calibration = _with_extent(calibration, trajectories)
+    evidence = _outside_forces(calibration, trajectories)
+    if architecture.outside_forces == "auto":
+        architecture = _for_outside_forces(architecture, evidence, given)
+    torch.manual_seed(seed)
+    simulator = Simulator(architecture, replace(calibration, outside_forces_seen=evidence.shown))
+    if simulator.outside_forces and (groups := evidence.groups):
+        velocity = torch.from_numpy(groups.velocity - groups.acceleration / 2)  # over the frame before, as in a step
+        simulator.outside_forces.fit_linear_part(
+            torch.from_numpy(groups.position),
+            simulator.features.standard_velocity(velocity),
+            simulator.features.normalise(torch.from_numpy(groups.acceleration)),
+        )
+    return simulator
+
+
+def fine_tuned_simulator(
+    dataset: Dataset, trained: Simulator, path: str, recipe: Recipe, seed: int, given: Mapping[str, Any]
+) -> Simulator:
+    """The `trained` network, radius and scaling, so that it starts as it was; walls, gravity and extent are the data's.
+
+    It gains what the data needs and it lacks: masses, and outside forces.
+    """
+    architecture, old = trained.architecture, trained.calibration
+    for name, value in vars(architecture).items():
+        if name != "outside_forces" and given.get(name, value) != value:
+            raise InputError(f"--{name} is {given[name]}, and {path} has {value}; leave the flag out")
+    matched = MatchedDataset(dataset, old, learning=True)
+    check_spacings(old, matched.split("train"))
+    varying = replace(old, material_statistics=None)  # what was constant may now be learned
+    for trajectory in matched.split("train"):
+        check_material(varying, trajectory)
+
+    new = _calibrate(matched, recipe)
+    kept = {name: getattr(old.metadata, name) for name in (*STATISTICS, "radius", "boundary_augment")}
+    calibration = replace(
+        new,
+        metadata=replace(new.metadata, dt=new.metadata.dt or old.metadata.dt, **kept),
+        noise_std=old.noise_std,
+        mass_law=old.mass_law,
+        gravity=old.gravity if new.gravity is None and old.known_gravity else new.gravity,
+        known_gravity=old.known_gravity,
+    )
+    if old.mass_law is None:
+        calibration = _with_masses(calibration, matched.split("train"), architecture)
+    trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
+    calibration = _with_old_knowledge(_with_extent(calibration, trajectories), old)
+
+    evidence = _outside_forces(calibration, trajectories)
+    architecture = _with_more_outside_forces(architecture, evidence, path, given)
+    log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
+    torch.manual_seed(seed)
+    simulator = Simulator(architecture, replace(calibration, outside_forces_seen=evidence.shown))
+    _copy_weights(trained, simulator)
+    return simulator
+
+
+def _with_more_outside_forces(
+    trained: Architecture, evidence: Evidence, path: str, given: Mapping[str, Any]
+) -> Architecture:
+    """A trained network gains the outside forces that are asked for or that the data shows, and loses none."""
+    wanted = given.get("outside_forces", "auto")
+    if wanted != "auto" and _reach(wanted) < _reach(trained.outside_forces):
+        raise InputError(f"--outside_forces is {wanted}, and {path} has {trained.outside_forces}; leave the flag out")
+    if wanted == "auto" and evidence.shown and (trained.galilean or trained.pair_forces):
+        wanted = _for_outside_forces(trained, evidence, given).outside_forces
+    return replace(trained, outside_forces=wanted) if _reach(wanted) > _reach(trained.outside_forces) else trained
+
+
+def _reach(outside_forces: str) -> int:
+    return INPUTS_OF_OUTSIDE_FORCES.index(outside_forces.replace("auto", "none"))
+
+
+def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
+    """What the recipe takes from the training split, but for what `_with_masses` and `_with_extent` add."""
     metadata, trajectories = dataset.metadata, dataset.split("train")
     gravity = gravity_per_frame(trajectories, metadata)
     if gravity is not None and (metadata.gravity is None or metadata.dt is None):
@@ -52,43 +143,74 @@ def calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
         metadata=replace(metadata, spacing=metadata.spacing or particle_spacing(trajectories)),
         noise_std=noise_std if recipe.noise_std is None else recipe.noise_std,
         material_features=trajectories[0].material.shape[1],
-        frame_stride=dataset.frame_stride,
         gravity=None if gravity is None else gravity.tolist(),
         known_gravity=recipe.known_gravity and gravity is not None,
-        extent=measure_extent(trajectories, metadata, gravity),
         wall_limit=recipe.wall_limit,
     )
 
 
-def new_simulator(dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int) -> Simulator:
-    """With the symmetries in `architecture` that the data does not contradict."""
-    trajectories, metadata = dataset.split("train"), dataset.metadata
-    if architecture.pair_forces and any(each.weights.std() > 0.1 for each in trajectories if each.moving.any()):
-        log.info("The particles' masses differ, so their accelerations are not equal and opposite: no pair forces")
-        architecture = replace(architecture, pair_forces=False)
-    if (architecture.pair_forces or architecture.galilean) and has_outside_forces(trajectories, metadata):
-        log.info("Far from walls the data shows forces other than gravity: no pair forces, and own velocities are seen")
-        architecture = replace(architecture, pair_forces=False, galilean=False)
-    torch.manual_seed(seed)
-    return Simulator(architecture, calibrate(dataset, recipe))
-
-
-def fine_tuned_simulator(dataset: Dataset, path: str, recipe: Recipe, given: dict[str, Any]) -> Simulator:
-    """The file's network, radius and scaling, so that it starts as it was; walls, gravity and extent are the data's."""
-    trained = load(path, dataset, **{name: given.get(name) for name in ("edge_update", "noise_std", "activation")})
-    for name, value in vars(trained.architecture).items():
-        if given.get(name, value) != value:
-            raise InputError(f"--{name} is {given[name]}, and {path} has {value}; leave the flag out")
-    check_fit(trained, dataset.split("train")[0], dataset.metadata)
-    old, new = trained.calibration, calibrate(dataset, recipe)
-    kept = {name: getattr(old.metadata, name) for name in (*STATISTICS, "radius", "boundary_augment")}
-    gravity = old.gravity if new.gravity is None and old.known_gravity else new.gravity
-    calibration = replace(
-        new,
-        metadata=replace(new.metadata, **kept),
-        noise_std=old.noise_std,
-        gravity=gravity,
-        known_gravity=old.known_gravity,
+def _with_masses(
+    calibration: Calibration, trajectories: Sequence[Trajectory], architecture: Architecture
+) -> Calibration:
+    """Pair forces need unequal masses. They follow from a material feature, which is added if none tells them."""
+    if not (architecture.pair_forces and any(map(has_unequal_masses, trajectories))):
+        return calibration
+    names = calibration.material_names
+    if law := find_mass_law(trajectories):
+        log.info("The particles' masses go as %s to the power %g", names[law.column], law.power)
+        return replace(calibration, mass_law=law)
+    log.info("The particles' masses differ, so the model takes them as its last material feature, %s", RELATIVE_MASS)
+    return replace(
+        calibration,
+        metadata=replace(calibration.metadata, material_names=[*names, RELATIVE_MASS]),
+        material_features=len(names) + 1,
+        mass_law=MassLaw(column=len(names)),
     )
-    log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
-    return with_weights(Simulator(trained.architecture, calibration), trained.state_dict(), Path(path))
+
+
+def _with_extent(calibration: Calibration, trajectories: Sequence[Trajectory]) -> Calibration:
+    gravity = None if calibration.gravity is None else np.array(calibration.gravity)
+    extent = measure_extent(trajectories, calibration.metadata, gravity)
+    return replace(calibration, extent=extent, material_statistics=material_statistics(trajectories))
+
+
+def _with_old_knowledge(new: Calibration, old: Calibration) -> Calibration:
+    """With the `old` scaling of each feature that had one, and with kinematic particles if `old` knew them."""
+    assert new.extent and new.material_statistics
+    mean, std = np.array(new.material_statistics.mean), np.array(new.material_statistics.std)
+    old_mean, old_std = np.zeros((2, old.material_features)), np.ones((2, old.material_features))
+    if old.material_statistics:
+        old_mean, old_std = np.array(old.material_statistics.mean), np.array(old.material_statistics.std)
+    scaled = np.nonzero(old_std)
+    mean[scaled], std[scaled] = old_mean[scaled], old_std[scaled]
+    types = set(new.extent.particle_types) | ({KINEMATIC} & set(old.particle_types))
+    extent = replace(new.extent, particle_types=sorted(types))
+    return replace(new, extent=extent, material_statistics=MaterialStatistics(mean.tolist(), std.tolist()))
+
+
+def _outside_forces(calibration: Calibration, trajectories: Sequence[Trajectory]) -> Evidence:
+    """Those that would be left over beside the constant acceleration that the model adds."""
+    added = calibration.gravity if calibration.known_gravity else None
+    return find_outside_forces(trajectories, calibration.metadata, np.array(added or calibration.metadata.acc_mean))
+
+
+def _for_outside_forces(architecture: Architecture, evidence: Evidence, given: Collection[str]) -> Architecture:
+    if asked := [name for name in SYMMETRIES if name in given and getattr(architecture, name)]:
+        if evidence.shown:
+            log.warning("Warning: the data shows outside forces, such as a drag, which --%s true rules out", asked[0])
+        return replace(architecture, outside_forces="none")
+    if evidence.depends_on != "none":
+        cause = "shows" if evidence.shown else "has too little free flight to rule out"
+        log.info("The data %s outside forces, so they are learned from each particle's %s", cause, evidence.depends_on)
+    return replace(architecture, outside_forces=evidence.depends_on)
+
+
+def _copy_weights(source: Simulator, target: Simulator) -> None:
+    """`target` may have more inputs, which come last and start with no effect, and other outside forces."""
+    same_forces = _reach(source.architecture.outside_forces) == _reach(target.architecture.outside_forces)
+    weights = target.state_dict()
+    for name, old in source.state_dict().items():
+        if same_forces or not name.startswith("outside_forces."):
+            if not name.endswith(("spline_scaler", "grid")):
+                weights[name].zero_()
+            weights[name][tuple(map(slice, old.shape))] = old

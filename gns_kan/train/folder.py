@@ -50,7 +50,7 @@ def save(folder: Path, simulator: Simulator, state: dict[str, Any]) -> None:
     if not all(parameter.isfinite().all() for parameter in simulator.parameters()):
         raise InputError(f"the weights are not finite after step {step}; earlier checkpoints are kept")
     # The state goes first, so that `latest` always finds a model that has one.
-    archives.write_torch(folder / f"train_state-{step}.pt", state)
+    archives.write_torch(folder / f"train_state-{step}.pt", state, checkpoint.FORMAT_VERSION)
     checkpoint.save(simulator, folder / f"model-{step}.pt", step)
 
 

@@ -14,10 +14,9 @@ import torch
 
 from gns_kan.analysis.splines import off_grid_shares
 from gns_kan.data.dataset import Dataset
-from gns_kan.data.trajectory import Trajectory
 from gns_kan.model import checkpoint
 from gns_kan.model.folder import write_validation_errors
-from gns_kan.model.scoring import check_fit
+from gns_kan.model.matching import MatchedDataset
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
@@ -56,16 +55,14 @@ class Training:
         self.simulator = checkpoint.restore(start.model, self.folder).to(device).train()
         state = start.state or {"step": 0, "seconds": 0.0, "drawn": 0, "skipped": 0}
         self.step, self.seconds, self.skipped = state["step"], state["seconds"], state["skipped"]
-        self.saved_step, self.errors = self.step, start.validation_errors
+        self.saved_step = self.step
+        self.validation = start.validation
+        self.errors = {} if start.validation.doubtful_best else start.validation.errors
         self.board: Board | None = None
 
+        dataset = MatchedDataset(dataset, self.simulator.calibration, learning=True)  # rank 0 has checked it
         self.validation_interval = run.nsave_steps if run.validation_interval is None else run.validation_interval
-        self.valid: list[Trajectory] = []
-        if self.validation_interval and dataset.has("valid"):
-            self.valid = dataset.split("valid")[: run.validation_rollouts]
-            check_fit(self.simulator, self.valid[0], self.metadata)
-        elif self.validation_interval:
-            log.info("%s has no valid split, so there is no validation", dataset.path)
+        self.valid = [dataset.split("valid")[index] for index in start.validation.trajectories]
 
         self.stepper = Stepper(self.simulator, start.order(dataset), recipe, run, ranks, precision, state["drawn"])
         if start.state:
@@ -79,6 +76,8 @@ class Training:
     def finish(self) -> None:
         """Train to the end of the budget. After a signal, save and raise `Stopped`."""
         with closing(self.stepper), ExitStack() as stack, StopRequest() as self.stop:
+            if self.validation.doubtful_best:
+                self._validate_again(self.validation.doubtful_best)
             if self.progress() == 1 and not self._validation_due():
                 log.info("The run is already at its end, step %d; raise --ntraining_steps or --max_minutes", self.step)
                 return
@@ -107,7 +106,7 @@ class Training:
         resolved = {"noise_std": noise_std, "precision": self.stepper.precision}
         settings = asdict(self.run) | asdict(self.recipe) | asdict(architecture) | resolved
         folder.record_start(self.folder, self.step, settings, self.ranks.size, self.device)
-        write_validation_errors(self.folder, self.errors)
+        self._write_errors()
         self.board = stack.enter_context(closing(Board(self.folder, self.step, settings)))
         log.info(
             "Training %s with %s parameters on %d x %s (%s) from step %d; noise_std %.3g",
@@ -180,11 +179,35 @@ class Training:
             self.board.validation(self.step, results)
             self.board.scalars(self.step, "off_grid", off_grid_shares(self.simulator, self.valid[:4], self.metadata))
             self.board.flush()
-            write_validation_errors(self.folder, self.errors)
+            self._write_errors()
             self._prune()
 
         self.ranks.on_leader(record)
         return True
+
+    def _validate_again(self, model: dict[str, Any]) -> None:
+        """Keep the earlier errors only if the best `model` repeats its own, as errors on other data do not compare."""
+        simulator = checkpoint.restore(model, self.folder).to(self.device)
+        results = validate(simulator, self.valid, self.metadata, self.ranks, self.stop)
+        if results is None:
+            self._agree()
+            raise Stopped(self.signal)
+        step, error = model["step"], float(np.mean([result.rollout_mse for result in results]))
+        if math.isclose(error, self.validation.errors[step], rel_tol=1e-2):
+            self.errors = self.validation.errors
+        else:
+            self.errors = {step: error}
+            log.warning(
+                "The validation data has changed: step %d, the best so far, now has a rollout MSE of %.3e and not "
+                "%.3e. --model_file best chooses among it and what is validated from here on",
+                step,
+                error,
+                self.validation.errors[step],
+            )
+        self.ranks.on_leader(self._write_errors)
+
+    def _write_errors(self) -> None:
+        write_validation_errors(self.folder, self.errors, self.validation.checksum)
 
     def _save(self) -> None:
         def write() -> None:

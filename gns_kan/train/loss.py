@@ -37,7 +37,11 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "Inputs":
-        return cls(*(getattr(batch, name, torch.empty(0)) for name in cls._fields))
+        """Unless the batch has a `loss_weight`, its loss is the mean over its moving particles."""
+        inputs = cls(*(getattr(batch, name, torch.empty(0)) for name in cls._fields))
+        if inputs.loss_weight.numel():
+            return inputs
+        return inputs._replace(loss_weight=1 / (inputs.particle_types != KINEMATIC).sum().clamp(min=1))
 
     def padded(self) -> "Inputs":
         """The same loss at one of a few sizes: kinematic particles and clusters are added, with edges to themselves."""
@@ -91,7 +95,9 @@ class Loss(nn.Module):
         simulator, device = self.simulator, self.simulator.embedding.weight.device
         batch = Inputs(*(tensor.to(device, non_blocking=True) for tensor in tensors))
         bounds = simulator.features.bounds.to(batch.positions)
-        coarse = None if simulator.coarse is None else CoarseGraph(*batch[-3:])
+        coarse = None
+        if simulator.coarse is not None and len(batch.cluster):
+            coarse = CoarseGraph(batch.cluster, batch.cluster_sizes, batch.coarse_edge_index)
         with autocast(device, self.precision), run_through(self.blocks, self.runner):
             output = simulator.output(
                 batch.positions, batch.particle_types, batch.material, bounds, [batch.edge_index], coarse

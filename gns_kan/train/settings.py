@@ -60,7 +60,7 @@ class Recipe:
     accumulate: int = 1
     """Batches whose gradients each rank adds up for one step."""
     frame_stride: int = 1
-    """Learn to step over this many of the data's frames at once. Rollouts then hold every such frame."""
+    """Learn to step over this many frames at once; rollouts hold every such frame. --init_from brings its own."""
     radius: float | None = None
     """In place of the metadata's default_connectivity_radius."""
     recompute_statistics: bool = False
@@ -134,12 +134,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
     """The given settings over the preset's, and over what they imply."""
     implied: dict[str, Any] = {}
-    if given.get("max_minutes") is not None:
-        implied["ntraining_steps"] = 10**12
     if "lr_decay" in given or "lr_decay_steps" in given:
         implied["lr_schedule"] = "exponential"
     if preset == "small" and given.get("use_kan"):
         implied["lr_init"] = 3e-3
     if given.get("unroll_steps") and preset == "small":
         implied |= {"lr_init": 4e-4, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}
+    if given.get("max_minutes") is not None:
+        implied["ntraining_steps"] = 10**12
     return PRESETS[preset] | implied | given

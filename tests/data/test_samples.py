@@ -11,7 +11,7 @@ from torch_geometric.loader import DataLoader
 from gns_kan.data.batches import Order
 from gns_kan.data.extent import measure_extent
 from gns_kan.data.samples import Samples
-from gns_kan.data.statistics import gravity_per_frame, has_outside_forces, motion_statistics
+from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from tests import helpers
 from tests.helpers import falling
 
@@ -110,14 +110,6 @@ def test_statistics_are_numpys_whatever_is_read_at_a_time(monkeypatch):
     np.testing.assert_allclose(found["vel_mean"], velocity.mean((0, 1)))
     np.testing.assert_allclose(found["acc_std"], np.diff(velocity, axis=0).std((0, 1)))
     assert measure_extent([scene], helpers.metadata(), None).top_speed == pytest.approx(np.hypot(*velocity.T).max())
-
-
-def test_drag_is_an_outside_force_and_gravity_or_a_wall_is_not():
-    fall, metadata = falling(), helpers.metadata(radius=0.01, acc_std=[1e-5] * 2)
-    dragged = replace(fall, positions=fall.positions - 0.02 * np.exp(-np.arange(30) / 5)[:, None, None])
-    assert not has_outside_forces([fall], metadata)
-    assert has_outside_forces([fall, dragged], metadata)
-    assert not has_outside_forces([dragged], replace(metadata, radius=0.05))
 
 
 def test_unwrapped_coordinates_give_the_same_sample():

@@ -16,6 +16,7 @@ from tests.train.runs import MPIEXEC, TORCHRUN, run
 COMPARE = """
 import json, sys, numpy as np, torch, torch.distributed as dist
 from gns_kan.rollout import rollout_frames
+from gns_kan.rollout.loop import unchecked_frames
 from gns_kan.rollout.split import split_among
 from gns_kan.runtime.ranks import Ranks, join_ranks
 from tests import helpers
@@ -38,7 +39,7 @@ with join_ranks(torch.device("cpu")) as three:
         scene = simulator, positions, np.where(np.arange(count) % 7, 6, 3), 10, random.random(count)
         whole = torch.stack(list(rollout_frames(*scene)))
         for ranks in [three] + [Ranks(three.rank, 2, pair)] * (three.rank < 2):
-            split = torch.stack(list(rollout_frames(*scene, step=split_among(simulator, ranks))))
+            split = torch.stack(list(unchecked_frames(*scene, step=split_among(simulator, ranks))))
             gaps[f"{name} on {ranks.size}"] = float((split - whole).abs().max())
     if three.leader:
         print(json.dumps(gaps))

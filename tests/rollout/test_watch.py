@@ -42,10 +42,20 @@ def test_free_fall_is_fine_and_a_kick_is_a_gain_unless_training_had_such_or_a_pa
     assert not notes(scene, energy_rise=1.0).warnings
 
 
-def test_unseen_types_and_materials_are_named():
-    found = notes(falling((0, -1e-4), features=1), particle_types=[5], material=[[0.0, 0.5]]).warnings
-    assert "no particle in training had type 6" in found[0]
-    assert "not 0 to 0.5" in found[1]
+def test_a_material_outside_the_training_range_is_named():
+    scene = falling((0, -1e-4), features=1)
+    calibration = coasting(material_features=1, extent=helpers.extent(material=[[0.0, 0.5]])).calibration
+    [warning] = Watch(scene.positions[6:], scene.part(slice(6)), helpers.metadata(), calibration).notes().warnings
+    assert "feature_1 is 0." in warning
+    assert "not 0 to 0.5" in warning
+
+
+def test_a_wall_that_training_never_met_is_named_when_it_is_reached():
+    scene = falling((0, -1e-4), frames=8)
+    assert not notes(scene, walls_met=[[True, True], [True, True]]).warnings
+    assert notes(scene, walls_met=[[True, False], [True, True]]).warnings == [
+        "leaves the training range at frame 6: it reaches the upper wall in x, which nothing did in training"
+    ]
 
 
 def test_the_function_warns_too(caplog):

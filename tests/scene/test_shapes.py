@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from matplotlib.path import Path
 from scipy.spatial import KDTree
 
-from gns_kan.data.neighbours import particle_spacing
+from gns_kan.data.spacing import particle_spacing
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.scene.shapes import Box, Line, Polygon, Surface
 

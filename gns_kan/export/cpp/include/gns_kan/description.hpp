@@ -14,6 +14,7 @@
 namespace gns_kan {
 
 inline constexpr int kFormatVersion = 1;
+inline constexpr double kOpen = 1e31;  // as an upper bound, or negated as a lower one: that side has no wall
 
 // All that this library throws. The message starts with the export's path.
 struct Error : std::runtime_error {
@@ -29,7 +30,9 @@ struct Description {
   int dim = 0;
   int history = 0;  // frames that a step reads
   double radius = 0;
-  double dt = 0;       // the time of a step, or 0 if the data gave none
+  double dt = 0;       // the time of a step, or 0 if the data gave none and a step is one frame
+  int frame_stride = 1;         // frames of the training data to a step
+  std::vector<double> gravity;  // [dim], or empty if unknown
   double spacing = 0;  // between particles in training, or 0 if unknown
   std::vector<double> bounds;  // [dim][2]: the lower and upper wall of each axis
   std::vector<int> periodic;   // [dim]
@@ -95,6 +98,8 @@ inline Description describe(const std::string& path) {
   one("dt", found.dt);
   one("spacing", found.spacing);
   one("kinematic_type", found.kinematic_type);
+  if (lines.contains("frame_stride")) one("frame_stride", found.frame_stride);
+  list("gravity", found.gravity);
   list("bounds", found.bounds);
   list("periodic", found.periodic);
   list("particle_types", found.particle_types);

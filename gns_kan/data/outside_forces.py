@@ -1,0 +1,187 @@
+"""Whether the data has forces, other than gravity, that neither the walls nor other particles exert.
+
+Drag and the forces of a rotating frame are such forces. The forces among a group of particles cancel, so a group that
+touches nothing shows them exactly, in the acceleration of its centre of mass. Where no group flies freely, they
+cannot be ruled out.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gns_kan.data.materials import relative_masses
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.statistics import velocities
+from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
+
+CLEARANCE = 3.0
+"""In radii. An MPM grid joins particles to walls and to each other over about this distance."""
+NEGLIGIBLE = 0.01
+"""Of the data's typical acceleration."""
+MOST_TRAJECTORIES = 32
+MOST_FRAMES = 40
+MOST_POINTS = 4_000_000
+"""Particles times frames that are looked at."""
+FEWEST_GROUPS, MOST_GROUPS = 10, 20_000
+DEGREE = 4
+"""Of the polynomial with which a force field is looked for."""
+
+
+class Groups(NamedTuple):
+    """Means over groups of particles, weighted by mass. Each field has a row for each group."""
+
+    acceleration: np.ndarray
+    velocity: np.ndarray
+    quadratic_drag: np.ndarray
+    """The speed times the velocity."""
+    position: np.ndarray
+    type_shares: np.ndarray
+
+
+class Evidence(NamedTuple):
+    depends_on: Literal["none", "velocity", "position"]
+    """What a network must see to learn the outside forces. `position` includes the velocity."""
+    groups: Groups | None = None
+    """Those that show outside forces. None where the data rules them out, or cannot tell."""
+
+    @property
+    def shown(self) -> bool:
+        return self.groups is not None
+
+
+def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray) -> Evidence:
+    """`gravity` [dim], per frame squared, is the acceleration that needs no explaining."""
+    samples = [_groups(trajectory, frame, metadata) for trajectory, frame in _sampled_frames(trajectories)]
+    if not samples:
+        return Evidence("velocity")
+    free, cells = map(_joined, zip(*samples, strict=True))
+    tolerance = NEGLIGIBLE * float(np.linalg.norm(np.append(metadata.acc_std, gravity)))
+    if len(free.position) >= FEWEST_GROUPS:
+        if np.quantile(np.linalg.norm(free.acceleration - gravity, axis=1), 0.95) > tolerance:
+            unexplained = np.quantile(_misfit(free, with_position=False), 0.9)
+            return Evidence("position" if unexplained > tolerance else "velocity", free)
+        if _is_representative(free, trajectories, metadata):
+            return Evidence("none")
+    if len(cells.position) >= 10 * FEWEST_GROUPS:
+        unexplained = np.median(_misfit(cells, with_position=False))
+        if unexplained > max(tolerance, 2 * np.median(_misfit(cells, with_position=True))):
+            return Evidence("position", cells)
+    return Evidence("velocity")
+
+
+def free_fall(trajectory: Trajectory, metadata: Metadata) -> np.ndarray | None:
+    """[dim]: the acceleration per frame squared of the bodies that touch nothing, if at least three agree on one."""
+    frames, particles, _ = trajectory.positions.shape
+    count = np.clip(MOST_POINTS // (10 * particles), 3, 8)
+    early = np.unique(np.geomspace(1, frames - 2, count).astype(int))  # most flights are at the start
+    accelerations = np.concatenate([_groups(trajectory, frame, metadata)[0].acceleration for frame in early])
+    if len(accelerations) < 3:
+        return None
+    centre = np.median(accelerations, axis=0)
+    spread = np.quantile(np.linalg.norm(accelerations - centre, axis=1), 0.8)
+    return centre if spread <= 0.02 * np.linalg.norm(centre) else None
+
+
+def _sampled_frames(trajectories: Sequence[Trajectory]) -> Iterator[tuple[Trajectory, int]]:
+    usable = [trajectory for trajectory in trajectories if trajectory.moving.any() and len(trajectory.positions) > 2]
+    chosen = usable[:: len(usable) // MOST_TRAJECTORIES + 1]
+    for trajectory in chosen:
+        frames, particles, _ = trajectory.positions.shape
+        count = np.clip(MOST_POINTS // (particles * len(chosen)), 3, MOST_FRAMES)
+        for frame in np.unique(np.linspace(1, frames - 2, count).astype(int)):
+            yield trajectory, int(frame)
+
+
+def _joined(parts: Sequence[Groups]) -> Groups:
+    """At most `MOST_GROUPS` of them."""
+    step = sum(len(part.position) for part in parts) // MOST_GROUPS + 1
+    return Groups(*(np.concatenate(field)[::step] for field in zip(*parts, strict=True)))
+
+
+def _groups(trajectory: Trajectory, frame: int, metadata: Metadata) -> tuple[Groups, Groups]:
+    """The bodies that touch nothing, and the moving particles in each cell of a grid."""
+    window = trajectory.positions[frame - 1 : frame + 2]
+    points = window[1].astype(np.float64)
+    before, after = velocities(window, metadata.box)
+    velocity = (before + after) / 2
+    values = Groups(
+        acceleration=after - before,
+        velocity=velocity,
+        quadratic_drag=np.linalg.norm(velocity, axis=1, keepdims=True) * velocity,
+        position=points,
+        type_shares=np.eye(PARTICLE_TYPES)[trajectory.particle_types],
+    )
+    mass = relative_masses(trajectory)
+
+    lower, upper = metadata.wall_positions.T
+    near_wall = (np.minimum(points - lower, upper - points) < CLEARANCE * metadata.radius) & (metadata.box == 0)
+    boundary = near_wall.any(axis=1) | ~trajectory.moving
+
+    cell, body = _cells_and_bodies(points, metadata)
+    is_free = np.bincount(body, boundary)[body] == 0
+    return _means(values, body, mass * is_free), _means(values, cell, mass * trajectory.moving)
+
+
+def _means(values: Groups, group: np.ndarray, weight: np.ndarray) -> Groups:
+    """From `values` with a row for each particle. Groups that have no weight are left out."""
+    from scipy.sparse import csr_array
+
+    weights = csr_array((weight, (group, np.arange(len(group)))))
+    totals = np.bincount(group, weight)
+    return Groups(*((weights @ field)[totals > 0] / totals[totals > 0, None] for field in values))
+
+
+def _cells_and_bodies(points: np.ndarray, metadata: Metadata) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each point's cell, and of its body. A body is a set of cells that touch."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    periodic = metadata.box > 0
+    side = np.full(metadata.dim, CLEARANCE * metadata.radius)
+    cells_in_period = np.maximum(1, metadata.box // side) * periodic
+    side[periodic] = metadata.box[periodic] / cells_in_period[periodic]
+    indices = np.floor(points / side)
+    indices[:, periodic] %= cells_in_period[periodic]
+    occupied, cell = np.unique(indices, axis=0, return_inverse=True)
+    tree = KDTree(occupied, boxsize=cells_in_period if periodic.any() else None)
+    pairs = tree.query_pairs(1.5, p=np.inf, output_type="ndarray")
+    touching = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(occupied), len(occupied)))
+    body_of_cell = connected_components(touching, directed=False)[1]
+    return cell.ravel(), body_of_cell[cell.ravel()]
+
+
+def _is_representative(free: Groups, trajectories: Sequence[Trajectory], metadata: Metadata) -> bool:
+    """Whether the free bodies have every moving type, and speeds at which a drag would show."""
+    types = np.unique(np.concatenate([trajectory.particle_types[trajectory.moving] for trajectory in trajectories]))
+    varied = np.linalg.norm(free.velocity.std(axis=0)) > 0.2 * np.linalg.norm(metadata.vel_std)
+    return bool(varied and free.type_shares[:, types].any(axis=0).all())
+
+
+def _misfit(groups: Groups, with_position: bool) -> np.ndarray:
+    """[groups]: the acceleration that is left over by a fit to the velocity, and perhaps to the position."""
+    columns = [groups.type_shares, groups.velocity, groups.quadratic_drag]
+    if with_position:
+        scaled = (groups.position - groups.position.mean(axis=0)) / np.ptp(groups.position, axis=0).clip(min=1e-300)
+        powers = [power for power in product(range(DEGREE + 1), repeat=scaled.shape[1]) if 0 < sum(power) <= DEGREE]
+        columns += [np.prod(scaled**power, axis=1, keepdims=True) for power in powers]
+    inputs = np.concatenate(columns, axis=1)
+    inputs /= np.linalg.norm(inputs, axis=0).clip(min=1e-300)
+    return np.linalg.norm(inputs @ robust_fit(inputs, groups.acceleration) - groups.acceleration, axis=1)
+
+
+def robust_fit(inputs: np.ndarray, targets: np.ndarray, cutoff: float | None = None) -> np.ndarray:
+    """The matrix that takes `inputs` [rows, m] closest to `targets` [rows, n], by iteratively reweighted least squares.
+
+    It minimises the sum of the errors' lengths, and not of their squares, so that impacts do not decide it.
+    Directions in which the inputs vary by under `cutoff` times the most are left out.
+    """
+    weights = np.ones((len(inputs), 1))
+    for _ in range(10):
+        fit = np.linalg.lstsq(inputs * weights, targets * weights, cutoff)[0]
+        misfit = np.linalg.norm(inputs @ fit - targets, axis=1, keepdims=True)
+        weights = (misfit + 1e-3 * misfit.mean() + 1e-300) ** -0.5
+        weights /= weights.max()
+    return fit

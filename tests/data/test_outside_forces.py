@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gns_kan.data.dataset import Dataset
+from gns_kan.data.outside_forces import find_outside_forces
+from gns_kan.data.statistics import gravity_per_frame
+from gns_kan.data.trajectory import Trajectory
+from tests import helpers
+from tools import benchmark_forces as blocks
+
+
+def evidence(folder):
+    data = Dataset(folder)
+    found = find_outside_forces(data.split("train"), data.metadata, gravity_per_frame([], data.metadata))
+    return found.depends_on, found.shown
+
+
+@pytest.mark.parametrize("setting", blocks.SETTINGS)
+def test_drag_needs_the_velocity_and_a_rotating_frame_the_position_too(tmp_path, setting):
+    assert evidence(blocks.write(tmp_path / "drag", "drag", setting, train=6)) == ("velocity", setting != "bed")
+    assert evidence(blocks.write(tmp_path / "rotation", "rotation", setting, train=6)) == ("position", True)
+
+
+@pytest.mark.parametrize("setting", blocks.SETTINGS)
+def test_only_free_flight_rules_outside_forces_out(tmp_path, monkeypatch, setting):
+    monkeypatch.setattr(blocks, "DRAG", 0.0)
+    found = evidence(blocks.write(tmp_path / "data", "drag", setting, train=6))
+    assert found == ("velocity" if setting == "bed" else "none", False)
+
+
+def test_a_periodic_flow_whose_forces_sum_to_zero_is_not_taken_to_be_free_of_them():
+    start = (np.indices((30, 30)).reshape(2, -1).T + 0.5) / 30
+    push = 1e-5 * np.sin(2 * np.pi * start[:, [1]]) * [1, 0]
+    flow = Trajectory.checked("flow", (start + push * np.arange(30)[:, None, None] ** 2 / 2) % 1, 5)
+    metadata = helpers.metadata(radius=0.04, periodic=[True, True], acc_std=[7e-6, 0], vel_std=[1e-4, 0])
+    assert find_outside_forces([flow], metadata, np.zeros(2)).depends_on == "position"
+
+
+def test_sand_from_another_solver_has_none(shared):
+    assert evidence(shared / "sand2d") == ("none", False)
+
+
+@pytest.mark.parametrize("floor", ["wall", "particles"])
+def test_the_friction_on_a_sliding_block_is_not_taken_for_gravity(floor):
+    block = (np.indices((8, 8)).reshape(2, -1).T + 0.5) * 0.02 + [0.2, 0.0]
+    time = np.arange(20)[:, None, None]
+    positions = block + [0.02, 0] * time + [-4e-4, 0] * time**2 / 2
+    ground = np.column_stack([np.arange(0, 1, 0.02), np.full(50, -0.01)])
+    positions = np.concatenate([positions, np.broadcast_to(ground, (20, 50, 2))], axis=1)
+    sliding = Trajectory.checked("block", positions, [6] * 64 + [3] * 50)
+    metadata = helpers.metadata(radius=0.035, bounds=[[0, 1], [-1, 1]])
+    if floor == "wall":
+        sliding, metadata = Trajectory.checked("block", positions[:, :64], 6), replace(metadata, bounds=[[0, 1]] * 2)
+    assert gravity_per_frame([sliding], metadata) is None
