@@ -43,12 +43,8 @@ class Groups(NamedTuple):
 class Evidence(NamedTuple):
     depends_on: Literal["none", "velocity", "position"]
     """What a network must see to learn the outside forces. `position` includes the velocity."""
-    groups: Groups | None = None
-    """Those that show outside forces. None where the data rules them out, or cannot tell."""
-
-    @property
-    def shown(self) -> bool:
-        return self.groups is not None
+    shown: bool = False
+    """False where the data rules outside forces out, or cannot tell."""
 
 
 def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray) -> Evidence:
@@ -61,13 +57,13 @@ def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, 
     if len(free.position) >= FEWEST_GROUPS:
         if np.quantile(np.linalg.norm(free.acceleration - gravity, axis=1), 0.95) > tolerance:
             unexplained = np.quantile(_misfit(free, with_position=False), 0.9)
-            return Evidence("position" if unexplained > tolerance else "velocity", free)
+            return Evidence("position" if unexplained > tolerance else "velocity", shown=True)
         if _is_representative(free, trajectories, metadata):
             return Evidence("none")
     if len(cells.position) >= 10 * FEWEST_GROUPS:
         unexplained = np.median(_misfit(cells, with_position=False))
         if unexplained > max(tolerance, 2 * np.median(_misfit(cells, with_position=True))):
-            return Evidence("position", cells)
+            return Evidence("position", shown=True)
     return Evidence("velocity")
 
 
@@ -169,18 +165,17 @@ def _misfit(groups: Groups, with_position: bool) -> np.ndarray:
         columns += [np.prod(scaled**power, axis=1, keepdims=True) for power in powers]
     inputs = np.concatenate(columns, axis=1)
     inputs /= np.linalg.norm(inputs, axis=0).clip(min=1e-300)
-    return np.linalg.norm(inputs @ robust_fit(inputs, groups.acceleration) - groups.acceleration, axis=1)
+    return np.linalg.norm(inputs @ _robust_fit(inputs, groups.acceleration) - groups.acceleration, axis=1)
 
 
-def robust_fit(inputs: np.ndarray, targets: np.ndarray, cutoff: float | None = None) -> np.ndarray:
+def _robust_fit(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The matrix that takes `inputs` [rows, m] closest to `targets` [rows, n], by iteratively reweighted least squares.
 
     It minimises the sum of the errors' lengths, and not of their squares, so that impacts do not decide it.
-    Directions in which the inputs vary by under `cutoff` times the most are left out.
     """
     weights = np.ones((len(inputs), 1))
     for _ in range(10):
-        fit = np.linalg.lstsq(inputs * weights, targets * weights, cutoff)[0]
+        fit = np.linalg.lstsq(inputs * weights, targets * weights)[0]
         misfit = np.linalg.norm(inputs @ fit - targets, axis=1, keepdims=True)
         weights = (misfit + 1e-3 * misfit.mean() + 1e-300) ** -0.5
         weights /= weights.max()

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.outside_forces import robust_fit
 from gns_kan.model.network import updater
 from gns_kan.model.settings import Architecture
 
@@ -22,7 +21,7 @@ class OutsideForces(nn.Module):
         super().__init__()
         self.with_position = architecture.outside_forces == "position"
         state_width = metadata.dim * (2 if self.with_position else 1)
-        self.linear = nn.Linear(state_width, metadata.dim)
+        self.linear = nn.Linear(state_width, metadata.dim, bias=False)
         self.function = updater(architecture, state_width + property_width, metadata.dim)
         for name, parameter in [*self.linear.named_parameters(), *self.function.layers[-1].named_parameters()]:
             if name != "spline_scaler":  # it multiplies the spline's weights, which would get no gradient
@@ -34,19 +33,8 @@ class OutsideForces(nn.Module):
 
     def forward(self, position: Tensor, velocity: Tensor, properties: Tensor) -> Tensor:
         """`position` and the normalised `velocity` are [particles, dim], and `properties` [particles, width]."""
-        state = self._state(position, velocity).to(properties)
+        state = velocity.to(properties)
+        if self.with_position:
+            place = (position - self.centre.to(position)) / self.half_size.to(position)
+            state = torch.cat([state, place.to(properties)], dim=1)
         return self.linear(state).to(properties) + self.function(torch.cat([state, properties], dim=1)).to(properties)
-
-    def fit_linear_part(self, position: Tensor, velocity: Tensor, acceleration: Tensor) -> None:
-        """Start from the best linear law, which is exact for Stokes drag and for a rotating frame.
-
-        All are [samples, dim], and the last two normalised.
-        """
-        inputs = torch.cat([self._state(position, velocity), torch.ones_like(velocity[:, :1])], dim=1)
-        fit = torch.from_numpy(robust_fit(inputs.numpy(), acceleration.numpy(), cutoff=1e-3))
-        self.linear.load_state_dict({"weight": fit[:-1].T, "bias": fit[-1]})
-
-    def _state(self, position: Tensor, velocity: Tensor) -> Tensor:
-        if not self.with_position:
-            return velocity
-        return torch.cat([velocity, (position - self.centre.to(position)) / self.half_size.to(position)], dim=1)

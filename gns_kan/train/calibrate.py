@@ -64,15 +64,7 @@ def new_simulator(
     if architecture.outside_forces == "auto":
         architecture = _for_outside_forces(architecture, evidence, given)
     torch.manual_seed(seed)
-    simulator = Simulator(architecture, replace(calibration, outside_forces_seen=evidence.shown))
-    if simulator.outside_forces and (groups := evidence.groups):
-        velocity = torch.from_numpy(groups.velocity - groups.acceleration / 2)  # over the frame before, as in a step
-        simulator.outside_forces.fit_linear_part(
-            torch.from_numpy(groups.position),
-            simulator.features.standard_velocity(velocity),
-            simulator.features.normalise(torch.from_numpy(groups.acceleration)),
-        )
-    return simulator
+    return Simulator(architecture, replace(calibration, outside_forces_seen=evidence.shown))
 
 
 def fine_tuned_simulator(

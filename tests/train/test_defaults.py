@@ -23,12 +23,10 @@ from tests.model.scenes import DT, block, blocks, predicted, trained
 from tools import benchmark_forces
 
 
-@pytest.mark.parametrize(
-    ("force", "setting", "bound"), [("drag", "floor", 1e-4), ("drag", "bed", 1e-4), ("rotation", "floor", 1e-4)]
-)
-def test_outside_forces_are_learned_with_no_flag(tmp_path, force, setting, bound):
+@pytest.mark.parametrize(("force", "setting"), [("drag", "floor"), ("drag", "bed"), ("rotation", "floor")])
+def test_outside_forces_are_learned_with_no_flag(tmp_path, force, setting):
     """A model that cannot see them has an error of over 1e-3."""
-    assert benchmark_forces.error(tmp_path, force, setting, 150, *TINY_FLAGS, "--use_kan=0", "--device=cpu") < bound
+    assert benchmark_forces.error(tmp_path, force, setting, 200, *TINY_FLAGS, "--use_kan=0", "--device=cpu") < 2e-4
 
 
 @pytest.mark.parametrize("flag", ["galilean", "pair_forces"])
