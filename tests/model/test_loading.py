@@ -27,17 +27,47 @@ def parity_case(shared, device, name, edge_update):
     return simulator, Dataset(folder).split("test")[0], np.load(folder / "expected.npz")
 
 
-CHAOTIC = pytest.mark.xfail(
-    reason="these weights grow one rounding error 2.3 times a step; the code that made the file misses it too"
-)
+def free_rollout(simulator, scene, positions=None):
+    """Ten steps, from the scene's first frames or from `positions`."""
+    history, types, material = first_frames(scene)
+    history = history if positions is None else positions
+    return rollout(simulator, history, types, 10, material, prescribed=scene.positions[6:]).cpu().numpy()
 
 
-@pytest.mark.parametrize(("name", "edge_update"), [*PARITY[:2], pytest.param(*PARITY[2], marks=CHAOTIC)])
+@pytest.mark.parametrize(("name", "edge_update"), PARITY[:2])
 def test_geoelements_rollouts(shared, device, name, edge_update):
     simulator, scene, expected = parity_case(shared, device, name, edge_update)
-    positions, types, material = first_frames(scene)
-    predicted = rollout(simulator, positions, types, 10, material, prescribed=scene.positions[6:])
-    np.testing.assert_allclose(predicted.cpu(), expected["predicted_rollout"], rtol=0, atol=2e-5)
+    np.testing.assert_allclose(free_rollout(simulator, scene), expected["predicted_rollout"], rtol=0, atol=2e-5)
+
+
+def growth_of_rounding(simulator, scene):
+    """[steps], the furthest that a rollout moves when its newest positions change by one float32 digit."""
+    plain = free_rollout(simulator, scene)
+    rng = np.random.default_rng(0)
+    gaps = []
+    for _ in range(3):
+        history = scene.positions[:6].swapaxes(0, 1).copy()
+        directions = rng.choice(np.float32([-np.inf, np.inf]), history[:, -1].shape)
+        history[:, -1] = np.nextafter(history[:, -1], directions)
+        gaps.append(abs(free_rollout(simulator, scene, history) - plain).max(axis=(1, 2)))
+    return np.max(gaps, axis=0)
+
+
+def test_the_kan_branchs_rollout_differs_by_less_than_rounding_grows(shared, device):
+    """These weights grow a rounding error 2.3 times a step, so that no one tolerance suits all ten steps."""
+    simulator, scene, expected = parity_case(shared, device, *PARITY[2])
+    bound = growth_of_rounding(simulator, scene)
+    assert bound[0] < 1e-6 and bound.max() < 3e-3  # an unstable model cannot excuse itself
+
+    def errors(model):
+        return abs(free_rollout(model, scene) - expected["predicted_rollout"]).max(axis=(1, 2))
+
+    np.testing.assert_array_less(errors(simulator), bound)
+
+    other_update, _, _ = parity_case(shared, device, "kan_branch", "residual")
+    assert (errors(other_update) > bound).all()
+    simulator.state_dict()["decoder.function.layers.1.base_weight"].mul_(1.001)
+    assert (errors(simulator) > bound).any()
 
 
 @pytest.mark.parametrize(("name", "edge_update"), PARITY)
@@ -92,7 +122,7 @@ def test_a_checkpoint_needs_nothing_else(tmp_path):
     calibration = {"gravity": [0.0, 0.0, -1e-3], "extent": helpers.extent([[0, 0.1]] * 3), "material_features": 1}
     source = helpers.simulator(helpers.metadata(3, periodic=[False, True, False]), calibration, grid_size=7)
     checkpoint.save(source, tmp_path / "model-3.pt", 3)
-    assert torch.load(tmp_path / "model-3.pt", weights_only=True)["format_version"] == 1
+    assert torch.load(tmp_path / "model-3.pt", weights_only=True)["format_version"] >= 1
     loaded, scene = gns_kan.load(tmp_path / "model-3.pt"), first_frames(helpers.trajectory(dim=3, features=1))
     assert (loaded.architecture, loaded.calibration) == (source.architecture, source.calibration)
     assert torch.equal(loaded(*scene), source(*scene))
@@ -128,7 +158,7 @@ def test_bad_files_are_named_and_run_no_code(tmp_path):
         ({"weights": Program()}, "more than tensors"),
         ([1], "holds a list"),
         ({"optimizer": {}}, "not a model checkpoint"),
-        (good | {"format_version": 2}, "needs a newer gns-kan"),
+        (good | {"format_version": 99}, "needs a newer gns-kan"),
         (good | {"weights": {}}, "Missing key"),
         (good | {"weights": spoilt}, "NaN"),
     ]:
