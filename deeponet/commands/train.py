@@ -8,7 +8,7 @@ from typing import Any
 from deeponet.commands.common import Device, Model, device_of
 from deeponet.data.settings import Data, ProblemName, data_of
 from deeponet.model.settings import Architecture
-from deeponet.train.settings import Preset, Recipe, with_preset
+from deeponet.train.settings import Preset, Recipe, unmet_needs, with_preset
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import lock_folder
 from gns_kan.runtime.settings import build
@@ -52,6 +52,7 @@ def run(given: dict[str, Any]) -> None:
             values = state["record"]["settings"]
         elif values["data_path"] is None and job.problem != "custom":
             values["data_path"] = str(generated(job.problem, folder / f"{job.problem}-data"))
+        _warn_of_idle_flags(values, given)
         training = Training(folder, values, device, state)
         training.finish()
     record = training.record
@@ -60,6 +61,13 @@ def run(given: dict[str, Any]) -> None:
         *(folder / MODEL_FILE, 100 * min(record["history"]["error"]), record["step"]),
         (record["setup_seconds"] + record["seconds"]) / 60,
     )
+
+
+def _warn_of_idle_flags(values: dict[str, Any], given: dict[str, Any]) -> None:
+    needs = unmet_needs(build(Architecture, values), build(Recipe, values), len(values["inputs"]))
+    for name, need in needs.items():
+        if name in given:
+            log.warning("Warning: --%s has no effect without %s", name, need)
 
 
 def generated(problem: str, path: Path) -> Path:

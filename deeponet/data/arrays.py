@@ -1,6 +1,9 @@
 """Named arrays in .npz, .mat and HDF5 files."""
 
-from collections.abc import Iterator, Mapping
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,7 @@ from gns_kan.runtime.files import atomic_path
 SUFFIXES = ".npz", ".mat", ".h5", ".hdf5"
 FORMAT_VERSION = 1
 VERSION_KEY = "deeponet_format_version"
+MATLAB_NAME_LENGTH = 63
 MOST_VALUES = 2**30
 """Of the arrays that one command makes."""
 
@@ -81,12 +85,42 @@ class ArrayFile:
             raise InputError(f"{self.path}: {failure}: {first_line(error)}") from None
 
 
+def storable_names(path: Path, names: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
+    """For each of `names` a different one that the file's format allows: its own, wherever that can be."""
+    is_matlab = path.suffix.lower() == ".mat"
+    allowed = {name: _matlab_name(name) if is_matlab else re.sub(r"[/\\]", "_", name) for name in names}
+    used = {VERSION_KEY, *taken}
+    stored = {}
+    for name in sorted(names, key=lambda name: allowed[name] != name or name in used):
+        stored[name] = allowed[name]
+        number = 1
+        while stored[name] in used:
+            number += 1
+            stored[name] = f"{allowed[name][: MATLAB_NAME_LENGTH - 4]}_{number}"
+        used.add(stored[name])
+    return {name: stored[name] for name in names}
+
+
+def _matlab_name(name: str) -> str:
+    """A letter, then ASCII letters, digits and underscores. Greek letters are spelled out."""
+
+    def spelled(match: re.Match[str]) -> str:
+        words = unicodedata.name(match[0], "").split()
+        return words[-1].lower() if "GREEK" in words else "_"
+
+    name = re.sub(r"\W", spelled, name, flags=re.ASCII)
+    return (name if name[:1].isalpha() else f"x{name}")[:MATLAB_NAME_LENGTH]
+
+
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """In the format that the name's ending gives."""
     content: dict[str, Any] = {**arrays, VERSION_KEY: FORMAT_VERSION}
     with atomic_path(path) as partial, partial.open("w+b") as stream:
         if path.suffix.lower() == ".npz":
-            np.savez(stream, **content)
+            with zipfile.ZipFile(stream, "w") as archive:  # np.savez takes the name `file` for its own argument
+                for name, array in content.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
         elif path.suffix.lower() == ".mat":
             savemat(stream, content)
         else:

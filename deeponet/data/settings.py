@@ -11,6 +11,7 @@ from gns_kan.runtime.settings import build
 BuiltIn = Literal["burgers", "darcy1d", "darcy2d", "elastic"]
 ProblemName = Literal["burgers", "darcy1d", "darcy2d", "elastic", "custom"]
 
+ARRAY_FLAGS = "inputs", "outputs", "points"
 ARRAYS = {
     "burgers": {"inputs": ["u0"], "outputs": ["u"]},
     "darcy1d": {"inputs": ["f"], "outputs": ["u"]},
@@ -32,7 +33,7 @@ class Data:
     data_path: str | None = None
     """A .npz, .mat or HDF5 file, or a folder with one for each split."""
     inputs: list[str] = field(default_factory=lambda: ["f"])
-    """The arrays of the input functions, [samples, sensors...] each. A problem or a model knows its own names."""
+    """The arrays of the input functions, [samples, sensors...] each. NAME=ARRAY reads one under another name."""
     outputs: list[str] = field(default_factory=lambda: ["u"])
     """The arrays of the output fields, [samples, points...] each, or with the fields on one more axis."""
     points: list[str] = field(default_factory=lambda: ["x"])
@@ -46,6 +47,20 @@ class Data:
         if not Path(self.data_path).exists():
             raise InputError(f"{self.data_path}: no such file or folder; check --data_path")
         return Path(self.data_path)
+
+
+def without_reordering(trained: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `given` settings, less those that only name the arrays of training in another order."""
+    reordered = [flag for flag in ARRAY_FLAGS if sorted(given.get(flag, [])) == sorted(trained[flag])]
+    return {name: value for name, value in given.items() if name not in reordered}
+
+
+def data_to_evaluate(trained: Mapping[str, Any], given: Mapping[str, Any]) -> Data:
+    """The given settings over those of training. The training data's axes are known, however they are named now."""
+    data = build(Data, {**trained, **given})
+    if data.path().resolve() == Path(trained["data_path"]).resolve():
+        return build(Data, {**trained, **without_reordering(trained, given)})
+    return data
 
 
 def data_of(problem: str, given: Mapping[str, Any]) -> Data:

@@ -1,7 +1,7 @@
 """From the shapes that people save to [samples, sensors...], [points, dim] and [samples, points, fields]."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,20 @@ class Points:
     shape: tuple[int, ...]
     """Of one field on them."""
     from_axes: bool = False
+    names: tuple[str, ...] = ()
+    """Of the coordinates. The columns of one array have none, unless its label is such as `x+y`."""
+
+    def named(self, labels: list[str]) -> "Points":
+        """With the names that the labels of their arrays give."""
+        dim = self.coordinates.shape[1]
+        names = labels if len(labels) == dim else column_names(labels[0], dim)
+        return replace(self, names=tuple(names))
+
+
+def column_names(label: str, columns: int) -> list[str]:
+    """The names in a label such as `x+y`, if it has one for each column."""
+    names = label.split("+")
+    return names if len(names) == columns else []
 
 
 def by_sample(array: np.ndarray, samples_axis: str) -> np.ndarray:
@@ -73,7 +87,8 @@ def fields_on_points(
             "their points. Outputs are [samples, points] or [samples, points, fields]; for outputs on a grid, "
             "--points names its axes, in their order"
         )
-    points, fields = fitting[0], {}
+    points = fitting[0].named(list(arrays))
+    fields: dict[str, np.ndarray] = {}
     for name, array in outputs.items():
         columns = array.reshape(len(array), len(points.coordinates), -1)
         if columns.shape[2] > MOST_FIELDS:
@@ -81,6 +96,18 @@ def fields_on_points(
                 f"{where}: {name} {list(array.shape)} would be {columns.shape[2]} fields, and the limit is "
                 f"{MOST_FIELDS}; if its last axis is a coordinate, such as time, name that too in --points"
             )
-        for index in range(columns.shape[2]):
-            fields[f"{name}_{index}" if columns.shape[2] > 1 else name] = columns[:, :, index]
+        for index, field in enumerate(_field_names(name, columns.shape[2], list(outputs))):
+            if field in fields:
+                raise InputError(f"{where}: two fields are named {field}; rename one in --outputs, as NAME=ARRAY")
+            fields[field] = columns[:, :, index]
     return points, fields
+
+
+def _field_names(label: str, count: int, labels: list[str]) -> list[str]:
+    """Unnamed fields of the array `u` are `u_0`, `u_1`..., or `u[0]`, `u[1]`... if another array has such a name."""
+    if count == 1:
+        return [label]
+    numbered = [f"{label}_{index}" for index in range(count)]
+    if set(numbered) & set(labels):
+        numbered = [f"{label}[{index}]" for index in range(count)]
+    return column_names(label, count) or numbered

@@ -3,6 +3,7 @@
 import re
 import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from deeponet.data.settings import Data
 from deeponet.data.shapes import Points, by_sample, describe, fields_on_points
 from gns_kan.runtime.errors import InputError
 
-SPELLINGS = {"train": ("train", "training"), "valid": ("valid", "val", "validation"), "test": ("test", "testing")}
+SPELLINGS = {
+    "train": ("train", "training"),
+    "valid": ("valid", "val", "validation", "vali", "validate"),
+    "test": ("test", "testing"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,23 +52,49 @@ class Place:
     file: ArrayFile
     split: str | None = None
 
-    def marked(self, name: str) -> str | None:
-        """The array that has both `name` and the split in its name."""
+    def marked(self, entry: str) -> str | None:
+        """The array that has both the entry's name and the split in its name."""
+        return self._marked(self._label_and_array(entry)[1])
+
+    def stored(self, entry: str) -> str:
+        """The name in the file of the array that an entry of --inputs, --outputs or --points means."""
+        return self.marked(entry) or self._label_and_array(entry)[1]
+
+    def read(self, entries: list[str], flag: str) -> dict[str, np.ndarray]:
+        """The arrays by their labels."""
+        arrays = {}
+        for entry in entries:
+            label, name = self._label_and_array(entry)
+            if self.stored(entry) not in self.file.names:
+                held = ", ".join(self.file.names[:30]) or "nothing"
+                raise InputError(f"{self.file.path} has no array {name!r}; set --{flag}. It holds {held}")
+            if label in arrays:
+                raise InputError(f"--{flag} names {label} twice")
+            arrays[label] = self.file.read(self.stored(entry))
+        return arrays
+
+    def _marked(self, name: str) -> str | None:
         patterns = name, f"{name}_{{split}}", f"{{split}}_{name}", f"{{split}}/{name}"
         words = SPELLINGS[self.split] if self.split else ()
         names = [pattern.replace("{split}", word) for pattern in patterns for word in words if "{split}" in pattern]
-        return next((each for each in names if each in self.file.names), None)
+        return next((spelling for spelling in names if spelling in self.file.names), None)
 
-    def read(self, names: list[str], flag: str) -> dict[str, np.ndarray]:
-        arrays = {}
-        for name in names:
-            if (stored := self.marked(name) or name) not in self.file.names:
-                held = ", ".join(self.file.names[:30]) or "nothing"
-                raise InputError(f"{self.file.path} has no array {name!r}; set --{flag}. It holds {held}")
-            if name in arrays:
-                raise InputError(f"--{flag} names {name} twice")
-            arrays[name] = self.file.read(stored)
-        return {name.replace("{split}", ""): array for name, array in arrays.items()}
+    def _label_and_array(self, entry: str) -> tuple[str, str]:
+        """An entry is `ARRAY` or `LABEL=ARRAY`. An array's own name may have "=" in it too."""
+        label = array = entry
+        if "=" in entry and entry not in self.file.names and not self._marked(entry):
+            label, array = entry.split("=", 1)
+        return label.replace("{split}", ""), array
+
+
+def array_files(folder: Path) -> list[Path]:
+    return [
+        file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")
+    ]
+
+
+def is_named_for(file: Path, split: str) -> bool:
+    return any(word in SPELLINGS[split] for word in re.findall("[a-z]+", file.stem.lower()))
 
 
 def locate(data: Data, split: str) -> Place | None:
@@ -72,13 +103,7 @@ def locate(data: Data, split: str) -> Place | None:
     if not path.is_dir():
         place = Place(ArrayFile(path), split)
         return place if place.marked(data.inputs[0]) else None
-    files = [
-        file
-        for file in sorted(path.iterdir())
-        if file.suffix.lower() in SUFFIXES
-        and not file.name.startswith(".")
-        and set(SPELLINGS[split]) & set(re.findall("[a-z]+", file.stem.lower()))
-    ]
+    files = [file for file in array_files(path) if is_named_for(file, split)]
     if len(files) > 1:
         raise InputError(f"{path}: both {files[0].name} and {files[1].name} could be the {split} split")
     return Place(ArrayFile(files[0]), split) if files else None

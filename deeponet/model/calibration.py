@@ -8,6 +8,7 @@ from torch import Tensor
 
 from deeponet.data.splits import Split
 from deeponet.model.network import DeepONet, as_tensor
+from deeponet.model.parts import span_gaps
 from deeponet.model.settings import Architecture, Layout
 from deeponet.model.spline import fit_spline
 from gns_kan.runtime.errors import InputError
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 INPUT_TOLERANCE, OUTPUT_TOLERANCE = 1e-4, 1e-6
 """Components are dropped once the rest are this share of the root mean square."""
+SPAN_DIRECTIONS = 128
+"""At most so many describe the span of an input that is not reduced to components."""
 GRID_DEVIATIONS = 4
 """Of the first component, on either side of a KAN's grid. Samples beyond the grid are predicted far worse."""
 
@@ -41,8 +44,11 @@ def calibrated(architecture: Architecture, train: Split) -> tuple[DeepONet, Tens
     if (outputs == outputs[0]).all():
         raise InputError(f"{train.where}: the outputs are the same in all {len(train)} training samples")
     state["bounds"], state["branch_scale"] = torch.stack([lower, upper]), points.new_ones(())
+    half_sides = (upper - lower) / 2
+    if pod and not architecture.normalise:  # the spline needs a box of side 2, and one factor does not change its shape
+        half_sides = half_sides.max().expand_as(half_sides)
     state["point_shift"], state["point_scale"] = _scaling(
-        (lower + upper) / 2, (upper - lower) / 2, architecture.normalise or pod
+        (lower + upper) / 2, half_sides, architecture.normalise or pod
     )
     state["field_shift"], state["field_scale"] = _scaling(
         outputs.mean((0, 1)), outputs.std((0, 1)), architecture.normalise
@@ -65,9 +71,11 @@ def calibrated(architecture: Architecture, train: Split) -> tuple[DeepONet, Tens
         features=features,
         fields=train.fields,
         dim=points.shape[1],
+        coordinates=list(train.points.names),
         from_axes=train.points.from_axes,
         modes=architecture.modes if basis is None else basis.shape[1] - 1,
         centres=len(state.get("trunk.centres", [])),
+        spans=[state[f"encoders.{index}.span"].shape[1] for index in range(len(features))],
     )
     model = DeepONet(architecture, layout)
     model.load_state_dict(state, strict=False)
@@ -121,8 +129,20 @@ def _encoder_state(architecture: Architecture, values: Tensor, label: str) -> di
                 "separate inputs, or raise --components",
                 *(label, unseen.sum()),
             )
+        if not architecture.normalise:
+            scale = torch.ones_like(scale)
+        span = values.new_zeros(values.shape[1], 0)
     else:
         shift, scale = _scaling(values.mean(), values.std(), architecture.normalise)
         mean, components = shift.expand(values.shape[1]), values.new_zeros(values.shape[1], 0)
         values -= mean
-    return {"mean": mean, "scale": scale, "components": components, "reach": values.norm(dim=1).max()}
+        with torch.random.fork_rng(devices=[]):  # the networks' first weights do not depend on this
+            span, _ = principal_components(values, SPAN_DIRECTIONS, INPUT_TOLERANCE)
+    return {
+        "mean": mean,
+        "scale": scale,
+        "components": components,
+        "reach": values.norm(dim=1).max(),
+        "span": span,
+        "span_gap": span_gaps(values, components if architecture.components else span).max(),
+    }

@@ -1,21 +1,18 @@
-"""Whether data suits a model."""
+"""Matching data to what a model was trained on."""
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from deeponet.data.names import by_name
+from deeponet.data.shapes import Points
 from deeponet.data.splits import Split
 from deeponet.model.network import DeepONet, as_tensor
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
-
-
-def check_names(ours: list[str], given: list[str], flag: str) -> None:
-    """Other names will do, but not another number of them, nor the model's own in another order."""
-    if len(given) != len(ours) or (given != ours and set(given) == set(ours)):
-        raise InputError(f"the model has the {flag} {ours}, in that order, and --{flag} gives {given}")
 
 
 def check_inputs(model: DeepONet, inputs: Mapping[str, np.ndarray], where: str) -> None:
@@ -26,24 +23,40 @@ def check_inputs(model: DeepONet, inputs: Mapping[str, np.ndarray], where: str) 
             raise InputError(f"{where}: {name} is {list(array.shape)}, and the model takes [{wanted}]")
 
 
+def matched_points(model: DeepONet, points: Points, where: str) -> Points:
+    """With the coordinates in the model's order. If the model has no names for them, they stay as they are."""
+    if (dim := points.coordinates.shape[1]) != model.dim:
+        raise InputError(f"{where}: the points have {dim} coordinates, and the model takes {model.dim}")
+    if not model.coordinates:
+        return points
+    names = points.names or [f"column {index}" for index in range(dim)]
+    columns = by_name(model.coordinates, {name: index for index, name in enumerate(names)}, "points")
+    return replace(points, coordinates=points.coordinates[:, list(columns.values())], names=tuple(columns))
+
+
+def matched_split(model: DeepONet, split: Split) -> Split:
+    """With the inputs, the fields and the coordinates in the model's order."""
+    inputs = by_name(model.inputs, split.inputs, "inputs")
+    check_inputs(model, inputs, split.where)
+    columns = by_name(model.fields, {name: index for index, name in enumerate(split.fields)}, "outputs")
+    outputs = split.outputs if split.fields == model.fields else split.outputs[:, :, list(columns.values())]
+    points = matched_points(model, split.points, split.where)
+    return replace(split, inputs=inputs, outputs=outputs, fields=model.fields, points=points)
+
+
 def check_split(model: DeepONet, split: Split) -> None:
-    check_names(model.inputs, list(split.inputs), "inputs")
-    check_names(model.fields, split.fields, "outputs")
-    check_inputs(model, split.inputs, split.where)
-    if (dim := split.points.coordinates.shape[1]) != model.dim:
-        raise InputError(f"{split.where}: the points have {dim} coordinates, and the model takes {model.dim}")
-
-
-def warn_if_unfamiliar(model: DeepONet, inputs: list[np.ndarray], points: np.ndarray) -> None:
-    """Say where a prediction would be an extrapolation."""
-    for name, values, mean, reach in zip(
-        model.inputs,
-        inputs,
-        *[[getattr(each, key).cpu() for each in model.encoders] for key in ("mean", "reach")],
-        strict=True,
+    """Refuse a split that is not in the model's order as it stands."""
+    matched = matched_split(model, split)
+    for flag, ours, given in (
+        ("inputs", list(matched.inputs), list(split.inputs)),
+        ("outputs", matched.fields, split.fields),
+        ("points", list(matched.points.names), list(split.points.names)),
     ):
-        if far := int(((as_tensor(values).flatten(1) - mean).norm(dim=1) > 1.5 * reach).sum()):
-            log.warning("Warning: %d of %d samples of %s lie far from all training samples", far, len(values), name)
-    lower, upper = model.bounds.cpu().numpy()
-    if outside := int((abs(points - points.clip(lower, upper)) > 1e-3 * (upper - lower)).any(axis=1).sum()):
-        log.warning("Warning: %d of %d points lie outside the box of the training points", outside, len(points))
+        if len(ours) > 1 and ours != given:
+            raise InputError(f"{split.where}: the model has the {flag} {ours}, in that order, and got {given}")
+
+
+def warn_if_unfamiliar(model: DeepONet, inputs: list[np.ndarray], points: np.ndarray, prefix: str = "") -> None:
+    """Log where a prediction would be an extrapolation."""
+    for finding in model.extrapolations([as_tensor(values) for values in inputs], as_tensor(points)):
+        log.warning("Warning: %s%s", prefix, finding)

@@ -1,8 +1,11 @@
 """Model files: weights, normalisation and a record of the run, as tensors and plain values only."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from deeponet.model.network import DeepONet
 from deeponet.model.settings import Architecture, Layout
@@ -10,6 +13,7 @@ from gns_kan.runtime.archives import read_torch, with_weights
 from gns_kan.runtime.errors import InputError
 
 MODEL_FILE = "model.pt"
+FORMAT_VERSION = 2
 
 
 def contents(model: DeepONet) -> dict[str, Any]:
@@ -18,12 +22,31 @@ def contents(model: DeepONet) -> dict[str, Any]:
     return {"architecture": asdict(model.architecture), "layout": asdict(model.layout), "weights": weights}
 
 
-def restore(content: dict[str, Any], path: Path) -> DeepONet:
+def restore(content: dict[str, Any], whole: dict[str, Any], path: Path) -> DeepONet:
+    """The model that `content` describes, which is all or part of the `whole` of the file `path`."""
     try:
+        if whole.get("format_version", 1) == 1:
+            content = _from_version_1(content, whole["record"]["settings"]["points"])
         model = DeepONet(Architecture(**content["architecture"]), Layout(**content["layout"]))
         return with_weights(model, content["weights"], path)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: not a DeepONet model ({type(error).__name__}: {error})") from None
+
+
+def _from_version_1(content: dict[str, Any], points: list[str]) -> dict[str, Any]:
+    """Version 1 has the coordinates' names in its record only, and does not describe the inputs' span.
+
+    Components that stopped short of their limit cover that span. Any other input gets no check of it.
+    """
+    layout = dict(content["layout"])
+    layout["coordinates"] = [name.replace("{split}", "") for name in points] if len(points) == layout["dim"] else []
+    layout["spans"] = [0] * len(layout["inputs"])
+    weights = dict(content["weights"])
+    for index, (shape, features) in enumerate(zip(layout["sensors"], layout["features"], strict=False)):
+        covered = features < content["architecture"]["components"]
+        weights[f"encoders.{index}.span"] = torch.zeros(math.prod(shape), 0)
+        weights[f"encoders.{index}.span_gap"] = torch.tensor(0.0 if covered else math.inf)
+    return content | {"layout": layout, "weights": weights}
 
 
 def model_file(path: str | Path) -> Path:
@@ -34,17 +57,19 @@ def model_file(path: str | Path) -> Path:
 def load_with_record(path: str | Path) -> tuple[DeepONet, dict[str, Any]]:
     """The model, and how it was trained."""
     file = model_file(path)
-    content = read_torch(file)
-    model = restore(content, file).eval().requires_grad_(False)
+    content = read_torch(file, FORMAT_VERSION)
     if "record" not in content:
         raise InputError(f"{file}: not a DeepONet model, as it has no record of its training")
-    return model, content["record"]
+    return restore(content, content, file).eval().requires_grad_(False), content["record"]
 
 
 def load(path: str | Path) -> DeepONet:
     """The model in a file, on the CPU. It needs no dataset, and nothing in the file is run.
 
     Call it as `model([f1, ...], points)`, with [samples, sensors] each and [points, dim], for
-    [samples, points, fields] in physical units. Its weights ask for no gradients.
+    [samples, points, fields] in physical units. Its weights ask for no gradients. A call warns of inputs and points
+    that are unlike those of training, unless `model.warns` is set to False.
     """
-    return load_with_record(path)[0]
+    model, _ = load_with_record(path)
+    model.warns = True
+    return model

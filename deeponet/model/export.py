@@ -18,13 +18,15 @@ def export_torchscript(model: DeepONet, path: Path) -> None:
     """Write the file, but only if it predicts as `model` does when it is loaded again."""
     source: Any = copy.deepcopy(model).cpu().eval()
     source.format_version = FORMAT_VERSION
-    described = ["format_version", "inputs", "sensors", "fields", "dim"]
+    source.warns = True
+    described = ["format_version", "inputs", "sensors", "fields", "dim", "coordinates", "warns"]
     with warnings.catch_warnings(), atomic_path(path) as partial, torch.no_grad(), frozen(source):
         warnings.filterwarnings("ignore", message=".*torch.jit.*deprecated")
         with partial.open("wb") as file:
             torch.jit.save(torch.jit.freeze(torch.jit.script(source), preserved_attrs=described), file)
         with partial.open("rb") as file:
             reloaded = torch.jit.load(file)
+        source.warns = reloaded.warns = False  # random inputs are unlike those of training
         random: dict[str, Any] = {"generator": torch.Generator().manual_seed(0), "dtype": torch.float64}
         for samples, count in ((1, 1), (7, 300)):
             inputs = [

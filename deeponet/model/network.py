@@ -1,12 +1,15 @@
 """`G(u)(y) = sum over i of b_i(u) t_i(y)`, from physical units to physical units."""
 
 import math
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deeponet.data.names import by_name
 from deeponet.model.parts import Branches, Encoder, NetworkTrunk, PodTrunk, zero_buffer
 from deeponet.model.settings import Architecture, Layout
 
@@ -14,14 +17,18 @@ from deeponet.model.settings import Architecture, Layout
 class DeepONet(nn.Module):
     """`forward` and all that it calls must stay scriptable, as the export is this code."""
 
+    coordinates: list[str]  # TorchScript cannot infer the type of an empty list
+
     def __init__(self, architecture: Architecture, layout: Layout) -> None:
         super().__init__()
         self.architecture, self.layout = architecture, layout
         self.inputs, self.fields, self.dim = layout.inputs, layout.fields, layout.dim
+        self.coordinates = layout.coordinates
+        self.warns = False  # whether a call warns of its `extrapolations`
         self.sensors = [math.prod(shape) for shape in layout.sensors]
         self.encoders = nn.ModuleList(
             Encoder(*sizes, reduced=architecture.components > 0)
-            for sizes in zip(self.inputs, self.sensors, layout.features, strict=True)
+            for sizes in zip(self.inputs, self.sensors, layout.features, layout.spans, strict=True)
         )
         self.branches = Branches(architecture, layout)
         pod = architecture.trunk == "pod"
@@ -38,6 +45,7 @@ class DeepONet(nn.Module):
     def forward(self, inputs: list[Tensor], points: Tensor) -> Tensor:
         """[samples, sensors] each, [points, dim] -> [samples, points, fields], in the dtype of the first input.
 
+        Outside an export, either may be a dict, of the inputs or of the coordinates [points] by their names.
         The trunk sees each point once, whatever the number of samples, and a block of points at a time.
         """
         if not torch.jit.is_scripting():
@@ -45,6 +53,10 @@ class DeepONet(nn.Module):
         if points.dim() != 2 or points.shape[1] != self.dim:
             raise ValueError(f"the points must be [points, {self.dim}], got {list(points.shape)}")
         features = self.encode(inputs)
+        if self.warns:
+            findings = self.extrapolations(inputs, points)
+            if len(findings) > 0:
+                warnings.warn("; ".join(findings), stacklevel=4)  # the caller, past nn.Module's two frames
         coefficients = self.branches([each.float() for each in features]).double() * self.branch_scale
         prepared = self.trunk.prepare(coefficients + self.linear_part(features))
         dtype = inputs[0].dtype if inputs[0].is_floating_point() else torch.float32
@@ -65,6 +77,20 @@ class DeepONet(nn.Module):
                 raise ValueError(f"the inputs have {inputs[0].shape[0]} and {inputs[index].shape[0]} samples")
         return features
 
+    def extrapolations(self, inputs: list[Tensor], points: Tensor) -> list[str]:
+        """A sentence for each way in which these inputs and points are unlike those of training."""
+        findings: list[str] = []
+        for index, encoder in enumerate(self.encoders):
+            findings += encoder.extrapolations(inputs[index])  # type: ignore[operator]
+        bounds = self.bounds.to(points.device)
+        margin = 1e-3 * (bounds[1] - bounds[0])
+        outside = 0
+        for block in points.split(65536):
+            outside += int(((block < bounds[0] - margin) | (block > bounds[1] + margin)).any(dim=1).sum())
+        if outside > 0:
+            findings.append(f"{outside} of {len(points)} points lie outside the box of the training points")
+        return findings
+
     def linear_part(self, features: list[Tensor]) -> Tensor:
         """What the least-squares map adds to the branches' output."""
         return torch.cat(features, dim=1) @ self.linear if self.has_linear else self.linear.new_zeros(1)
@@ -74,6 +100,13 @@ class DeepONet(nn.Module):
 
     @torch.jit.unused
     def _as_tensors(self, inputs: list[Tensor], points: Tensor) -> tuple[list[Tensor], Tensor]:
+        if isinstance(inputs, Mapping):
+            inputs = list(by_name(self.inputs, inputs, "inputs").values())
+        if isinstance(points, Mapping):
+            if not self.coordinates:
+                raise ValueError(f"the model's coordinates have no names; give the points as [points, {self.dim}]")
+            columns = by_name(self.coordinates, points, "points").values()
+            points = torch.column_stack([as_tensor(column) for column in columns])
         if not isinstance(inputs, list | tuple):
             raise ValueError(f"expected a list of the inputs {self.inputs}, got a {type(inputs).__name__}")
         return [as_tensor(each) for each in inputs], as_tensor(points)

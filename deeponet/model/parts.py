@@ -26,18 +26,50 @@ def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) 
 class Encoder(nn.Module):
     """[samples, sensors] -> [samples, features]: shifted, scaled, and perhaps reduced to principal components."""
 
-    def __init__(self, name: str, sensors: int, features: int, reduced: bool) -> None:
+    def __init__(self, name: str, sensors: int, features: int, span: int, reduced: bool) -> None:
         super().__init__()
         self.name, self.sensors, self.reduced = name, sensors, reduced
         self.mean, self.scale = zero_buffer(sensors), zero_buffer()
         self.components = zero_buffer(sensors, features if reduced else 0)
         self.reach = zero_buffer()  # the largest distance of a training sample from the mean
+        self.span = zero_buffer(sensors, span)  # principal directions, in place of components that are not used
+        self.span_gap = zero_buffer()  # the largest distance of a training sample from the principal directions
 
     def forward(self, values: Tensor) -> Tensor:
         if values.dim() < 2 or values.flatten(1).shape[1] != self.sensors:
             raise ValueError(f"input {self.name} must be [samples, {self.sensors}], got {list(values.shape)}")
         centred = (values.flatten(1).to(self.mean) - self.mean) / self.scale
         return centred @ self.components if self.reduced else centred
+
+    def extrapolations(self, values: Tensor) -> list[str]:
+        """A sentence for each way in which some of these samples are unlike those of training."""
+        centred = values.detach().flatten(1).to(self.mean) - self.mean
+        distances = torch.linalg.vector_norm(centred, dim=1)
+        gaps = span_gaps(centred, self.components if self.reduced else self.span)
+        # A multiple of a training sample has that multiple of its gap, and still lies in the span.
+        allowed = torch.maximum(2 * self.span_gap, self.reach / 1000) * (distances / self.reach).clamp(min=1)
+        outside = gaps > allowed
+        far = distances > 1.5 * self.reach
+        found: list[str] = []
+        if bool(far.any()):
+            found.append(self._some_samples(far, "lie far from all training samples"))
+        if bool(outside.any()):
+            found.append(self._some_samples(outside, "lie outside the span of the training samples"))
+        return found
+
+    def _some_samples(self, chosen: Tensor, finding: str) -> str:
+        rows = chosen.nonzero().flatten()
+        listed = ", ".join([str(int(row)) for row in rows[:5]])
+        if len(rows) > 5:
+            listed += ", ..."
+        return f"{len(rows)} of {len(chosen)} samples of {self.name} {finding} (counted from 0: {listed})"
+
+
+def span_gaps(centred: Tensor, directions: Tensor) -> Tensor:
+    """[samples], the distances of [samples, sensors] from the span of orthonormal [sensors, directions]."""
+    whole = torch.linalg.vector_norm(centred, dim=1)
+    along = torch.linalg.vector_norm(centred @ directions, dim=1)
+    return (whole.square() - along.square()).clamp(min=0).sqrt()
 
 
 class Branches(nn.Module):

@@ -57,7 +57,11 @@ class Layout:
     """How many numbers each branch takes."""
     fields: list[str]
     dim: int
+    coordinates: list[str]
+    """The names of the points' columns; empty if they were one array's, without names."""
     from_axes: bool
     """Whether the points were given as a grid's axes."""
     modes: int
     centres: int
+    spans: list[int]
+    """How many directions of its training span each input keeps, where its components do not give them."""

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from deeponet.data.settings import Data
+from deeponet.data.left_out import name_unused_data
+from deeponet.data.settings import Data, without_reordering
 from deeponet.data.splits import read_split
 from deeponet.model import checkpoint
 from deeponet.model.settings import Architecture
@@ -35,10 +36,11 @@ MAY_CHANGE = "ntraining_steps", "max_minutes", "data_path"
 
 def resumed_state(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """The run in `folder`, with the settings that were given again."""
-    state = read_torch(folder / STATE_FILE)
+    state = read_torch(folder / STATE_FILE, checkpoint.FORMAT_VERSION)
     if not {"record", "model", "best", "optimizer", "basis"} <= set(state):
         raise InputError(f"{folder / STATE_FILE}: not the state of a DeepONet run")
     settings = state["record"]["settings"]
+    given = without_reordering(settings, given)
     changed = [name for name, value in given.items() if settings.get(name, value) != value]
     if refused := [f"{name} was {settings[name]}, not {given[name]}" for name in changed if name not in MAY_CHANGE]:
         raise InputError(f"{folder} cannot resume with other settings: {'; '.join(refused)}")
@@ -58,12 +60,15 @@ class Training:
         train, valid = read_split(data, "train"), read_split(data, "valid")
         checksums = [train.checksum(), valid.checksum()]
         log.info("%d training and %d validation samples on %d points", len(train), *valid.outputs.shape[:2])
+        name_unused_data(data, ["train", "valid"])
         self.best: dict[str, Any] | None = None
         if state:
-            self.record, self.best, self.basis = state["record"], state["best"], state["basis"]
+            self.record = state["record"]
+            self.basis = state["basis"]
             if checksums != self.record["checksums"]:
                 raise InputError(f"{data.data_path} is not the data that {folder} was trained on; it cannot resume")
-            self.model = checkpoint.restore(state["model"], folder / STATE_FILE)
+            self.model = checkpoint.restore(state["model"], state, folder / STATE_FILE)
+            self.best = checkpoint.contents(checkpoint.restore(state["best"], state, folder / STATE_FILE))
         else:
             self.model, self.basis = new_model(architecture, self.recipe, train, valid, device)
             names = {name: values[name] for name in ("problem", "preset")}
@@ -131,6 +136,13 @@ class Training:
 
     def _save(self) -> None:
         # The state goes last, so that one which says that the run is over has its model beside it.
-        write_torch(self.folder / checkpoint.MODEL_FILE, {**(self.best or {}), "record": self.record})
-        state = {"model": checkpoint.contents(self.model), "optimizer": self.stepper.optimizer.state_dict()}
-        write_torch(self.folder / STATE_FILE, state | {"record": self.record, "best": self.best, "basis": self.basis})
+        best = {**(self.best or {}), "record": self.record}
+        write_torch(self.folder / checkpoint.MODEL_FILE, best, checkpoint.FORMAT_VERSION)
+        state = {
+            "model": checkpoint.contents(self.model),
+            "optimizer": self.stepper.optimizer.state_dict(),
+            "record": self.record,
+            "best": self.best,
+            "basis": self.basis,
+        }
+        write_torch(self.folder / STATE_FILE, state, checkpoint.FORMAT_VERSION)

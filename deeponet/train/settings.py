@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gns_kan.runtime.errors import require_at_least_zero, require_positive
+from deeponet.model.settings import Architecture
+from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
 
 Preset = Literal["mlp", "kan", "mlp-shallow", "kan-shallow", "mlp-deep", "kan-deep"]
 
@@ -30,7 +31,7 @@ class Recipe:
     lr_schedule: Literal["fitted", "exponential"] = "fitted"
     """`fitted` warms up, then falls in a line to 0 at the end of the run."""
     lr_decay: float = 1.0
-    """The exponential schedule falls by this factor every `lr_decay_steps`."""
+    """The exponential schedule falls by this factor every `lr_decay_steps`. Giving it selects that schedule."""
     lr_decay_steps: int = 200_000
     """See `lr_decay`."""
     validation_interval: int = 200
@@ -78,7 +79,32 @@ _PAPER_CELLS: dict[tuple[str, str], dict[str, Any]] = {
 
 def with_preset(problem: str, preset: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that were given, over those of the preset."""
+    if given.get("lr_decay", 1) != 1:
+        if given.get("lr_schedule") == "fitted":
+            raise InputError(
+                f"--lr_decay {given['lr_decay']} needs --lr_schedule exponential, not fitted; leave out one of the two"
+            )
+        given = {**given, "lr_schedule": "exponential"}
     if preset in _OURS:
         return {**_OURS[preset], **given}
     special = _PAPER_PROBLEMS.get(problem, {}) | _PAPER_CELLS.get((problem, preset), {})
     return {**_PAPER, **_PAPER_NETWORKS[preset], **special, **given}
+
+
+def unmet_needs(architecture: Architecture, recipe: Recipe, inputs: int) -> dict[str, str]:
+    """The settings that act on nothing in a run with so many `inputs`, each with what it would need."""
+    pod = architecture.trunk == "pod"
+    kan = architecture.network == "kan"
+    exponential = recipe.lr_schedule == "exponential"
+    needs = {
+        "centres": (pod, "--trunk pod"),
+        "linear": (pod or not architecture.linear, "--trunk pod"),
+        "batch_points": (not pod, "--trunk network"),
+        "grid_size": (kan, "--network kan"),
+        "trunk_grid_size": (kan and not pod, "--network kan and --trunk network"),
+        "combine": (inputs > 1, "several --inputs"),
+        "product_width": (inputs > 1 and architecture.combine == "product", "several --inputs and --combine product"),
+        "lr_decay": (exponential, "--lr_schedule exponential"),
+        "lr_decay_steps": (exponential and recipe.lr_decay != 1, "--lr_decay"),
+    }
+    return {name: need for name, (met, need) in needs.items() if not met}

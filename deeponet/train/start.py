@@ -8,7 +8,7 @@ from torch import Tensor
 
 from deeponet.data.splits import Split
 from deeponet.model.calibration import calibrated, with_hidden
-from deeponet.model.checking import check_split
+from deeponet.model.checking import check_split, warn_if_unfamiliar
 from deeponet.model.network import DeepONet
 from deeponet.model.settings import Architecture
 from deeponet.train.examples import Examples, examples_of, fit_remainder, for_branches
@@ -33,6 +33,7 @@ def new_model(
     check_split(model, valid)
     if not torch.equal(*[torch.tensor(each.points.coordinates) for each in (train, valid)]):
         raise InputError(f"{valid.where}: the points differ from those of {train.where}; training needs the same")
+    warn_if_unfamiliar(model, valid.flat_inputs(), valid.points.coordinates, "in the validation split, ")
     if basis is not None:
         training, validation = (examples_of(model, each, basis) for each in (train, valid))
         fit_remainder(model, training, validation)

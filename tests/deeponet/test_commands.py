@@ -50,7 +50,7 @@ def test_predict_takes_one_matlab_sample_and_a_new_grid(tmp_path, run, refused, 
     assert result["p"].shape == (1, 4, 3) and result["points"][3, 1].tolist() == [1, 1]
     np.testing.assert_allclose(result["q"].ravel(), operator(a, b, result["points"].reshape(-1, 2))[0, :, 1], rtol=0.03)
     assert "Warning" not in capsys.readouterr().out
-    run(*flags, tmp_path / "far.h5", "--points", "x", "wide", "--inputs", "a", "far")
+    run(*flags, tmp_path / "far.h5", "--points", "x", "wide", "--inputs", "a", "b=far")
     printed = capsys.readouterr().out
     assert "1 of 1 samples of b lie far" in printed and "8 of 12 points lie outside" in printed
 
@@ -58,7 +58,7 @@ def test_predict_takes_one_matlab_sample_and_a_new_grid(tmp_path, run, refused, 
     assert "one of the command's inputs" in refused(*flags, tmp_path / "new.mat", "--points", "x", "y", "--overwrite")
     assert "points of 2 coordinates" in refused(*flags, tmp_path / "no.npz")
     assert "ends in .npz" in refused(*flags, tmp_path / "no.csv")
-    assert "in that order" in refused(*flags, tmp_path / "no.npz", "--points", "x", "y", "--inputs", "b", "a")
+    assert "b=ARRAY" in refused(*flags, tmp_path / "no.npz", "--points", "x", "y", "--inputs", "a", "far")
     np.savez(tmp_path / "huge.npz", x=np.arange(1e5), y=np.arange(2e5))
     assert "the limit" in refused(
         *flags, tmp_path / "no.npz", "--points_path", tmp_path / "huge.npz", "--points", "x", "y"

@@ -146,6 +146,7 @@ def test_an_export_has_only_built_in_operators_and_predicts_the_same(tmp_path, s
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the span")
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_new_process_needs_only_the_file_and_little_memory_for_a_million_points(tmp_path, trained, arrays):
     (tmp_path / "alone.pt").write_bytes((trained / "model.pt").read_bytes())
@@ -164,11 +165,22 @@ print(*model([torch.ones(1, 7), torch.ones(1, 5)], points)[0, -1].tolist(), peak
     assert megabytes < 100  # the spline's terms at all points would take 600
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["v1-pod.pt", "v1-network.pt"])
 def test_stored_models_keep_their_predictions(name):
     expected = np.load(STORED / "v1-expected.npz")
     predicted = deeponet.load(STORED / name)([expected["f"]], expected["x"])
     np.testing.assert_allclose(predicted, expected[name], atol=1e-6)
+
+
+def test_a_stored_version_2_model_keeps_its_predictions_its_names_and_its_span():
+    expected = np.load(STORED / "v2-expected.npz")
+    model = deeponet.load(STORED / "v2-network.pt")
+    points = {"x": expected["x"], "t": expected["t"]}
+    np.testing.assert_allclose(model([expected["f"]], points), expected["u"], atol=1e-6)
+    assert model.coordinates == ["t", "x"]
+    with pytest.warns(UserWarning, match="2 of 2 samples of f lie outside the span"):
+        model([expected["f"][:, ::-1]], points)
 
 
 def test_other_files_are_refused_and_nothing_in_them_runs(tmp_path):
@@ -179,7 +191,7 @@ def test_other_files_are_refused_and_nothing_in_them_runs(tmp_path):
     for content, message in [
         ({"weights": Trap()}, "more than tensors"),
         ({"weights": {}}, "not a DeepONet"),
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 99}, "newer"),
     ]:
         torch.save(content, tmp_path / "other.pt")
         with pytest.raises(InputError, match=f"other.pt.*{message}"):

@@ -112,6 +112,7 @@ def test_widths_are_chosen_on_validation_data_and_a_time_limit_ends_the_run(tmp_
     assert model.architecture.hidden == [24] and record["step"] == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*lie far")
 def test_a_linear_operator_far_from_the_origin_is_learned_exactly(tmp_path, run):
     rng = np.random.default_rng(0)
     f, x = rng.standard_normal((60, 8)), np.arange(8) + 5e8
@@ -157,3 +158,32 @@ def test_the_default_recipe_beats_the_paper_on_its_files_within_a_few_hundred_st
     metrics = json.loads((tmp_path / "evaluation" / "metrics.json").read_text())
     assert metrics["samples"] == 150 and metrics["relative_l2"] < 0.0039 / 3
     assert metrics["relative_l2"] < metrics["noise"]["10"] < 0.0861 and metrics["tenfold_load"] > metrics["noise"]["10"]
+
+
+def test_lr_decay_with_the_fitted_schedule_is_refused(tmp_path, refused, own_data):
+    flags = "train", "custom", *own_data, *TINY, "--model_path", tmp_path, "--ntraining_steps", 5, "--lr_decay", 0.5
+    assert "--lr_decay 0.5 needs --lr_schedule exponential, not fitted" in refused(*flags, "--lr_schedule", "fitted")
+
+
+def test_lr_decay_is_obeyed(tmp_path, run, own_data):
+    rates = "--lr_init", 0.01, "--lr_decay", 0.5, "--lr_decay_steps", 2, "--validation_interval", 1
+    run("train", "custom", *own_data, *TINY, "--model_path", tmp_path, "--ntraining_steps", 5, *rates)
+    events = EventAccumulator(str(tmp_path)).Reload().Scalars("train/learning_rate")
+    assert [event.value for event in events] == pytest.approx(0.01 * 0.5 ** (np.arange(5) / 2))
+
+
+def test_flags_that_act_on_nothing_are_named(tmp_path, run, own_data, capsys):
+    idle = "--grid_size", 9, "--lr_decay_steps", 2
+    run("train", "custom", *own_data, *TINY, "--model_path", tmp_path, "--ntraining_steps", 1, *idle)
+    assert [line for line in capsys.readouterr().out.splitlines() if "no effect" in line] == [
+        "Warning: --batch_points has no effect without --trunk network",
+        "Warning: --grid_size has no effect without --network kan",
+        "Warning: --lr_decay_steps has no effect without --lr_decay",
+    ]
+
+
+def test_normalise_false_is_obeyed_with_components_and_a_pod_trunk(tmp_path, run, own_data):
+    run("train", "custom", *own_data, *TINY, "--model_path", tmp_path, "--ntraining_steps", 1, "--normalise", "false")
+    model = deeponet.load(tmp_path)
+    assert [float(encoder.scale) for encoder in model.encoders] == [1, 1]
+    assert model.point_scale[0] == model.point_scale[1]  # the box is 1 by 2
