@@ -128,6 +128,11 @@ def read_split(data: Data, split: str) -> Split:
     own = locate(data, split)
     if own and (split != "train" or locate(data, "valid")):
         return _read(data, own)
+    return drawn_split(data, split)
+
+
+def drawn_split(data: Data, split: str) -> Split:
+    """Its share of the training samples, or of a file without splits."""
     train = locate(data, "train")
     if train and split == "test":
         raise InputError(f"{data.data_path} has no test split; pass --split valid, or another --data_path")

@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from deeponet.data.left_out import name_unused_data
 from deeponet.data.settings import Data, without_reordering
-from deeponet.data.splits import read_split
+from deeponet.data.splits import drawn_split, read_split
 from deeponet.model import checkpoint
 from deeponet.model.settings import Architecture
 from deeponet.train.settings import Recipe
@@ -58,6 +58,9 @@ class Training:
         started, self.folder = time.monotonic(), folder
         data, architecture, self.recipe = build(Data, values), build(Architecture, values), build(Recipe, values)
         train, valid = read_split(data, "train"), read_split(data, "valid")
+        if state and valid.checksum() != state["record"]["checksums"][1]:
+            # A run that drew its validation samples from the training ones goes on with those.
+            train, valid = drawn_split(data, "train"), drawn_split(data, "valid")
         checksums = [train.checksum(), valid.checksum()]
         log.info("%d training and %d validation samples on %d points", len(train), *valid.outputs.shape[:2])
         name_unused_data(data, ["train", "valid"])
