@@ -99,3 +99,13 @@ def test_the_reference_file_with_vali_and_a_new_shape(tmp_path, run, shared, cap
     printed = capsys.readouterr().out
     assert "40 training and 10 validation samples" in printed
     assert "Warning: 10 of 10 samples of f lie outside the span" in printed
+
+
+def test_a_run_that_drew_its_validation_samples_goes_on_with_those(tmp_path, run, capsys):
+    """As one does that was begun before `vali` was read."""
+    data = "--data_path", tmp_path / "data.npz", "--model_path", tmp_path
+    np.savez(tmp_path / "data.npz", **TRAIN)
+    run("train", "custom", *data, *SIZES)
+    np.savez(tmp_path / "data.npz", **TRAIN, **split_arrays("vali", waves(1, 10)))
+    run("train", "custom", *data, "--resume", "--ntraining_steps", 4)
+    assert capsys.readouterr().out.count("36 training and 4 validation samples") == 2
