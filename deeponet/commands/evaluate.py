@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from deeponet.commands.common import Device, Model, device_of
 from deeponet.data.settings import Data
-from gns_kan.runtime.files import refuse_existing
+from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,9 @@ def run(given: dict[str, Any]) -> None:
 
     job, path = build(Evaluate, given), model_file(build(Model, given).model_path)
     folder = Path(job.output_path or path.parent / "evaluation")
-    refuse_existing([folder / name for name in FILES], job.overwrite)
-    model, record = load_with_record(path)
-    split = read_split(build(Data, record["settings"] | given), job.split)
-    metrics = evaluate(model.to(device_of(given)), record, split, folder, job.studies)
+    with open_results(folder, FILES, job.overwrite) as results:
+        model, record = load_with_record(path)
+        split = read_split(build(Data, record["settings"] | given), job.split)
+        metrics = evaluate(model.to(device_of(given)), record, split, results.staging, job.studies)
+        results.publish()
     log.info("%s\nWrote %s to %s", in_words(metrics), ", ".join(FILES), folder)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from deeponet.commands.common import Model, refuse_output
+from deeponet.commands.common import Model
+from gns_kan.runtime.results import result_file
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,6 @@ def run(given: dict[str, Any]) -> None:
     from deeponet.model.export import export_torchscript
 
     job, path = build(Export, given), model_file(build(Model, given).model_path)
-    refuse_output(Path(job.output_file), job.overwrite, path)
-    export_torchscript(load(path), Path(job.output_file))
+    with result_file(Path(job.output_file), job.overwrite, inputs=[path]) as staged:
+        export_torchscript(load(path), staged)
     log.info("Exported %s to %s", path, job.output_file)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
@@ -13,6 +14,7 @@ from deeponet.data.settings import SAMPLES
 from deeponet.train.settings import Preset
 from gns_kan.runtime.errors import InputError, require_positive
 from gns_kan.runtime.files import write_text
+from gns_kan.runtime.results import Results, open_results
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,8 @@ GROUPS = Reproduce, Device
 def run(given: dict[str, Any]) -> None:
     job = build(Reproduce, given)
     root, cells = Path(job.output_path), list(product(job.problems, job.presets))
+    with _open_table(root):
+        pass  # a folder that cannot take the table is refused before the runs
     for done, (problem, preset) in enumerate(cells):
         left = (len(cells) - done) * job.max_minutes
         log.info(
@@ -64,5 +68,12 @@ def _write_results(root: Path) -> None:
     from deeponet.analysis.paper import results_page
 
     paths = {cell: root.joinpath(*cell, "evaluation", "metrics.json") for cell in product(SAMPLES, get_args(Preset))}
-    results = {cell: json.loads(path.read_bytes()) for cell, path in paths.items() if path.exists()}
-    write_text(root / "results.md", results_page(results))
+    with _open_table(root) as table:
+        results = {cell: json.loads(path.read_bytes()) for cell, path in paths.items() if path.exists()}
+        write_text(table.staging / "results.md", results_page(results))
+        table.publish()
+
+
+def _open_table(root: Path) -> AbstractContextManager[Results]:
+    """Commands that fill different rows at the same time take turns."""
+    return open_results(root, ["results.md"], overwrite=True, patience=60)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.settings import PRESET_SIZES, Architecture
 from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from gns_kan.rollout.files import Rollout
 
 
 @dataclass
@@ -108,9 +111,7 @@ def _describe_checkpoint(path: Path) -> Description:
 
 
 def _describe_rollout(path: Path) -> Description:
-    from gns_kan.model.calibration import Calibration
     from gns_kan.rollout.files import read_rollout
-    from gns_kan.rollout.watch import Watch
 
     rollout = read_rollout(path)
     model, truth, metadata = rollout.predicted, rollout.truth, rollout.metadata
@@ -119,6 +120,22 @@ def _describe_rollout(path: Path) -> Description:
     facts["neighbours"] = f"{counts.mean() if len(counts) else 0:.1f} on average, in a sample"
     if truth is not None:
         facts["rollout MSE"] = f"{rollout.error():.3e}"
+    if notes := rollout.notes:
+        facts["walls"] = f"{notes.wall_escapes} wall escapes, and the wall limit acted {notes.wall_limit_hits} times"
+        found = [Finding(f"the rollout {text}") for text in notes.warnings]
+    else:
+        facts["warnings"] = "none are stored in this file, so it is judged without the model's training range"
+        found = _judge_without_model(rollout)
+    return Description(facts, found, lambda: _moments(rollout.panels(), metadata))
+
+
+def _judge_without_model(rollout: "Rollout") -> list[Finding]:
+    from gns_kan.model.calibration import Calibration
+    from gns_kan.rollout.watch import Watch
+
+    model = rollout.predicted
+    truth = rollout.truth
+    metadata = rollout.metadata
     gravity = gravity_per_frame([truth] if truth else [], metadata)
     extent = measure_extent([truth], metadata, gravity) if truth else None
     known = Calibration(metadata=metadata, noise_std=0, gravity=None if gravity is None else gravity.tolist())
@@ -130,7 +147,7 @@ def _describe_rollout(path: Path) -> Description:
     notes = watch.final_notes()
     found = [Finding(f"the rollout {text}") for text in notes.warnings]
     found += [Finding(f"{notes.wall_escapes} particles pass a wall by over a radius")] * bool(notes.wall_escapes)
-    return Description(facts, found, lambda: _moments(rollout.panels(), metadata))
+    return found
 
 
 def _moments(rows: dict[str, Trajectory], metadata: Metadata) -> Any:

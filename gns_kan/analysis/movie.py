@@ -1,6 +1,10 @@
 """GIF and MP4 of trajectories side by side. Dots are stamped straight into an image with a palette."""
 
+import os
+import subprocess
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,12 +17,14 @@ from gns_kan.analysis.view import View
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, needs_extra
-from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.files import NO_ROOM, atomic_path
 from gns_kan.runtime.progress import progress_bar
 
 HEADER, FRAMES_PER_SECOND, MOST_FRAMES = 32, 25, 500
 GREYS = 16
 """The palette starts with these, from white to black, for text and walls."""
+GREY_PALETTE = np.linspace(255, 0, GREYS).repeat(3).astype(int).tolist()
+MP4_COMMENT = "Rendered by gns-kan"
 
 
 def write_movie(path: Path, panels: Mapping[str, Trajectory], metadata: Metadata, size: int, step: int | None) -> None:
@@ -26,12 +32,20 @@ def write_movie(path: Path, panels: Mapping[str, Trajectory], metadata: Metadata
     first = next(iter(panels.values()))
     view = View(first, metadata, most=len(first.particle_types))
     colours, shades = np.unique(view.colours, return_inverse=True)
-    greys = np.linspace(255, 0, GREYS).repeat(3).astype(int).tolist()
-    palette = greys + [value for colour in colours for value in ImageColor.getrgb(colour)]
+    palette = GREY_PALETTE + [value for colour in colours for value in ImageColor.getrgb(colour)]
     frames = range(0, len(first.positions), step or -(-len(first.positions) // MOST_FRAMES))
     images = _images(panels, view, (shades + GREYS).astype(np.uint8), frames, size, metadata.dt)
     with atomic_path(path) as partial:
         (_write_gif if path.suffix == ".gif" else _write_mp4)(partial, images, palette)
+
+
+def is_our_movie(path: Path) -> bool:
+    """Whether `write_movie` wrote the file: a GIF has our palette after its header, an MP4 our comment at its end."""
+    with path.open("rb") as file:
+        if path.suffix == ".gif":
+            return file.read(13 + len(GREY_PALETTE))[13:] == bytes(GREY_PALETTE)
+        file.seek(max(0, path.stat().st_size - 1024))
+        return MP4_COMMENT.encode() in file.read()
 
 
 def _images(
@@ -87,17 +101,32 @@ def _write_gif(path: Path, images: Iterator[np.ndarray], palette: list[int]) -> 
 
 
 def _write_mp4(path: Path, images: Iterator[np.ndarray], palette: list[int]) -> None:
+    """ffmpeg is run from here, as imageio-ffmpeg's writer does not say when it failed."""
     with needs_extra("video", "Writing MP4"):
-        from imageio_ffmpeg import write_frames
+        from imageio_ffmpeg import get_ffmpeg_exe
 
     first = next(images)
-    options = {"fps": FRAMES_PER_SECOND, "macro_block_size": 2, "quality": 6, "ffmpeg_log_level": "error"}
-    writer = write_frames(str(path), first.shape[::-1], output_params=["-f", "mp4", "-preset", "veryfast"], **options)
-    try:
-        writer.send(None)
-        for canvas in chain([first], images):
-            writer.send(_paletted(canvas, palette).convert("RGB").tobytes())
-    finally:
-        writer.close()
-    if not path.exists() or not path.stat().st_size:
-        raise InputError(f"ffmpeg wrote nothing in {path.parent}")
+    height, width = first.shape
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {FRAMES_PER_SECOND} -i -"
+    encoding = "-vcodec libx264 -pix_fmt yuv420p -crf 20 -preset veryfast -f mp4"
+    command = [get_ffmpeg_exe(), "-y", "-v", "error", *source.split(), *encoding.split()]
+    command += ["-metadata", f"comment={MP4_COMMENT}", str(path)]
+    # Python ignores SIGXFSZ. If ffmpeg does too, it names a limit on a file's size instead of dying of it.
+    ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, restore_signals=False)
+    assert ffmpeg.stdin and ffmpeg.stderr
+    with ffmpeg, ThreadPoolExecutor(1) as reader:
+        try:
+            errors = reader.submit(ffmpeg.stderr.read)
+            with suppress(BrokenPipeError), ffmpeg.stdin as pipe:  # if ffmpeg has stopped, its errors say why
+                for canvas in chain([first], images):
+                    pipe.write(_paletted(canvas, palette).convert("RGB").tobytes())
+            ffmpeg.wait()
+        finally:
+            ffmpeg.kill()
+    complaint = errors.result().decode(errors="replace").strip()
+    for number in NO_ROOM:  # ffmpeg may exit with 0 after these
+        if os.strerror(number) in complaint:
+            raise OSError(number, os.strerror(number))
+    if ffmpeg.returncode:
+        cause = complaint.partition("\n")[0] or f"exit status {ffmpeg.returncode}"
+        raise InputError(f"ffmpeg could not write an MP4 in {path.parent}: {cause}; --format gif needs no ffmpeg")

@@ -10,8 +10,9 @@ from typing import Any
 from gns_kan.commands import train
 from gns_kan.model.settings import Architecture
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
-from gns_kan.runtime.files import refuse_existing, write_text
+from gns_kan.runtime.files import write_text
 from gns_kan.runtime.flags import parse_flags
+from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import Hardware, build
 from gns_kan.train.settings import PRESETS, Recipe
 
@@ -65,24 +66,26 @@ def run(given: dict[str, Any]) -> None:
         raise InputError("give a budget to train for: --ntraining_steps, --max_minutes, or both")
     if len(set(homes.values())) < len(homes):
         raise InputError(f"--models {' '.join(homes)} would share run folders; rename one")
-    refuse_existing([folder / "compare.html", folder / "compare.json"], study.overwrite)
 
     from gns_kan.analysis.comparison import write_comparison
     from gns_kan.data.dataset import Dataset
 
-    tests = len(Dataset(str(study.data_path)).split("test"))
-    sections: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    for name in (name for name in settings if name not in trained):
-        sections.setdefault("As loaded", {})[name] = [_measure(Path(name), given)]
-    runs = [(title, name, seed) for title in budgets for seed in range(study.seeds) for name in trained]
-    for number, (title, name, seed) in enumerate(runs, start=1):
-        flag, amount = budgets[title]
-        home = folder / f"{flag}-{amount:g}" / homes[name] / f"seed-{seed}"
-        log.info("Run %d of %d: %s", number, len(runs), home)
-        flags = trained[name] | given | {"mode": "train", "seed": seed, "model_path": str(home)}
-        train.run({key: flags[key] for key in flags if key not in ("ntraining_steps", "max_minutes")} | {flag: amount})
-        sections.setdefault(title, {}).setdefault(name, []).append(_measure(home, given, home / "metrics.json"))
-    write_comparison(folder, f"{study.data_path}, {tests} test trajectories.", sections)
+    with open_results(folder, ["compare.json", "compare.html"], study.overwrite) as results:
+        tests = len(Dataset(str(study.data_path)).split("test"))
+        sections: dict[str, dict[str, list[dict[str, Any]]]] = {}
+        for name in (name for name in settings if name not in trained):
+            sections.setdefault("As loaded", {})[name] = [_measure(Path(name), given)]
+        runs = [(title, name, seed) for title in budgets for seed in range(study.seeds) for name in trained]
+        for number, (title, name, seed) in enumerate(runs, start=1):
+            flag, amount = budgets[title]
+            home = folder / f"{flag}-{amount:g}" / homes[name] / f"seed-{seed}"
+            log.info("Run %d of %d: %s", number, len(runs), home)
+            flags = trained[name] | given | {"mode": "train", "seed": seed, "model_path": str(home)}
+            flags = {key: value for key, value in flags.items() if key not in ("ntraining_steps", "max_minutes")}
+            train.run(flags | {flag: amount})
+            sections.setdefault(title, {}).setdefault(name, []).append(_measure(home, given, home / "metrics.json"))
+        write_comparison(results.staging, f"{study.data_path}, {tests} test trajectories.", sections)
+        results.publish()
     log.info("Comparison: %s", folder / "compare.html")
 
 

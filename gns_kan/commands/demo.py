@@ -9,6 +9,7 @@ from typing import Any
 from gns_kan.commands import export, generate, rollout, train
 from gns_kan.runtime.errors import require_positive
 from gns_kan.runtime.files import unused_name, write_text
+from gns_kan.runtime.results import open_empty_folder
 from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
@@ -36,19 +37,19 @@ def run(given: dict[str, Any]) -> None:
     from gns_kan.analysis.evaluation import evaluate
     from gns_kan.analysis.report import write_report
     from gns_kan.commands.opening import model_and_data
-    from gns_kan.data.dataset import refuse_used_folder
 
     demo = build(Demo, given)
     folder = Path(demo.output_path or unused_name(Path("demo")))
-    refuse_used_folder(folder)
     common = given | {"data_path": folder / "sand"}
-    models = _pretrained(folder, common) if demo.pretrained else _trained(folder, common, demo.max_minutes)
-    evaluations = {}
-    for name, flags in models.items():
-        with model_and_data(flags) as (simulator, _, dataset, _):
-            evaluations[name] = evaluate(simulator, dataset, one_step_frames=20)
-        write_text(folder / name.lower() / "metrics.json", json.dumps(evaluations[name].to_json()))
-    write_report(folder / "report.html", evaluations)
+    with open_empty_folder(folder, ["report.html"]) as results:
+        models = _pretrained(folder, common) if demo.pretrained else _trained(folder, common, demo.max_minutes)
+        evaluations = {}
+        for name, flags in models.items():
+            with model_and_data(flags) as (simulator, _, dataset, _):
+                evaluations[name] = evaluate(simulator, dataset, one_step_frames=20)
+            write_text(folder / name.lower() / "metrics.json", json.dumps(evaluations[name].to_json()))
+        write_report(results.staging / "report.html", evaluations)
+        results.publish()
     log.info("Open the report: %s", (folder / "report.html").absolute())
 
 

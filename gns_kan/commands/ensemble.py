@@ -2,18 +2,20 @@
 
 import json
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gns_kan.model.settings import ModelSource
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
-from gns_kan.runtime.files import atomic_path, refuse_existing
+from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import Hardware, Launch, build
 
 log = logging.getLogger(__name__)
 
 MOST_SAMPLES = 100_000
+FILES = "ensemble.json", "reach.npz", "reach.png"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,34 +55,41 @@ def run(given: dict[str, Any]) -> None:
     job = build(Members, given)
     assert job.scene and job.steps
 
-    import numpy as np
-
-    from gns_kan.analysis.ensemble import FORMAT_VERSION, run_ensemble
+    from gns_kan.analysis.ensemble import run_ensemble
     from gns_kan.analysis.ranges import parse_ranges, samples
     from gns_kan.commands.opening import model_and_ranks
     from gns_kan.rollout.course import load_scene
 
-    folder, names = Path(job.output_path), ("ensemble.json", "reach.npz", "reach.png")
+    folder = Path(job.output_path)
     draws = samples(parse_ranges(job.vary), job.samples, job.seed) if job.vary else [{}]
-    with model_and_ranks(given) as (simulator, _, ranks):
-        ranks.on_leader(lambda: refuse_existing([folder / name for name in names], job.overwrite))
-        scenes = [load_scene(path, simulator) for path in job.scene]
-        ensemble = run_ensemble(simulator, [(scene, values) for scene in scenes for values in draws], job.steps, ranks)
-    if not ranks.leader:
-        return
-    results, grid = ensemble.to_json(), ensemble.map
-    with atomic_path(folder) as partial:
-        partial.mkdir()
-        (partial / names[0]).write_text(json.dumps(results, indent=1))
-        edges: dict[str, Any] = {f"{'xyz'[axis]}_edges": each for axis, each in zip(grid.axes, grid.edges, strict=True)}
-        np.savez_compressed(
-            partial / names[1], probability=ensemble.probability(), format_version=FORMAT_VERSION, **edges
-        )
-        ensemble.figure().savefig(partial / names[2], dpi=110)
-    for name, quantiles in results["quantiles"].items():
+    with ExitStack() as held:
+        with model_and_ranks(given) as (simulator, _, ranks):
+            results = ranks.on_leader(lambda: held.enter_context(open_results(folder, FILES, job.overwrite)))
+            scenes = [load_scene(path, simulator) for path in job.scene]
+            members = [(scene, values) for scene in scenes for values in draws]
+            ensemble = run_ensemble(simulator, members, job.steps, ranks)
+        if not ranks.leader:
+            return
+        summary = ensemble.to_json()
+        (results.staging / "ensemble.json").write_text(json.dumps(summary, indent=1))
+        _write_reach(results.staging, ensemble)
+        results.publish()
+    for name, quantiles in summary["quantiles"].items():
         log.info("%-8s%s", name, "".join(f"{float(share):7.0%}: {value:<9.6g}" for share, value in quantiles.items()))
     if warned := [each.warnings for each in ensemble.outcomes if each.warnings]:
         log.warning(
             "Warning: %d of %d rollouts look wrong; the first %s", len(warned), len(ensemble.outcomes), warned[0][0]
         )
-    log.info("Wrote %s to %s", ", ".join(names), folder)
+    log.info("Wrote %s to %s", ", ".join(FILES), folder)
+
+
+def _write_reach(folder: Path, ensemble: Any) -> None:
+    import numpy as np
+
+    from gns_kan.analysis.ensemble import FORMAT_VERSION
+
+    grid = ensemble.map
+    edges = {f"{'xyz'[axis]}_edges": values for axis, values in zip(grid.axes, grid.edges, strict=True)}
+    with (folder / "reach.npz").open("wb") as file:
+        np.savez_compressed(file, probability=ensemble.probability(), format_version=FORMAT_VERSION, **edges)
+    ensemble.figure().savefig(folder / "reach.png", dpi=110)

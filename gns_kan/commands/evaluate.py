@@ -2,13 +2,15 @@
 
 import json
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.model.settings import ModelSource
 from gns_kan.runtime.errors import require_at_least_zero, require_positive
-from gns_kan.runtime.files import refuse_existing, write_text
+from gns_kan.runtime.files import write_text
+from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import Hardware, Launch, build
 
 log = logging.getLogger(__name__)
@@ -45,16 +47,19 @@ def run(given: dict[str, Any]) -> None:
     from gns_kan.commands.opening import model_and_data
 
     report = build(Report, given)
-    page, metrics = Path(report.output_path, "report.html"), Path(report.output_path, "metrics.json")
-    refuse_existing([page, metrics], report.overwrite)
-    with model_and_data(given) as (simulator, path, dataset, ranks):
-        evaluation = evaluate(
-            simulator, dataset, report.split, report.gravity, report.one_step_frames, report.input_noise, ranks
-        )
-    if not ranks.leader:
-        return
-    write_text(metrics, json.dumps({"model_file": str(path)} | evaluation.to_json()))
-    write_report(page, {path.name: evaluation})
+    folder = Path(report.output_path)
+    output = open_results(folder, ["metrics.json", "report.html"], report.overwrite)
+    with ExitStack() as held:
+        with model_and_data(given) as (simulator, path, dataset, ranks):
+            results = ranks.on_leader(lambda: held.enter_context(output))
+            evaluation = evaluate(
+                simulator, dataset, report.split, report.gravity, report.one_step_frames, report.input_noise, ranks
+            )
+        if not ranks.leader:
+            return
+        write_text(results.staging / "metrics.json", json.dumps({"model_file": str(path)} | evaluation.to_json()))
+        write_report(results.staging / "report.html", {path.name: evaluation})
+        results.publish()
     summary = evaluation.summary()
     log.info("Rollout MSE %.3e, one-step MSE %.3e", summary["rollout_mse"], summary["one_step_mse"])
     log.info(
@@ -62,4 +67,4 @@ def run(given: dict[str, Any]) -> None:
         summary["wall_escapes"],
         summary["wall_limit_hits"],
     )
-    log.info("Report: %s", page)
+    log.info("Report: %s", folder / "report.html")

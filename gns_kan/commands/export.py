@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.model.settings import ModelSource
-from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import refuse_existing
+from gns_kan.runtime.results import result_file
 from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
@@ -37,11 +36,9 @@ def run(given: dict[str, Any]) -> None:
 
     export = build(Export, given)
     target = Path(export.output_file or ("simulator.pt2" if export.format == "aoti" else "simulator.pt"))
-    refuse_existing([target], export.overwrite)
     simulator, path = load_source(build(ModelSource, given))
-    if target.exists() and target.samefile(path):
-        raise InputError(f"{target} is the checkpoint itself; choose another --output_file")
-    if export.format == "aoti":
-        log.info("Compiling: this takes one to three minutes")
-    writing.export(simulator.to(select_device(Hardware(device=export.device))), target, export.format)
+    with result_file(target, export.overwrite, inputs=[path]) as staged:
+        if export.format == "aoti":
+            log.info("Compiling: this takes one to three minutes")
+        writing.export(simulator.to(select_device(Hardware(device=export.device))), staged, export.format)
     log.info("Exported %s to %s", path, target)

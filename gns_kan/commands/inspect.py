@@ -1,12 +1,14 @@
 """`gns-kan inspect`."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import atomic_path, refuse_existing, unused_name
+from gns_kan.runtime.files import lock_folder, unused_name
+from gns_kan.runtime.results import check_result_file, result_file
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -31,14 +33,24 @@ def run(given: dict[str, Any]) -> None:
     from gns_kan.analysis.inspection import describe
 
     job = build(Inspect, given)
-    target = Path(job.output_file or unused_name(Path("inspect.png")))
-    refuse_existing([target], job.overwrite)
-    description = describe(Path(job.path).expanduser())
+    path = Path(job.path).expanduser()
+    if job.output_file:
+        check_result_file(Path(job.output_file), job.overwrite, inputs=[path])
+    description = describe(path)
     log.info("%s", description.text())
     if description.picture:
-        with atomic_path(target) as partial:
-            description.picture().savefig(partial, format="png", dpi=110)
-        log.info("Picture: %s", target)
+        log.info("Picture: %s", _save(description.picture(), job))
     for finding in description.findings:
         if finding.fatal:
             raise InputError(f"{job.path}: training would stop: {finding.text}")
+
+
+def _save(figure: Any, job: Inspect) -> Path:
+    with ExitStack() as held:
+        if job.output_file:
+            target = Path(job.output_file)
+        else:  # runs take turns, so that each finds a name of its own
+            held.enter_context(lock_folder(Path(), patience=60, name="inspect", flag="--output_file"))
+            target = unused_name(Path("inspect.png"))
+        figure.savefig(held.enter_context(result_file(target, job.overwrite)), format="png", dpi=110)
+    return target

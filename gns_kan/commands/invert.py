@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from gns_kan.model.settings import ModelSource
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
-from gns_kan.runtime.files import atomic_path, refuse_existing
+from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import Hardware, build
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,6 @@ GROUPS = ModelSource, Inversion, Hardware
 def run(given: dict[str, Any]) -> None:
     job = build(Inversion, given)
     folder, names = Path(job.output_path), ("inversion.json", "convergence.png")
-    refuse_existing([folder / name for name in names], job.overwrite)
     if not (job.scene or given.get("data_path")):
         raise InputError("give --scene or --data_path")
 
@@ -80,16 +79,18 @@ def run(given: dict[str, Any]) -> None:
     from gns_kan.commands.opening import model_and_ranks
 
     ranges = parse_ranges(job.vary or [])
-    with model_and_ranks(given) as (simulator, _, _):
-        simulator.requires_grad_(False)
-        problem = _of_scene(job, simulator, ranges) if job.scene else _of_dataset(job, simulator, given["data_path"])
-        predict, observation, warn_of = problem
-        fit = invert(predict, ranges, observation, job.samples or 10 * len(ranges), job.iterations, job.seed)
-        warn_of(fit.best.values)
-    with atomic_path(folder) as partial:
-        partial.mkdir()
-        (partial / names[0]).write_text(json.dumps(fit.to_json(), indent=1))
-        fit.figure(simulator.calibration.metadata_with_gravity.down[0]).savefig(partial / names[1], dpi=110)
+    with open_results(folder, names, job.overwrite) as results:
+        with model_and_ranks(given) as (simulator, _, _):
+            simulator.requires_grad_(False)
+            if job.scene:
+                predict, observation, warn_of = _of_scene(job, simulator, ranges)
+            else:
+                predict, observation, warn_of = _of_dataset(job, simulator, given["data_path"])
+            fit = invert(predict, ranges, observation, job.samples or 10 * len(ranges), job.iterations, job.seed)
+            warn_of(fit.best.values)
+        (results.staging / names[0]).write_text(json.dumps(fit.to_json(), indent=1))
+        fit.figure(simulator.calibration.metadata_with_gravity.down[0]).savefig(results.staging / names[1], dpi=110)
+        results.publish()
     for name, value in fit.best.values.items():
         log.info("%s = %.4g", name, value)
     log.info("%s: %.3g. Wrote %s to %s", observation.label, fit.best.misfit, " and ".join(names), folder)

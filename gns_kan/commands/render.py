@@ -1,12 +1,13 @@
 """`gns-kan render`."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.runtime.errors import InputError, require_positive
-from gns_kan.runtime.files import refuse_existing
+from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -40,27 +41,39 @@ class Render:
 GROUPS = (Render,)
 
 
-def target(rollout: Path, kind: str, folder: str | None = None) -> Path:
-    return Path(folder or rollout.parent, rollout.stem + ("_vtu" if kind == "vtu" else f".{kind}"))
+ENDINGS = {"gif": ".gif", "mp4": ".mp4", "vtu": "_vtu/"}
+"""What each format adds to a rollout's name. The slash marks a folder."""
 
 
 def run(given: dict[str, Any]) -> None:
+    from gns_kan.analysis.paraview import series_files
+
+    job = build(Render, given)
+    files: list[Path] = []
+    for path in (Path(name).expanduser() for name in job.rollouts):
+        files += sorted([*path.glob("*.h5"), *path.glob("*.pkl")]) or [path]
+    targets = [(Path(job.output_path or file.parent), file.stem + ENDINGS[job.format]) for file in files]
+    for (folder, name), count in Counter(targets).items():
+        if count > 1:
+            raise InputError(f"two of the rollouts would both be rendered to {folder / name}; render them apart")
+        with open_results(folder, [name], job.overwrite):
+            pass  # any is refused before the first is rendered
+    for file, (folder, name) in zip(files, targets, strict=True):
+        with open_results(folder, [name], job.overwrite) as results:
+            write(file, results.staging / name, job)
+            results.publish(earlier=series_files(folder / name))
+        log.info("Rendered %s", folder / name)
+
+
+def write(file: Path, target: Path, job: Render) -> None:
+    """Render the rollout in `file`."""
     from gns_kan.analysis.movie import write_movie
     from gns_kan.analysis.paraview import write_series
     from gns_kan.rollout.files import read_rollout
 
-    job, files = build(Render, given), []
-    for path in (Path(name).expanduser() for name in job.rollouts):
-        files += sorted([*path.glob("*.h5"), *path.glob("*.pkl")]) or [path]
-    targets = [target(file, job.format, job.output_path) for file in files]
-    for twice in {each for each in targets if targets.count(each) > 1}:
-        raise InputError(f"two of the rollouts would both be rendered to {twice}; render them apart")
-    refuse_existing(targets, job.overwrite)
-    for file, result in zip(files, targets, strict=True):
-        rollout = read_rollout(file)
-        panels = rollout.panels() if job.truth else {"Model": rollout.predicted}
-        if job.format == "vtu":
-            write_series(result, panels, rollout.metadata, job.frame_step)
-        else:
-            write_movie(result, panels, rollout.metadata, job.size, job.frame_step)
-        log.info("Rendered %s", result)
+    rollout = read_rollout(file)
+    panels = rollout.panels() if job.truth else {"Model": rollout.predicted}
+    if job.format == "vtu":
+        write_series(target, panels, rollout.metadata, job.frame_step)
+    else:
+        write_movie(target, panels, rollout.metadata, job.size, job.frame_step)

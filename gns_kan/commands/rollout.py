@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from gns_kan.commands import render
 from gns_kan.model.settings import ModelSource
 from gns_kan.runtime.errors import InputError, require_positive
-from gns_kan.runtime.files import refuse_existing
+from gns_kan.runtime.files import remove_partials
+from gns_kan.runtime.results import Results, open_results
 from gns_kan.runtime.settings import Hardware, Launch, build
+from gns_kan.runtime.signals import Stopped
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Output:
     render: bool = False
     """Also write a GIF of each rollout beside the truth."""
     overwrite: bool = False
-    """Replace files of the same names."""
+    """Replace the earlier rollouts of this name, and delete their renderings and other formats."""
     split_scene: bool = False
     """Divide each scene among the ranks by space. Otherwise each rank takes whole trajectories."""
 
@@ -64,44 +66,72 @@ GROUPS = ModelSource, NewScene, Output, Hardware, Launch
 
 
 def run(given: dict[str, Any]) -> None:
-    output, new = build(Output, given), build(NewScene, given)
-    paths = _scene(given, output, new) if new.scene else _dataset(given, output)
-    for kind in output.renderings if paths else []:
-        render.run({"rollouts": paths, "format": kind, "overwrite": output.overwrite})
+    output = build(Output, given)
+    new = build(NewScene, given)
+    with ExitStack() as held:
+        written = _scene(given, output, new, held) if new.scene else _dataset(given, output, held)
+        if written:
+            _render(*written, output)
+
+
+def _render(results: Results, paths: list[Path], output: Output) -> None:
+    """The rollouts are published by now, so a failure here does not lose them."""
+    for kind in output.renderings:
+        job = build(render.Render, {"rollouts": paths, "format": kind})
+        for path in paths:
+            name = path.stem + render.ENDINGS[kind]
+            render.write(path, results.staging / name, job)
+            replace(results, names=[name]).publish()
+            log.info("Rendered %s", results.folder / name)
 
 
 @contextmanager
 def _resumable(
-    given: dict[str, Any], simulator: Any, ranks: Any, name: str, paths: list[Path]
-) -> Iterator[tuple[Callable[[], Any], Path]]:
-    """Yields a maker of steps that keep their frames, and a folder whose files move to `paths` at the end."""
+    given: dict[str, Any], simulator: Any, ranks: Any, name: str, paths: list[Path], held: ExitStack
+) -> Iterator[tuple[Callable[[], Any], Results]]:
+    """Yields a maker of steps that keep their frames, and the results, which are published as `paths` at the end.
+
+    Rank 0 has the lock on `name` until `held` is closed.
+    """
+    from gns_kan.analysis.earlier import files_of_dataset, files_of_scene
     from gns_kan.rollout.journal import Journal
     from gns_kan.rollout.split import split_among
     from gns_kan.runtime.ranks import Ranks
 
     output = build(Output, given)
-    rendered = [render.target(path, kind) for path in paths for kind in output.renderings]
-    journal = Journal(Path(output.output_path, f"{name}.unfinished"), simulator, build(Hardware, given).precision)
+    folder = paths[0].parent
+    name = Path(name).name
+    names = [path.name for path in paths]
+    names += [path.stem + render.ENDINGS[kind] for path in paths for kind in output.renderings]
+    journal = Journal(folder / f"{name}.unfinished", simulator, build(Hardware, given).precision)
     together = ranks if output.split_scene else Ranks()
 
-    def begin() -> None:
-        refuse_existing(paths + rendered, output.overwrite)
-        for left in journal.folder.glob(".*.partial"):  # by a run that was killed
-            left.unlink()
+    def begin() -> Results:
+        results = held.enter_context(open_results(folder, names, output.overwrite, lock_name=name))
+        remove_partials(journal.folder, names)
+        return results
 
-    ranks.on_leader(begin)
+    def publish() -> None:
+        earlier = []
+        if output.overwrite:
+            is_scene = build(NewScene, given).scene is not None
+            earlier = files_of_scene(folder, name, names) if is_scene else files_of_dataset(folder, name)
+        # A link that a rendering will be written through has to stay.
+        results.publish([file for file in earlier if not (file.is_symlink() and file.name in names)])
+
+    results = ranks.on_leader(begin)
     try:
-        yield lambda: journal.keeping(split_among(simulator, together), together), journal.folder
-    except KeyboardInterrupt:
+        yield lambda: journal.keeping(split_among(simulator, together), together), results
+    except (KeyboardInterrupt, Stopped):
         log.info("The frames so far are kept in %s; the same command goes on from them", journal.folder)
         raise
-    ranks.on_leader(lambda: [(journal.folder / path.name).replace(path) for path in paths])
+    ranks.on_leader(publish)
     if together.leader:
         journal.discard()
 
 
-def _dataset(given: dict[str, Any], output: Output) -> list[Path]:
-    """Returns the files, on rank 0."""
+def _dataset(given: dict[str, Any], output: Output, held: ExitStack) -> tuple[Results, list[Path]] | None:
+    """Returns the results and their files, on rank 0."""
     from gns_kan.commands.opening import model_and_data
     from gns_kan.data.trajectory import INITIAL_FRAMES
     from gns_kan.rollout.files import write_rollout
@@ -119,28 +149,27 @@ def _dataset(given: dict[str, Any], output: Output) -> list[Path]:
                 later, error = trajectories[job].part(slice(INITIAL_FRAMES, None)).positions, None
                 if ranks.leader or not output.split_scene:
                     truth = (later[index] for index in range(len(later)))
-                    error = write_rollout(
-                        folder / paths[job].name, watch, watch.start, len(later), dataset.metadata, truth
-                    )
+                    file = staged.staging / paths[job].name
+                    error = write_rollout(file, watch, watch.start, len(later), dataset.metadata, truth, watch.notes)
                 else:
                     _exhaust(watch.frames)
                 results.append((error, watch.notes()))
             return results
 
-        with _resumable(given, simulator, ranks, name, paths) as (new_step, folder):
+        with _resumable(given, simulator, ranks, name, paths, held) as (new_step, staged):
             everything = list(range(len(paths)))
             results: Any = work(everything) if output.split_scene else ranks.shared(work, costs(trajectories))
     if not ranks.leader:
-        return []
+        return None
     for path, (error, notes) in zip(paths, results, strict=True):
         log.info("%s: MSE %.3e; %d wall escapes, and the wall limit acted %d times", path, error, *notes[:2])
         warn(str(path), notes.warnings)
     log.info("Mean rollout MSE on %s: %.3e", output.split, sum(error for error, _ in results) / len(results))
-    return paths
+    return staged, paths
 
 
-def _scene(given: dict[str, Any], output: Output, new: NewScene) -> list[Path]:
-    """Returns the file, on rank 0."""
+def _scene(given: dict[str, Any], output: Output, new: NewScene, held: ExitStack) -> tuple[Results, list[Path]] | None:
+    """Returns the results and their file, on rank 0."""
     from gns_kan.analysis.outcome import Tally, runouts
     from gns_kan.commands.opening import model_and_ranks
     from gns_kan.mpm.checking import solve
@@ -155,25 +184,26 @@ def _scene(given: dict[str, Any], output: Output, new: NewScene) -> list[Path]:
             raise InputError("one scene is work for one rank; pass --split_scene true to divide it")
         scene, calibration = load_scene(new.scene, simulator), simulator.calibration
         course, name = Course.of(simulator, [(scene, {})], new.steps), output.output_filename or scene.path.stem
-        truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
         start, path = course.start(), output.path(name)
-        with _resumable(given, simulator, ranks, name, [path]) as (new_step, folder):
+        with _resumable(given, simulator, ranks, name, [path], held) as (new_step, staged):
+            truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
             frames = (frame.cpu().numpy() for frame in course.frames(new_step()))
             tally = Tally(next(frames), start.moving)
             watch = Watch(tally.of(with_progress("Rollout", frames, new.steps)), start, scene.metadata, calibration)
             if ranks.leader:
-                error = write_rollout(folder / path.name, watch, start, new.steps, scene.metadata, truth)
+                file = staged.staging / path.name
+                error = write_rollout(file, watch, start, new.steps, scene.metadata, truth, watch.notes)
             else:
                 _exhaust(frames)
     if not ranks.leader:
-        return []
+        return None
     log.info(
         "%s: %s",
         path,
         "\n  ".join([str(tally), *runouts(path) * scene.closed, *([f"MSE {error:.3e}"] if truth else [])]),
     )
     warn(str(path), watch.notes().warnings)
-    return [path]
+    return staged, [path]
 
 
 def _exhaust(frames: Iterable[Any]) -> None:

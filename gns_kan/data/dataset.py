@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from gns_kan.data.formats.tfrecord import read_tfrecord
 from gns_kan.data.metadata import FORMAT_VERSION, Metadata, read_metadata
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory, refuse_unmodelled
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import atomic_path, write_text
+from gns_kan.runtime.files import naming_full_disk, write_text
+from gns_kan.runtime.results import Results, open_empty_folder
 
 SPLITS = ("train", "valid", "test")
 SUFFIXES = (".h5", ".hdf5", ".npz", ".tfrecord")
@@ -95,22 +97,40 @@ def check_alike(trajectories: Sequence[Trajectory], dim: int) -> None:
             )
 
 
+def new_dataset(path: Path) -> AbstractContextManager[Results]:
+    """Reserve the new or empty folder `path`, from before the work until `publish_dataset`."""
+    names = [f"{split}{suffix}" for split in SPLITS for suffix in SUFFIXES]
+    return open_empty_folder(path, [*names, "metadata.json"])  # a folder that has metadata.json is complete
+
+
+def publish_dataset(
+    results: Results, splits: Mapping[str, Sequence[Trajectory]], metadata: Metadata, kind: str = "npz"
+) -> None:
+    """Write a dataset into the folder of `new_dataset`: "h5", or "npz", which geoelements/gns reads too."""
+    lengths = {len(trajectory.positions) for split in splits.values() for trajectory in split}
+    source = {name: value for name, value in metadata.source.items() if value is not None}
+    fields = {**source, **metadata.to_dict(), "format_version": FORMAT_VERSION}
+    fields["sequence_length"] = lengths.pop() if len(lengths) == 1 else None
+    write_text(results.staging / "metadata.json", json.dumps(fields, indent=1))
+    write = write_npz if kind == "npz" else write_hdf5
+    for split, trajectories in splits.items():
+        if split not in SPLITS:
+            raise InputError(f"a dataset's splits are {', '.join(SPLITS)}; got {split}")
+        file = results.staging / f"{split}.{kind}"
+        with naming_full_disk(file):
+            write(file, trajectories)
+    results.publish()
+
+
 def refuse_used_folder(path: Path) -> None:
-    """A dataset is written whole, so it needs a new or empty folder."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists and is not an empty folder; choose another --output_path")
+    """Refuse now what `write_dataset` would refuse later: a folder that has files, is in use or is read-only."""
+    with new_dataset(path):
+        pass
 
 
 def write_dataset(
     path: Path, splits: Mapping[str, Sequence[Trajectory]], metadata: Metadata, kind: str = "npz"
 ) -> None:
-    """Write a new dataset folder, whole or not at all: "h5", or "npz", which geoelements/gns reads too."""
-    refuse_used_folder(path)
-    lengths = {len(trajectory.positions) for split in splits.values() for trajectory in split}
-    source = {name: value for name, value in metadata.source.items() if value is not None}
-    fields = {**source, **metadata.to_dict(), "format_version": FORMAT_VERSION}
-    fields["sequence_length"] = lengths.pop() if len(lengths) == 1 else None
-    with atomic_path(path) as folder:
-        write_text(folder / "metadata.json", json.dumps(fields, indent=1))
-        for split, trajectories in splits.items():
-            (write_npz if kind == "npz" else write_hdf5)(folder / f"{split}.{kind}", trajectories)
+    """Write a dataset into a new or empty folder, whole or not at all."""
+    with new_dataset(path) as results:
+        publish_dataset(results, splits, metadata, kind)

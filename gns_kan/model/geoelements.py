@@ -10,6 +10,7 @@ import numpy as np
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.statistics import gravity_per_frame
+from gns_kan.data.trajectory import PARTICLE_TYPES
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.settings import PLAIN_GNS, Activation, Architecture, EdgeUpdate
@@ -84,11 +85,29 @@ def _renamed(name: str) -> str:
 
 
 def read_shapes(state: dict[str, Any], path: Path, activation: Activation = "relu") -> tuple[Architecture, int, int]:
-    """The architecture, the number of node inputs and the dimension."""
+    """The architecture, the number of node inputs and the dimension. Refuses the shapes of a changed network."""
+    weights = {_renamed(name): tensor for name, tensor in state.items()}
     try:
-        return _shapes({_renamed(name): tensor for name, tensor in state.items()}, activation)
+        architecture, node_inputs, outputs = _shapes(weights, activation)
+        matrix = "base_weight" if architecture.use_kan else "weight"
+        _, edge_inputs = weights[f"edge_encoder.function.layers.0.{matrix}"].shape
+        types, embedding_size = weights["embedding.weight"].shape
     except (KeyError, AttributeError, ValueError) as error:
         raise InputError(f"{path}: not a complete geoelements/gns state dict (at {error})") from None
+    dim = edge_inputs - 1  # an edge has a displacement and its length
+    differences = []
+    if outputs != dim:
+        differences.append(f"{outputs} outputs for {dim} axes (going by its {edge_inputs} edge inputs)")
+    if (types, embedding_size) != (PARTICLE_TYPES, EMBEDDING_SIZE):
+        differences.append(
+            f"an embedding of {types} particle types by {embedding_size}, not {PARTICLE_TYPES} by {EMBEDDING_SIZE}"
+        )
+    if differences:
+        raise InputError(
+            f"{path}: has {', and '.join(differences)}, so it is from a changed geoelements/gns; "
+            "run it with the code that trained it, or train a new model on its data"
+        )
+    return architecture, node_inputs, dim
 
 
 def _shapes(weights: dict[str, Any], activation: Activation) -> tuple[Architecture, int, int]:

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,10 @@ from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import Trajectory, position_dtype
+from gns_kan.rollout.watch import Notes
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.hdf5 import new_hdf5
 
 FORMAT_VERSION = 1
 
@@ -30,6 +32,8 @@ class Rollout:
     truth: Trajectory | None
     metadata: Metadata
     given_frames: int
+    notes: Notes | None = None
+    """What `rollout` said of it. Other tools' files, and our older ones, have none."""
 
     def panels(self) -> dict[str, Trajectory]:
         return ({"Truth": self.truth} if self.truth else {}) | {"Model": self.predicted}
@@ -42,11 +46,17 @@ class Rollout:
 
 
 def write_rollout(
-    path: Path, frames: Iterable[np.ndarray], start: Trajectory, steps: int, metadata: Metadata, truth: Any = None
+    path: Path,
+    frames: Iterable[np.ndarray],
+    start: Trajectory,
+    steps: int,
+    metadata: Metadata,
+    truth: Any = None,
+    notes: Callable[[], Notes] | None = None,
 ) -> float | None:
     """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the mean squared error, given a `truth`.
 
-    `frames` and `truth` both yield the `steps` frames after those of `start`.
+    `frames` and `truth` both yield the `steps` frames after those of `start`. `notes` is called after the last.
     """
     arrays = {
         "initial_positions": start.positions[:],
@@ -64,14 +74,16 @@ def write_rollout(
             if true is not None:
                 true[index] = (expected := next(known))
                 errors.append(squared_error(frame, expected, metadata.box))
-        attributes = {"format_version": FORMAT_VERSION} | ({"particles_vary": True} if absent else {})
+        attributes: dict[str, Any] = {"format_version": FORMAT_VERSION} | ({"particles_vary": True} if absent else {})
+        if notes:
+            attributes["notes"] = json.dumps(notes()._asdict())
         return attributes | ({"loss": np.float64(np.mean(errors))} if errors else {})
 
     with atomic_path(path) as partial:
         if path.suffix == ".h5":
             sparse = np.isnan(start.positions[-1]).any()  # most of an inlet's particles are absent at any one time
             packing = {"chunks": (1, *shape[1:]), "compression": "gzip", "compression_opts": 1} if sparse else {}
-            with h5py.File(partial, "w") as file:
+            with new_hdf5(partial) as file:
                 found = fill(*(file.create_dataset(name, shape, dtype, **packing) for name in names))
                 file.update({name: array for name, array in arrays.items() if array is not None})
                 file.attrs.update(found, metadata=json.dumps(fields))
@@ -119,7 +131,18 @@ def read_rollout(path: Path) -> Rollout:
     truth = None if content.get("ground_truth_rollout") is None else joined("ground_truth_rollout")
     if truth and len(truth.positions) != len(predicted.positions):
         raise InputError(f"{path}: predicted_rollout and ground_truth_rollout differ in length")
-    return Rollout(predicted, truth, metadata, len(start.positions))
+    return Rollout(predicted, truth, metadata, len(start.positions), _stored_notes(content.get("notes"), path))
+
+
+def _stored_notes(text: Any, path: Path) -> Notes | None:
+    if text is None:
+        return None
+    try:
+        stored = json.loads(text)
+        warnings = [str(warning) for warning in stored["warnings"]]
+        return Notes(int(stored["wall_escapes"]), int(stored["wall_limit_hits"]), warnings)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path}: its notes are damaged: {first_line(error)}") from None
 
 
 def _pickle_content(path: Path) -> dict[str, Any]:
@@ -145,4 +168,5 @@ def _hdf5_content(path: Path) -> dict[str, Any]:
         "particles_vary": vary,
         "metadata": json.loads(attributes.get("metadata", "null")),
         "format_version": version,
+        "notes": attributes.get("notes"),
     }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.process import tune_process
-from gns_kan.runtime.signals import Stopped
+from gns_kan.runtime.signals import Stopped, stop_on_signals
 
 
 class Program(NamedTuple):
@@ -39,7 +39,8 @@ class Program(NamedTuple):
         command = import_module(f"{self.package}.{name}")
         try:
             given = parse_flags(f"{self.name} {name}", self.commands[name], command.GROUPS, words)
-            return self.start(command, given, [name, *words]) or 0
+            with stop_on_signals():
+                return self.start(command, given, [name, *words]) or 0
         except (InputError, OSError) as error:
             return _fail(first_line(error))
         except (MemoryError, RuntimeError) as error:

@@ -1,41 +1,38 @@
-"""Writing files so that they appear whole or not at all."""
+"""Writing one file so that it appears whole or not at all. Commands write their results through `results`."""
 
 import errno
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Container, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.locks import Locked, hold_lock
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+"""What a write fails with on a full disk, over a quota, and at a limit on a file's size."""
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a temporary name for a file or folder, and move it to `path` if the block ends without error."""
-    path = path.absolute()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Yield a temporary name for a file or a new folder, and move it to `path` if the block ends without error.
+
+    If `path` is a symbolic link, the link stays and what it points to is replaced.
+    """
+    target = followed(path)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        yield partial
-        for file in partial.rglob("*") if partial.is_dir() else [partial]:
-            if file.is_file():
-                with file.open("r+b") as written:
-                    os.fsync(written.fileno())
-        if partial.is_dir() and path.is_dir() and any(path.iterdir()):  # the files that it has besides are kept
-            for file in partial.iterdir():
-                file.replace(path / file.name)
-        else:
-            partial.replace(path)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise InputError(f"{path} cannot be written: {os.strerror(error.errno)}") from None
-        raise
+        with naming_full_disk(path.absolute()):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            for file in files_in(partial):
+                flush(file)
+            move_over(partial, target)
     finally:
-        if partial.is_dir():
-            shutil.rmtree(partial)
-        partial.unlink(missing_ok=True)
+        remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -44,10 +41,59 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Around the writing of `path`: a full disk becomes an `InputError` that names it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(f"{path} cannot be written: {error.strerror}; make room, or choose another place") from None
+
+
+def followed(path: Path) -> Path:
+    """The absolute path that `path` leads to through any symbolic links, whether or not it exists."""
+    return Path(os.path.realpath(path))
+
+
+def files_in(path: Path) -> list[Path]:
+    """The files under a folder, or else the file itself, or nothing."""
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in found if file.is_file()]
+
+
+def flush(path: Path) -> None:
+    """Wait until the file is on the disk. A network file system may report a full disk only now."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def move_over(new: Path, target: Path) -> None:
+    """Rename `new` to `target`. It takes on the permissions of a file that it replaces."""
+    with suppress(OSError):  # there is none, or the file system has no permissions
+        shutil.copymode(target, new)
+    new.replace(target)
+
+
+def remove(path: Path) -> None:
+    """Delete a temporary file or folder of ours, as far as that can be done."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+def remove_partials(folder: Path, names: Container[str]) -> None:
+    """Delete what `atomic_path` left of these names when its process was killed. Hold their lock meanwhile."""
+    for entry in folder.glob(".*.partial"):
+        if (match := re.fullmatch(r"\.(.+)\.\d+\.partial", entry.name)) and match[1] in names:
+            remove(entry)
+
+
 def unused_name(path: Path) -> Path:
     """`path`, or if that exists the first free one with -2, -3 and so on."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
-    return next(each for each in chain([path], numbered) if not each.exists())
+    return next(name for name in chain([path], numbered) if not os.path.lexists(name))
 
 
 def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
@@ -57,12 +103,31 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
             raise InputError(f"{path} exists; choose another output, or pass --overwrite true")
 
 
-def lock_folder(folder: Path, patience: float = 0) -> AbstractContextManager[object]:
-    """Hold a run's folder, waiting `patience` seconds for it. The lock goes with the process, however that ends."""
-    from filelock import FileLock, Timeout
+@contextmanager
+def lock_folder(folder: Path, patience: float = 0, name: str = "", flag: str = "--model_path") -> Iterator[None]:
+    """Hold a run's folder, or only the result `name` in it, waiting `patience` seconds for it.
 
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return FileLock(folder / ".lock").acquire(patience)
-    except Timeout:
-        raise InputError(f"{folder} is in use by another run; wait for it, or choose another --model_path") from None
+    The lock goes with the process, however that ends. The folder is made if need be, and is then removed again
+    if it stays empty. `flag` is the one that chose the folder, for the messages.
+    """
+    real = followed(folder)
+    with ExitStack() as held:
+        try:
+            for missing in reversed([path for path in (real, *real.parents) if not path.exists()]):
+                held.callback(remove_if_empty, missing)
+            held.enter_context(hold_lock(real / (f".{name}.lock" if name else ".lock"), patience))
+        except Locked:
+            what = f", which writes {name}" if name else ""
+            raise InputError(
+                f"{folder} is in use by another run{what}; wait for it, or choose another {flag}"
+            ) from None
+        except OSError as error:
+            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"{folder} cannot be written to: {cause}; choose another {flag}") from None
+        yield
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Delete a folder that has nothing in it."""
+    with suppress(OSError):
+        folder.rmdir()

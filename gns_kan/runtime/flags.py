@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -13,6 +14,7 @@ import jsonargparse
 import yaml
 
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.yaml_limits import read_bounded, refuse_oversized
 
 
 class _Parser(jsonargparse.ArgumentParser):
@@ -51,7 +53,9 @@ def parse_flags(program: str, description: str | None, groups: Sequence[type], a
         types = {field.name: field.type for field in fields(group)} | types
 
     def parse(words: Sequence[str]) -> dict[str, Any]:
-        values = parser.parse_args(_as_parser_wants(words, types), defaults=False).as_dict()
+        prepared = _as_parser_wants(words, types)
+        _refuse_oversized_values(prepared)
+        values = parser.parse_args(prepared, defaults=False).as_dict()
         return {name: value for name, value in values.items() if value not in (None, [])}
 
     given = parse(argv)
@@ -98,9 +102,23 @@ def _as_parser_wants(words: Sequence[str], types: dict[str, Any]) -> list[str]:
     return result
 
 
+def _refuse_oversized_values(words: Sequence[str]) -> None:
+    """The parser reads each value as YAML."""
+    flag = "an argument"
+    for word in words:
+        value = word
+        if word.startswith("--"):
+            flag, _, value = word.partition("=")
+        try:
+            with suppress(yaml.YAMLError):  # it is plain text, then
+                refuse_oversized(value)
+        except InputError as error:
+            raise InputError(f"the value of {flag}, {error}") from None
+
+
 def _config_as_flags(path: Path) -> list[str]:
     """Values stay text, so that each means what it would after its flag. An empty one is left out."""
-    root = yaml.compose(path.read_bytes(), yaml.BaseLoader)
+    root = yaml.compose(read_bounded(path), yaml.BaseLoader)
     if root is not None and not isinstance(root, yaml.MappingNode):
         raise InputError("expected lines such as `batch_size: 2`")
     flags: dict[str, str] = {}

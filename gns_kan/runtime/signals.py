@@ -25,8 +25,7 @@ class StopRequest:
         self.number, self._dispensable = 0, False
 
     def __enter__(self) -> "StopRequest":
-        numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
-        self._before = {number: signal.signal(number, self._receive) for number in numbers}
+        self._before = {number: signal.signal(number, self._receive) for number in _receivable()}
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -50,6 +49,56 @@ class StopRequest:
         if self._dispensable:
             self._dispensable = False
             raise Stopped(number)
+
+
+@contextmanager
+def stop_on_signals() -> Iterator[None]:
+    """While this is entered, SIGTERM and SIGUSR1 raise `Stopped`, so that `with` blocks clean up as on Ctrl-C."""
+    received: list[int] = []
+
+    def receive(number: int, frame: Any) -> None:
+        received.append(number)
+        if not isinstance(sys.exception(), Stopped):  # a scheduler and a launcher may each send one
+            raise Stopped(number)
+
+    def raise_again(unraisable: Any) -> None:
+        """Python drops an exception that is raised in a finaliser, or in a callback from C."""
+        if isinstance(unraisable.exc_value, Stopped):
+            threading.Timer(0.05, signal.raise_signal, [unraisable.exc_value.number]).start()
+        else:
+            report_unraisable(unraisable)
+
+    numbers = [number for number in _receivable() if number != signal.SIGINT]
+    before = {number: signal.signal(number, receive) for number in numbers}
+    report_unraisable = sys.unraisablehook
+    sys.unraisablehook = raise_again
+    try:
+        yield
+    except Exception:
+        if received:  # a library has put its own error in the place of `Stopped`
+            raise Stopped(received[0]) from None
+        raise
+    finally:
+        sys.unraisablehook = report_unraisable
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A short block that is always finished. A signal that comes meanwhile acts after it."""
+    request = StopRequest()
+    try:
+        with request:
+            yield
+    finally:
+        if request.number:
+            signal.raise_signal(request.number)
+
+
+def _receivable() -> list[int]:
+    """Only the main thread can handle signals."""
+    return STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
 
 
 def follow_rank(worker: int) -> None:
