@@ -10,8 +10,8 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint
 from tests import helpers
 
-BLOCK = "bodies: [{name: block, box: [[0.1, 0.0], [0.3, 0.2]]}]"
-INLET = BLOCK + "\ninlets: [{name: tap, box: [[0.6, 0.7], [0.7, 0.74]], velocity: [0, -1]}]"
+BLOCK = "bodies: {block: {box: {x: [0.1, 0.3], y: [0, 0.2]}}}"
+INLET = "inlets: {tap: {box: {x: [0.4, 0.5], y: [0.8, 0.9]}, velocity: [0, -1.3]}}"
 
 
 @pytest.fixture(scope="session")

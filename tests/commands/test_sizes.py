@@ -38,8 +38,8 @@ CONFIGS = {
     "aliases in quotes": (f'gravity: "{alias_bomb(6)}"', "characters by here"),
     "a long text many times": (f"split: &a {'x' * 9000}\ngravity: [{'*a, ' * 200}]", "characters by here"),
     "an alias in itself": ("gravity: &a [*a]", "inside its own value"),
-    "deep lists": ("gravity: " + "[" * 1000 + "]" * 1000, "nests 33 levels"),
-    "deep lists in quotes": ('gravity: "' + "[" * 1000 + "]" * 1000 + '"', "nests 33 levels"),
+    "deep lists": ("gravity: " + "[" * 1000 + "]" * 1000, "nested 33 levels"),
+    "deep lists in quotes": ('gravity: "' + "[" * 1000 + "]" * 1000 + '"', "nested 33 levels"),
     "a large file": ("#" * 1_500_000, "has 1,500,000 bytes"),
 }
 
