@@ -69,8 +69,9 @@ def run(given: dict[str, Any]) -> None:
 
     from gns_kan.analysis.comparison import write_comparison
     from gns_kan.data.dataset import Dataset
+    from gns_kan.train.folder import LOCK_PATIENCE
 
-    with open_results(folder, ["compare.json", "compare.html"], study.overwrite) as results:
+    with open_results(folder, ["compare.json", "compare.html"], study.overwrite, patience=LOCK_PATIENCE) as results:
         tests = len(Dataset(str(study.data_path)).split("test"))
         sections: dict[str, dict[str, list[dict[str, Any]]]] = {}
         for name in (name for name in settings if name not in trained):

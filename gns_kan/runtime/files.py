@@ -49,7 +49,8 @@ def naming_full_disk(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        raise InputError(f"{path} cannot be written: {error.strerror}; make room, or choose another place") from None
+        cause = os.strerror(error.errno)
+        raise InputError(f"{path} cannot be written: {cause}; make room, or choose another place") from None
 
 
 def followed(path: Path) -> Path:

@@ -89,7 +89,8 @@ def open_results(
             message = str(error).replace(str(results.staging.absolute()), str(folder))
             raise InputError(message.replace(str(results.staging), str(folder))) from None
         finally:
-            files.remove(results.scratch)
+            with uninterrupted():
+                files.remove(results.scratch)
 
 
 @contextmanager
