@@ -11,7 +11,7 @@ from deeponet.analysis.errors import percent, predict, summary
 from deeponet.analysis.figures import fields_figure, loss_curves
 from deeponet.analysis.studies import LOAD_FACTOR, run_studies
 from deeponet.data.splits import Split
-from deeponet.model.checking import check_split, warn_if_unfamiliar
+from deeponet.model.checking import matched_split, warn_if_unfamiliar
 from deeponet.model.network import DeepONet
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import atomic_path, write_text
@@ -22,7 +22,7 @@ FILES = "metrics.json", "loss.png", "fields.png"
 
 def evaluate(model: DeepONet, record: Mapping[str, Any], split: Split, folder: Path, studies: bool) -> dict[str, Any]:
     """Write the files, and return the metrics. Errors are shares, not percentages."""
-    check_split(model, split)
+    split = matched_split(model, split)
     if not split.outputs.any():
         raise InputError(f"{split.where}: the outputs are all zero, so there is no relative error")
     settings, points = record["settings"], split.points.coordinates

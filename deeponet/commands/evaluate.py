@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from deeponet.commands.common import Device, Model, device_of
-from deeponet.data.settings import Data
+from deeponet.data.settings import Data, data_to_evaluate
 from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import build
 
@@ -32,6 +32,7 @@ GROUPS = Model, Evaluate, Data, Device
 
 def run(given: dict[str, Any]) -> None:
     from deeponet.analysis.evaluation import FILES, evaluate, in_words
+    from deeponet.data.left_out import name_unused_data
     from deeponet.data.splits import read_split
     from deeponet.model.checkpoint import load_with_record, model_file
 
@@ -39,7 +40,9 @@ def run(given: dict[str, Any]) -> None:
     folder = Path(job.output_path or path.parent / "evaluation")
     with open_results(folder, FILES, job.overwrite) as results:
         model, record = load_with_record(path)
-        split = read_split(build(Data, record["settings"] | given), job.split)
+        data = data_to_evaluate(record["settings"], given)
+        split = read_split(data, job.split)
+        name_unused_data(data, [job.split])
         metrics = evaluate(model.to(device_of(given)), record, split, results.staging, job.studies)
         results.publish()
     log.info("%s\nWrote %s to %s", in_words(metrics), ", ".join(FILES), folder)

@@ -7,7 +7,6 @@ from typing import Any
 
 from deeponet.data.settings import BuiltIn
 from gns_kan.runtime.errors import require_at_least_zero, require_positive
-from gns_kan.runtime.results import open_empty_folder
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,5 @@ def run(given: dict[str, Any]) -> None:
     job = build(Generate, given)
     path = Path(job.output_path or job.problem)
     asked = {split: given[split] for split in SPLITS if split in given}
-    with open_empty_folder(path, [f"{split}.npz" for split in SPLITS]) as results:
-        counts = generate(job.problem, results.staging, asked, job.seed)
-        results.publish()
+    counts = generate(job.problem, path, asked, job.seed)
     log.info("Wrote %d train, %d valid and %d test samples to %s", *counts.values(), path)

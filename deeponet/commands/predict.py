@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from deeponet.commands.common import Device, Model, device_of, refuse_output
+from deeponet.commands.common import Device, Model, device_of
 from deeponet.data.settings import Data
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.results import result_file
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,6 @@ def run(given: dict[str, Any]) -> None:
     fields = _chosen_fields(model.fields, record["settings"]["outputs"], data.outputs)
     sensors = dict(zip(layout.inputs, layout.sensors, strict=True))
     inputs, points, where = read_query(data, job.points_path, sensors, layout.dim, layout.from_axes)
-    refuse_output(target, job.overwrite, where, job.points_path)
     check_inputs(model, inputs, where)
     coordinates = matched_points(model, points, where).coordinates
     arrays = [values.reshape(len(values), -1) for values in inputs.values()]
@@ -51,10 +51,11 @@ def run(given: dict[str, Any]) -> None:
     check_size(samples * len(coordinates) * len(model.fields), "predict fewer samples or points at a time")
     warn_if_unfamiliar(model, arrays, coordinates)
 
-    predicted = predict(model.to(device_of(given)), arrays, coordinates).reshape(samples, *points.shape, -1)
     names = storable_names(target, model.fields, taken=["points"])
-    content = {names[field]: predicted[..., model.fields.index(field)] for field in fields}
-    write_arrays(target, {"points": points.coordinates.reshape(*points.shape, -1)} | content)
+    with result_file(target, job.overwrite, inputs=[where, job.points_path]) as staged:
+        predicted = predict(model.to(device_of(given)), arrays, coordinates).reshape(samples, *points.shape, -1)
+        content = {names[field]: predicted[..., model.fields.index(field)] for field in fields}
+        write_arrays(staged, {"points": points.coordinates.reshape(*points.shape, -1)} | content)
     written = ", ".join(field if names[field] == field else f"{field} (as {names[field]})" for field in fields)
     log.info("Wrote %s for %d samples at %d points to %s", written, samples, len(coordinates), target)
 

@@ -74,7 +74,7 @@ def generated(problem: str, path: Path) -> Path:
     """The folder of the problem's standard dataset, which is made if it is not there yet."""
     from deeponet.data.generation import generate
 
-    if not path.exists():
+    if not (path / "test.npz").exists():
         log.info("Generating %s in %s", problem, path)
         generate(problem, path)
     return path.absolute()

@@ -8,9 +8,8 @@ import numpy as np
 from deeponet.data.arrays import check_size, write_arrays
 from deeponet.data.settings import SAMPLES, data_of
 from deeponet.problems import problem_named
-from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.progress import progress_bar
+from gns_kan.runtime.results import open_empty_folder
 
 BLOCK = 50
 """Samples that are solved together."""
@@ -21,13 +20,12 @@ def generate(name: str, folder: Path, counts: Mapping[str, int] | None = None, s
 
     Each split has its own random stream, so the size of one does not change another.
     """
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not empty; choose another --output_path")
     problem, data, counts = problem_named(name), data_of(name, {}), {**SAMPLES[name], **(counts or {})}
     widths = [array.shape[1] for array in problem.draw(np.random.default_rng(seed), 1)]
     widths += [len(problem.points)] * len(data.outputs)
     check_size(max(counts.values()) * sum(widths), "ask for fewer samples")
-    with atomic_path(folder) as partial, progress_bar(f"Solving {name}", sum(counts.values())) as bar:
+    files = [f"{split}.npz" for split in counts]
+    with open_empty_folder(folder, files) as results, progress_bar(f"Solving {name}", sum(counts.values())) as bar:
         for stream, (split, count) in enumerate(counts.items()):
             rng = np.random.default_rng([seed, stream])
             arrays = [np.empty((count, width), np.float32) for width in widths]
@@ -37,5 +35,6 @@ def generate(name: str, folder: Path, counts: Mapping[str, int] | None = None, s
                     array[start : start + BLOCK] = block
                 bar.update(len(inputs[0]))
             named = dict(zip([*data.inputs, *data.outputs, *data.points], [*arrays, problem.points], strict=True))
-            write_arrays(partial / f"{split}.npz", named)
+            write_arrays(results.staging / f"{split}.npz", named)
+        results.publish()
     return counts

@@ -44,18 +44,6 @@ def matched_split(model: DeepONet, split: Split) -> Split:
     return replace(split, inputs=inputs, outputs=outputs, fields=model.fields, points=points)
 
 
-def check_split(model: DeepONet, split: Split) -> None:
-    """Refuse a split that is not in the model's order as it stands."""
-    matched = matched_split(model, split)
-    for flag, ours, given in (
-        ("inputs", list(matched.inputs), list(split.inputs)),
-        ("outputs", matched.fields, split.fields),
-        ("points", list(matched.points.names), list(split.points.names)),
-    ):
-        if len(ours) > 1 and ours != given:
-            raise InputError(f"{split.where}: the model has the {flag} {ours}, in that order, and got {given}")
-
-
 def warn_if_unfamiliar(model: DeepONet, inputs: list[np.ndarray], points: np.ndarray, prefix: str = "") -> None:
     """Log where a prediction would be an extrapolation."""
     for finding in model.extrapolations([as_tensor(values) for values in inputs], as_tensor(points)):

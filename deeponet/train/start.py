@@ -8,7 +8,7 @@ from torch import Tensor
 
 from deeponet.data.splits import Split
 from deeponet.model.calibration import calibrated, with_hidden
-from deeponet.model.checking import check_split, warn_if_unfamiliar
+from deeponet.model.checking import matched_split, warn_if_unfamiliar
 from deeponet.model.network import DeepONet
 from deeponet.model.settings import Architecture
 from deeponet.train.examples import Examples, examples_of, fit_remainder, for_branches
@@ -30,7 +30,7 @@ def new_model(
     """An untrained model on the CPU, and its POD basis if it has one."""
     torch.manual_seed(recipe.seed)
     model, basis = calibrated(architecture, train)
-    check_split(model, valid)
+    valid = matched_split(model, valid)
     if not torch.equal(*[torch.tensor(each.points.coordinates) for each in (train, valid)]):
         raise InputError(f"{valid.where}: the points differ from those of {train.where}; training needs the same")
     warn_if_unfamiliar(model, valid.flat_inputs(), valid.points.coordinates, "in the validation split, ")

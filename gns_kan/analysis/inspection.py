@@ -96,15 +96,16 @@ def _describe_checkpoint(path: Path) -> Description:
     facts = {"file": f"{path}, step {content['step']:,}"} | _network_facts(
         simulator.architecture, simulator.parameters()
     )
-    facts |= _metadata_facts(calibration.metadata) | {"noise_std": f"{calibration.noise_std:.3g}"}
+    facts |= _metadata_facts(calibration.metadata_with_gravity) | {"noise_std": f"{calibration.noise_std:.3g}"}
     if extent := calibration.extent:
-        material = "".join(f", material {low:.3g} to {high:.3g}" for low, high in extent.material)
+        ranges = zip(calibration.material_names, extent.material, strict=True)
+        material = "".join(f", {name} {low:.3g} to {high:.3g}" for name, (low, high) in ranges)
         facts["trained on"] = f"types {extent.particle_types}, speeds to {extent.top_speed:.3g} a step{material}"
     found = []
     if (error := errors.get(content["step"])) is not None:
         facts["validation"] = f"rollout MSE {error:.3e}"
-        if error > 2 * min(errors.values()):
-            found.append(Finding(f"step {min(errors, key=errors.__getitem__)} did far better; use --model_file best"))
+        if advice := folder.better_step(path.parent, content["step"]):
+            found.append(Finding(advice))
     layers = layer_curves(simulator)
     return Description(facts, found, (lambda: kan_layers(layers)) if layers else None)
 
@@ -175,21 +176,28 @@ def _particle_facts(trajectories: Sequence[Trajectory]) -> dict[str, str]:
         lows, highs = (how([how(each.material, axis=0) for each in trajectories], axis=0) for how in (np.min, np.max))
         facts["material"] = ", ".join(f"{low:.3g} to {high:.3g}" for low, high in zip(lows, highs, strict=True))
     if masses := [each.mass for each in trajectories if each.mass is not None]:
-        facts["mass"] = f"{min(map(np.min, masses)):.3g} to {max(map(np.max, masses)):.3g}, used in energies"
+        facts["mass"] = f"{min(map(np.min, masses)):.3g} to {max(map(np.max, masses)):.3g}"
     return facts
 
 
 def _metadata_facts(metadata: Metadata) -> dict[str, str]:
     sides = zip("xyz", metadata.bounds, metadata.periodic, strict=False)
     down = f"not given; down looks like {'-+'[metadata.down[1] > 0]}{'xyz'[metadata.down[0]]}"
-    return {
+    unwalled = np.argwhere(np.isinf(metadata.wall_positions))
+    open_sides = [f"{('lower', 'upper')[side]} {'xyz'[axis]}" for axis, side in unwalled]
+    facts = {
         "bounds": ", ".join(
             f"{axis} {low:.10g} to {high:.10g}{' (periodic)' * wraps}" for axis, (low, high), wraps in sides
         ),
+        "open sides": ", ".join(open_sides),
         "frame time": f"{metadata.dt:g}" if metadata.dt else "not given",
         "gravity": down if metadata.gravity is None else str(metadata.gravity),
+        "frame stride": str(metadata.frame_stride) if metadata.frame_stride > 1 else "",
         "radius": f"{metadata.radius:g}",
+        "spacing": f"{metadata.spacing:g}" if metadata.spacing else "",
+        "features": ", ".join(metadata.material_names or []),
     }
+    return {name: fact for name, fact in facts.items() if fact}
 
 
 def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
@@ -199,5 +207,7 @@ def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
     count = sum(each.numel() for each in weights)
     network = f"{'KAN' if sizes.use_kan else 'MLP'}, hidden {hidden}, latent {sizes.latent_size}, {sizes.blocks} blocks"
     network += f" and {sizes.coarse_blocks} coarse ones" * bool(sizes.coarse_blocks)
+    if sizes.outside_forces in ("velocity", "position"):
+        network += f", outside forces by {sizes.outside_forces}"
     memory = f"about {10 * sizes.latent_size / 1e3:.1f} GB for each million edges in a rollout"
     return {"network": f"{network}, {count:,} weights", "memory": memory}

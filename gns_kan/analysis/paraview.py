@@ -25,7 +25,7 @@ def write_series(folder: Path, panels: Mapping[str, Trajectory], metadata: Metad
         folder.mkdir(parents=True)
         for name, trajectory in ((name.lower(), each) for name, each in panels.items()):
             root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
-            listing, dt = ElementTree.SubElement(root, "Collection"), metadata.dt or 1
+            listing, dt = ElementTree.SubElement(root, "Collection"), metadata.frame_time
             last, displacement = trajectory.positions[0], np.zeros(trajectory.positions.shape[1:])
             for frame in range(len(trajectory.positions)):
                 now = trajectory.positions[frame]

@@ -30,13 +30,17 @@ GROUPS = ModelSource, Export
 
 
 def run(given: dict[str, Any]) -> None:
+    from gns_kan.data.dataset import Dataset
     from gns_kan.export import writing
     from gns_kan.model.loading import load_source
+    from gns_kan.model.matching import matched_dataset
     from gns_kan.runtime.devices import select_device
 
     export = build(Export, given)
     target = Path(export.output_file or ("simulator.pt2" if export.format == "aoti" else "simulator.pt"))
     simulator, path = load_source(build(ModelSource, given))
+    if data_path := given.get("data_path"):
+        matched_dataset(Dataset(data_path), simulator.calibration)  # refuses data that the model is not for
     with result_file(target, export.overwrite, inputs=[path]) as staged:
         if export.format == "aoti":
             log.info("Compiling: this takes one to three minutes")

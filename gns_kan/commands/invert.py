@@ -2,7 +2,8 @@
 
 import json
 import logging
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -99,6 +100,7 @@ def run(given: dict[str, Any]) -> None:
 def _of_scene(job: Inversion, simulator: Any, ranges: Any) -> tuple[Any, Any, Any]:
     """What predicts, what was observed, and what warns of a rollout with some values that looks wrong."""
     from gns_kan.analysis import inversion, trials
+    from gns_kan.model.matching import check_conditions
     from gns_kan.rollout.course import Course, load_scene, rollout_scene
     from gns_kan.rollout.files import read_rollout
     from gns_kan.scene.observed import read_deposit
@@ -111,8 +113,11 @@ def _of_scene(job: Inversion, simulator: Any, ranges: Any) -> tuple[Any, Any, An
     elif job.trajectory:
         rollout = read_rollout(Path(job.trajectory).expanduser())
         observed = (rollout.truth or rollout.predicted).part(slice(steps + 1 if steps else None))
-        if (rollout.metadata.dim, rollout.metadata.dt) != (scene.metadata.dim, scene.metadata.dt):
-            raise InputError(f"{job.trajectory}: its dimension or its frame time is not the model's")
+        check_conditions(simulator.calibration, replace(rollout.metadata, spacing=None), job.trajectory)
+        if not math.isclose(rollout.metadata.frame_time, scene.dt, rel_tol=1e-6):
+            raise InputError(
+                f"{job.trajectory}: its frames are {rollout.metadata.frame_time:g} apart, and the model's {scene.dt:g}"
+            )
         observation = inversion.observed_points(_spread_frames(observed, 1))
     else:
         path = Path(job.deposit or job.surface or "").expanduser()
@@ -128,9 +133,9 @@ def _of_dataset(job: Inversion, simulator: Any, data_path: str) -> tuple[Any, An
     from gns_kan.analysis.diagnostics import final_runout
     from gns_kan.data.dataset import Dataset
     from gns_kan.data.trajectory import INITIAL_FRAMES
-    from gns_kan.model.scoring import at_model_stride
+    from gns_kan.model.matching import matched_dataset
 
-    dataset = at_model_stride(Dataset(data_path), simulator)
+    dataset = matched_dataset(Dataset(data_path), simulator.calibration)
     if job.index >= len(trajectories := dataset.split(job.split)):
         raise InputError(f"--index is {job.index}, and {data_path} has {len(trajectories)} {job.split} trajectories")
     observed, metadata = trajectories[job.index], dataset.metadata

@@ -58,7 +58,7 @@ def _train(given: dict[str, Any]) -> None:
     def begin() -> Start:
         if generated:
             log.info("No --data_path: training the %s preset on generated sand, kept in %s", preset, data_path)
-            if not data_path.exists():
+            if not (data_path / "metadata.json").exists():
                 from gns_kan.mpm.generation import generate
 
                 generate(data_path)

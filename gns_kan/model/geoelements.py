@@ -12,6 +12,7 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import PARTICLE_TYPES
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.matching import matched_dataset
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.settings import PLAIN_GNS, Activation, Architecture, EdgeUpdate
 from gns_kan.model.simulator import EMBEDDING_SIZE, Simulator
@@ -144,6 +145,7 @@ def _better_edge_update(candidates: dict[Any, Simulator], dataset: Dataset, path
     split = next((split for split in ("valid", "test", "train") if dataset.has(split)), None)
     if split is None:
         raise InputError(ask.format(f"{dataset.path} has no trajectories to decide by"))
+    dataset = matched_dataset(dataset, candidates["residual"].calibration)
     errors = {
         update: np.mean([one_step_mse(simulator, each, dataset.metadata, 5) for each in dataset.split(split)[:3]])
         for update, simulator in candidates.items()

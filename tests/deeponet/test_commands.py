@@ -38,7 +38,7 @@ def test_evaluate_gives_an_error_for_each_field_in_physical_units(tmp_path, run,
     assert metrics["relative_l2"] == pytest.approx(metrics["fields"]["p"])  # as p is 1e8 times q
     assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("loss.png", "fields.png"))
     assert "exists" in refused(*flags)
-    assert "outputs ['p', 'q'], in that order" in refused(*flags, "--overwrite", "--outputs", "q", "p")
+    assert "outputs ['p', 'q'], and got ['q', 'r']" in refused(*flags, "--overwrite", "--outputs", "q", "r=p")
 
 
 def test_predict_takes_one_matlab_sample_and_a_new_grid(tmp_path, run, refused, trained, arrays, operator, capsys):

@@ -141,5 +141,5 @@ def test_generated_files_hold_solutions_of_their_inputs(tmp_path, name, shape):
     assert train.outputs.shape == (2, *shape) and not np.allclose(train.outputs[0], test.outputs[0], atol=0)
     solved = problem_named(name).solve(*train.flat_inputs())
     np.testing.assert_allclose(train.outputs, solved, atol=1e-5 * abs(solved).max())
-    with pytest.raises(InputError, match="not empty"):
+    with pytest.raises(InputError, match="not an empty folder"):
         generate(name, tmp_path)

@@ -1,5 +1,6 @@
 """Inputs, fields and coordinates go by their names, and none is lost."""
 
+import json
 import shutil
 
 import h5py
@@ -82,6 +83,18 @@ def test_other_names_are_refused_with_advice_that_works(tmp_path, run, refused, 
     flags = "predict", "--model_path", on_grid, "--output_file", tmp_path / "out.npz"
     assert advice in refused(*flags, *data, *other_names)
     np.testing.assert_allclose(predicted(run, on_grid, tmp_path / "out.npz", *data, *followed)["p"], P, atol=1e-5)
+
+
+@pytest.mark.parametrize("data", ["of training", "transposed"])
+def test_evaluate_matches_all_names(tmp_path, run, on_grid, capsys, data):
+    flags = ["--points", "x", "t"]
+    if data == "transposed":
+        np.savez(tmp_path / "new.npz", **GRID | {"p": P.transpose(0, 2, 1), "q": Q.transpose(0, 2, 1), "spare": X})
+        flags += ["--data_path", tmp_path / "new.npz", "--inputs", "b", "a", "--outputs", "q", "p"]
+    run("evaluate", "--model_path", on_grid, "--output_path", tmp_path / "out", *flags)
+    errors = json.loads((tmp_path / "out" / "metrics.json").read_text())["fields"]
+    assert errors == pytest.approx({"p": 0, "q": 0}, abs=1e-5)
+    assert ("new.npz: spare" in capsys.readouterr().out) == (data == "transposed")
 
 
 def test_python_takes_inputs_and_coordinates_by_name(on_grid):
