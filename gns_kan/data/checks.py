@@ -8,6 +8,7 @@ import numpy as np
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.neighbours import neighbour_counts
+from gns_kan.data.rounding import rounding_step
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
@@ -33,7 +34,7 @@ def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator
         return
     yield from _radius_findings(trajectories, metadata)
 
-    lower, upper = np.array(metadata.bounds).T
+    lower, upper = metadata.wall_positions.T
     spans = np.array([each.span for each in surveys])
     past = np.maximum(lower - spans[..., 0], spans[..., 1] - upper).max(axis=0) * (metadata.box == 0)
     if past.max() > 3 * metadata.radius:
@@ -44,6 +45,11 @@ def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator
     step = float(np.spacing(np.abs(spans).max().astype(trajectories[0].positions.dtype)))
     if step > 0.1 * acceleration > 0:
         yield Finding(f"positions are rounded to {step:.2g}, beside accelerations of {acceleration:.2g}; save float64")
+    elif 0.1 * acceleration < (step := rounding_step(trajectories)) < 100 * acceleration:  # past that, it adds no noise
+        yield Finding(
+            f"positions are rounded to {step:.2g}, beside accelerations of {acceleration:.2g}; "
+            "have the solver write more digits"
+        )
     if metadata.gravity is not None and metadata.dt is not None:
         stated = np.array(metadata.gravity) * metadata.dt**2
         seen = gravity_per_frame(trajectories, replace(metadata, gravity=None))

@@ -1,115 +1,121 @@
-"""Dealing trajectories to splits, deriving the metadata that the sources lack, and writing the dataset."""
+"""Deriving the metadata that the sources lack, checking the trajectories against it, and writing the dataset."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from gns_kan.data.checks import statistics_findings
+from gns_kan.data.conversion.agreement import agreed, require_same_frame_time, with_same_features
+from gns_kan.data.conversion.axes import axis_flags, kept_axes
+from gns_kan.data.conversion.bounds import finite_bounds, given_sides, with_walls
 from gns_kan.data.conversion.gather import Gathered, gather
+from gns_kan.data.conversion.scratch import open_scratch
 from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.dataset import SPLITS, check_alike, refuse_used_folder, write_dataset
+from gns_kan.data.conversion.splits import deal
+from gns_kan.data.conversion.swaps import first_swap
+from gns_kan.data.dataset import check_alike, refuse_used_folder, write_dataset
 from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata
 from gns_kan.data.neighbours import suitable_radius
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.progress import with_progress
 
 log = logging.getLogger(__name__)
+
+_FLAGS = {"dt": "dt", "gravity": "gravity", RADIUS: "radius", "bounds": "bounds", PERIODIC: "periodic"}
+"""The flag for each field that has one."""
 
 
 def convert(settings: Conversion) -> None:
     """Write the dataset, whole or not at all."""
     path = Path(str(settings.output_path))
     refuse_used_folder(path)
-    beside = next(parent for parent in path.absolute().parents if parent.is_dir())  # /tmp may be small
-    with TemporaryDirectory(prefix=f".{path.name}.", dir=beside) as scratch:
-        gathered = gather(settings, Path(scratch))
-        dim = settings.dim or gathered[0].trajectory.positions.shape[2]
-        check_alike([each.trajectory for each in gathered], dim)
-        splits = _deal(gathered, settings)
-        if settings.format == "npz" and any(each.trajectory.mass is not None for each in gathered):
-            raise InputError("the particles' masses differ, and npz has no place for them; pass --skip mass")
+    with open_scratch(path) as scratch:
+        gathered = with_same_features(gather(settings, scratch), settings)
+        check_alike([item.trajectory for item in gathered], settings.dim or gathered[0].trajectory.positions.shape[2])
+        require_same_frame_time(gathered, settings)
+        splits = deal(gathered, settings)
         write_dataset(path, splits, _metadata(gathered, next(iter(splits.values())), settings), settings.format)
-
-
-def _deal(gathered: Sequence[Gathered], settings: Conversion) -> dict[str, list[Trajectory]]:
-    """By whole trajectories, as frames of one say nearly all about each other."""
-    names = [settings.split or each.split for each in gathered]
-    loose = np.random.default_rng(0).permutation([index for index, name in enumerate(names) if name is None])
-    if len(loose) == 1:
-        name = gathered[loose[0]].trajectory.name
-        raise InputError(f"{name} is one trajectory, which is not cut up; pass --split train, valid or test")
-    held = min(max(1, round(settings.held_out * len(loose))), len(loose) // 2) if settings.held_out else 0
-    for place, index in enumerate(loose):
-        names[index] = "test" if place < held else "valid" if place < min(2 * held, len(loose) - 1) else "train"
-    pairs = list(zip(names, gathered, strict=True))
-    return {split: [each.trajectory for name, each in pairs if name == split] for split in SPLITS if split in names}
 
 
 def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], settings: Conversion) -> Metadata:
     """Flags win over the sources' fields, and those over what the positions show."""
-    origin, dim = gathered[0].trajectory.name, first_split[0].positions.shape[2]
-    if settings.bounds is not None and len(settings.bounds) != 2 * dim:
-        raise InputError(f"--bounds has {len(settings.bounds)} numbers, expected {2 * dim} for {dim}D")
-    flags: dict[str, Any] = {"dt": settings.dt, "gravity": settings.gravity, RADIUS: settings.radius}
-    flags |= {"bounds": settings.bounds and np.reshape(settings.bounds, (dim, 2)).tolist()}
-    flags |= {PERIODIC: [axis in settings.periodic for axis in "xyz"[:dim]] if settings.periodic else None}
-    fields: dict[str, Any] = dict(gathered[0].fields)
-    for name, flag in zip(flags, ("dt", "gravity", "radius", "bounds", "periodic"), strict=True):
-        fields[name] = _agreed(gathered, name, flag) if flags[name] is None else flags[name]
-    fields |= {"material_names": settings.material_fields} if settings.material_fields else {}
-    fields["bounds"] = _bounds([each.trajectory for each in gathered], fields, origin)
+    name = gathered[0].trajectory.name
+    origin = f"the metadata of {name}"
+    trajectories = [item.trajectory for item in gathered]
+    dim = first_split[0].positions.shape[2]
+    dropped = gathered[-1].dropped_axis  # frames come after datasets
+    if not any(trajectory.moving.any() for trajectory in first_split):
+        raise InputError(f"{name}: all particles are kinematic")
 
-    placeholders = {name: [0.0] * dim for name in STATISTICS}
-    stated = all(each.fields is gathered[0].fields for each in gathered) and set(STATISTICS) <= set(fields)
-    stated = stated and not settings.recompute_statistics
-    radius, unmatched = fields[RADIUS], fields.pop("unmatched", False)
-    fields |= {RADIUS: radius or 1.0} | ({} if stated else placeholders)
-    metadata = Metadata.from_dict(fields, f"the metadata of {origin}")
-    if not any(each.moving.any() for each in first_split):
-        raise InputError(f"{origin}: all particles are kinematic")
+    flags = {"dt": settings.dt, RADIUS: settings.radius} | axis_flags(settings, dim, dropped)
+    fields = _shared_fields(gathered)
+    for field, flag in _FLAGS.items():
+        fields[field] = agreed(gathered, field, flag) if flags[field] is None else flags[field]
+    sides = given_sides(fields["bounds"], dim, origin)
+    radius = fields[RADIUS]
+    stated = set(STATISTICS) <= set(fields) and not settings.recompute_statistics
+    fields |= {"bounds": finite_bounds(sides, trajectories).tolist(), RADIUS: radius or 1.0}
+    if not stated:
+        fields |= {statistic: [0.0] * dim for statistic in STATISTICS}
+    metadata = Metadata.from_dict(fields, origin)
+    if not np.isfinite(sides[metadata.periodic]).all():
+        raise InputError(f"{name}: a periodic axis needs its period; pass --bounds, with both sides of that axis")
+
+    for item in with_progress("Checking the particles' order", gathered, len(gathered)):
+        _refuse_swaps(item, metadata.box)
     for finding in statistics_findings(first_split, metadata) if stated else []:
-        raise InputError(f"the metadata of {origin}: {finding.text}")
+        raise InputError(f"{origin}: {finding.text}")
     if not stated:
         metadata = replace(metadata, **motion_statistics(first_split, metadata.box))  # type: ignore[arg-type]
     metadata = replace(metadata, radius=radius or suitable_radius(first_split, metadata.box))
     if not metadata.radius:
-        raise InputError(f"{origin}: its particles are too few or coincide, so no radius follows; pass --radius")
-    if unmatched and np.linalg.norm(metadata.acc_std) > metadata.radius:
-        raise InputError(f"{origin}: has no ids, and its particles jump as if their order changed; write an id column")
-    return _with_gravity(metadata, first_split)
+        raise InputError(f"{name}: its particles are too few or coincide, so no radius follows; pass --radius")
+    for item in gathered:
+        _refuse_disorder(item, metadata)
+    return with_walls(_with_gravity(metadata, first_split), sides, trajectories, kept_axes(dim, dropped))
 
 
-def _agreed(gathered: Sequence[Gathered], name: str, flag: str) -> Any:
-    first = gathered[0].fields.get(name)
-    for each in gathered:
-        value = each.fields.get(name)
-        if value != first and not (name == "dt" and value and first and abs(value / first - 1) < 1e-3):
-            names = gathered[0].trajectory.name, each.trajectory.name
-            raise InputError(f"{name} is {first} in {names[0]} and {value} in {names[1]}; choose with --{flag}")
-    return first
+def _shared_fields(gathered: Sequence[Gathered]) -> dict[str, Any]:
+    """Those that all sources have alike. One source's statistics or solver say nothing of another's runs."""
+    first, *others = {item.source: item.fields for item in gathered}.values()
+    shared = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
+    given = {name for fields in (first, *others) for name, value in fields.items() if value is not None}
+    if left_out := sorted(given - {*shared, *_FLAGS, *STATISTICS}):
+        log.info("Metadata not used, as the sources differ in it: %s", ", ".join(left_out))
+    return shared
 
 
-def _bounds(trajectories: list[Trajectory], fields: dict[str, Any], origin: str) -> Any:
-    bounds = fields["bounds"] or [None] * trajectories[0].positions.shape[2]
-    if not isinstance(bounds, list) or None not in bounds:
-        return bounds
-    if any(periodic and side is None for periodic, side in zip(fields[PERIODIC] or [], bounds, strict=False)):
-        raise InputError(f"{origin}: a periodic axis needs its period; pass --bounds")
-    log.info("No walls are given, so the bounds are as far as any particle gets; --bounds sets them")
-    everything = [
-        replace(each, particle_types=0 * each.particle_types) if not each.moving.all() else each
-        for each in trajectories
-    ]
-    spans = np.array([each.span for each in survey(everything)])
-    found = np.stack([spans[..., 0].min(axis=0), spans[..., 1].max(axis=0)], axis=1).tolist()
-    return [side or span for side, span in zip(bounds, found, strict=True)]
+def _refuse_swaps(item: Gathered, box: np.ndarray) -> None:
+    if not (swap := first_swap(item.trajectory, box)):
+        return
+    frame, count = swap
+    numbers = item.frame_numbers
+    ids = f"has the ids {item.id_heading}" if item.id_heading else "has no ids"
+    advice = "write a column of ids that stay with the particles, and name it with --id_column"
+    longest = max(numbers[:frame], numbers[frame:], key=len)
+    if frame > 1 and len(longest) >= 3:  # otherwise it is likely to happen in every frame
+        advice += f", or pass --frames {longest[0]:.15g} {longest[-1]:.15g}"
+    raise InputError(
+        f"{item.trajectory.name}: {ids}, and its particles jump: {count:,} of them trade places between frames "
+        f"{numbers[frame - 1]:.15g} and {numbers[frame]:.15g}, as when rows are reordered; {advice}"
+    )
+
+
+def _refuse_disorder(item: Gathered, metadata: Metadata) -> None:
+    """Frames without ids in which the particles move too wildly for any path to be followed."""
+    if item.from_frames and not item.id_heading:
+        acceleration = np.linalg.norm(motion_statistics([item.trajectory], metadata.box)["acc_std"])
+        if acceleration > metadata.radius:
+            raise InputError(
+                f"{item.trajectory.name}: has no ids, and its particles jump as if their order changed; write an id "
+                "column, or if they wrap round a box, pass --periodic and --bounds"
+            )
 
 
 def _with_gravity(metadata: Metadata, trajectories: list[Trajectory]) -> Metadata:

@@ -1,113 +1,87 @@
-"""From a series of frames to the arrays of one trajectory, holding one frame in memory at a time."""
+"""The files of one run, read as frames."""
 
-from itertools import pairwise
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gns_kan.data.conversion import tables, vtk
 from gns_kan.data.conversion.frame import Frame
-from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.conversion.sources import Series
-from gns_kan.data.trajectory import position_dtype
-from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.errors import InputError, first_line
 
-SPACING_TOLERANCE = 0.02
-"""Times are often printed with few digits."""
+Reader = Callable[[Path, Collection[str]], Iterator[Frame]]
 
-
-class Assembled(NamedTuple):
-    name: str
-    positions: np.ndarray
-    """[frames, particles, 2 or 3], mapped from a scratch file."""
-    first: Frame
-    """With its particles in the order of the positions."""
-    dt: float | None
+_READERS: dict[str, Reader] = {
+    r"\.pvd$": vtk.read_pvd,
+    r"\.(p?vt[pu]|vtk)$": vtk.read_vtk,
+    r"\.(csv|tsv)$": tables.read_csv,
+    r"\.npy$": tables.read_array,
+    r"\.(h5|hdf5)$": tables.read_cbgeo,
+    r"\.(dump|lammpstrj|liggghts|atom)(\.\d+)?(\.gz)?$|^dump": tables.read_dump,
+}
+_PIECE = re.compile(r"-(?P<rank>\d{1,5})_(?P<ranks>\d{1,5})(?=-\d+\.(h5|vtp)$|\.h5$)")
+"""Under MPI, CB-Geo MPM writes particles-0_2-0100.h5 and particles-1_2-0100.h5, or once particles0100-0_2.h5."""
 
 
-class _Mark(NamedTuple):
-    """What is kept of each frame, to find the steady stretches."""
+class Series(NamedTuple):
+    """The files of one trajectory, in order, each with the number in its name."""
 
     name: str
-    number: float
-    clock: float
-    particles: int
-    changed: str | None
-    """How its particles or its box differ from those of the frame before."""
+    files: list[tuple[float | None, Path]]
+    """One of the ranks' pieces of a frame stands for all of them."""
 
-
-def assemble(series: Series, settings: Conversion, scratch: Path, bar: Any) -> Assembled:
-    """Particles are ordered by id, and frames must be evenly spaced with the same particles."""
-    marks: list[_Mark] = []
-    first = last = None
-    lowest, highest = settings.frames or (-np.inf, np.inf)
-    with scratch.open("wb") as file:
-        for index, frame in enumerate(series.frames(settings.material_fields or [])):
-            bar.update(1 / len(series.files) if index < len(series.files) else 0)
-            number = index if frame.number is None else frame.number
-            if not lowest <= number <= highest:
+    def frames(self, material: Collection[str]) -> Iterator[Frame]:
+        for number, path in self.files:
+            if len(paths := pieces(path)) > 1:
+                yield replace(_joined(paths, material), number=number)
                 continue
-            points = _sorted_points(frame)
-            if first is None:
-                first, dtype, dim = frame, position_dtype(points.dtype), points.shape[1]
-            points.astype(dtype).tofile(file)
-            clock = number if frame.time is None else frame.time
-            marks.append(_Mark(frame.name, number, clock, len(points), _change(last or frame, frame, settings)))
-            last = frame
-    if first is None or len(marks) < 3:
-        raise InputError(
-            f"{series.name}: has {len(marks)} frames{' in --frames' * bool(settings.frames)}, expected 3 or more"
-        )
-    _require_steady(marks)
-    dt = None if first.time is None else (marks[-1].clock - marks[0].clock) / (len(marks) - 1)
-    return Assembled(
-        series.name, np.memmap(scratch, dtype, "c", shape=(len(marks), marks[0].particles, dim)), first, dt
-    )
+            frames = _read(path, material)
+            if (first := next(frames, None)) is None:
+                raise InputError(f"{path}: holds no frames")
+            yield first if first.number is not None else replace(first, number=number)
+            yield from frames
 
 
-def _sorted_points(frame: Frame) -> np.ndarray:
-    """Also sorts the frame's columns."""
-    for role, values in frame.columns.items():
-        if not np.isfinite(values).all():
-            row = np.flatnonzero(~np.isfinite(values))[0]
-            raise InputError(f"{frame.name}: {role} is {values[row]} in row {row + 1}, expected a finite number")
-    if "id" in frame.columns:
-        order = np.argsort(frame.columns["id"])
-        frame.columns.update({role: values[order] for role, values in frame.columns.items()})
-        for twice in frame.columns["id"][1:][np.diff(frame.columns["id"]) == 0][:1]:
-            raise InputError(f"{frame.name}: the id {twice:.15g} is given twice")
-    return np.stack([frame.columns[axis] for axis in "xyz" if axis in frame.columns], axis=1)
+def reader_of(path: Path) -> Reader | None:
+    return next((reader for pattern, reader in _READERS.items() if re.search(pattern, path.name.lower())), None)
 
 
-def _change(last: Frame, frame: Frame, settings: Conversion) -> str | None:
-    if len(last.columns["x"]) != len(frame.columns["x"]):
-        return f"the particle count changes from {len(last.columns['x'])} to {len(frame.columns['x'])}"
-    if odd := set(last.columns) ^ set(frame.columns):
-        return f"the column {min(odd)} comes or goes"
-    for role, values in frame.columns.items():
-        if (role in ("id", "type") or role.startswith("material")) and not np.array_equal(values, last.columns[role]):
-            return f"the particles' {role} changes"
-    walls = [[side for side in each.box or () if side[2] != "open"] for each in (last, frame)]
-    return "the box changes (--bounds would fix one)" if walls[0] != walls[1] and not settings.bounds else None
+def pieces(path: Path) -> list[Path]:
+    """The files that all the ranks wrote of the frame that `path` is a piece of, or else just `path`."""
+    piece = _PIECE.search(path.name)
+    if not piece or int(piece["rank"]) >= int(piece["ranks"]):
+        return [path]
+    names = (_PIECE.sub(f"-{rank}_{piece['ranks']}", path.name) for rank in range(int(piece["ranks"])))
+    return [path.with_name(name) for name in names]
 
 
-def _require_steady(marks: list[_Mark]) -> None:
-    gaps = np.diff([mark.clock for mark in marks])
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2]
-    faults = {}
-    for index, (gap, mark) in enumerate(zip(gaps, marks[1:], strict=True), start=1):
-        if mark.changed:
-            faults[index] = mark.changed
-        elif not (gap > 0 and abs(gap - usual) <= SPACING_TOLERANCE * usual):
-            faults[index] = f"frames are unevenly spaced, by {gap:.15g} and not {usual:.15g},"
-    if not faults and not marks[0].particles:
-        raise InputError(f"{marks[0].name}: holds no particles")
-    if faults:
-        index, starts = min(faults), [0, *faults, len(marks)]
-        start, end = max(pairwise(starts), key=lambda run: (run[1] - run[0]) * bool(marks[run[0]].particles))
-        others = ", ".join(f"{marks[other].number:.15g}" for other in list(faults)[1:6]) + ", ..." * (len(faults) > 6)
-        raise InputError(
-            f"{faults[index]} between {marks[index - 1].name} and {marks[index].name}"
-            f"{f'; frames {others} differ from the one before too' if others else ''}. The longest steady stretch has "
-            f"{end - start} frames: pass --frames {marks[start].number:.15g} {marks[end - 1].number:.15g}"
-        )
+def name_without_rank(path: Path) -> str:
+    return _PIECE.sub("", path.name) if len(pieces(path)) > 1 else path.name
+
+
+def _read(path: Path, material: Collection[str]) -> Iterator[Frame]:
+    try:
+        yield from (reader_of(path) or tables.read_csv)(path, material)
+    except InputError:
+        raise
+    except UnicodeError:
+        raise InputError(f"{path}: is not UTF-8 text; save it as that") from None
+    except (ValueError, KeyError, IndexError, OSError, EOFError) as error:
+        raise InputError(f"{path}: cannot be read: {first_line(error)}") from None
+
+
+def _joined(paths: Sequence[Path], material: Collection[str]) -> Frame:
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path}: is missing, and its frame needs the pieces of all {len(paths)} ranks")
+    frames = [next(_read(path, material)) for path in paths]
+    frames = [frame for frame in frames if len(frame.columns["x"])] or frames  # a rank may have no particles
+    first = frames[0]
+    for frame in frames:
+        if odd := set(frame.columns) ^ set(first.columns):
+            raise InputError(f"only one of {first.name} and {frame.name} has the column {min(odd)}")
+    columns = {role: np.concatenate([frame.columns[role] for frame in frames]) for role in first.columns}
+    return replace(first, columns=columns)

@@ -1,6 +1,7 @@
 """Settings of a conversion."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +13,7 @@ class Conversion:
     """Conversion"""
 
     sources: list[str]
-    """Dataset folders or files; folders of frames; folders of such folders; or quoted patterns: 'run1/p*.vtp'."""
+    """Dataset folders or files; folders with frames, at any depth; or quoted patterns: 'run1/p*.vtp'."""
     output_path: str | None = None
     """A new folder for the dataset."""
     format: Literal["h5", "npz"] = "h5"
@@ -27,10 +28,11 @@ class Conversion:
     """The time between frames (not the solver's step), where the source does not give it."""
     dim: Literal[2, 3] | None = None
     """3 keeps an axis along which all positions are equal. Files of DeepMind need it if they lack metadata.json."""
-    bounds: list[float] | None = None
-    """The walls: lower and upper along x, then y, then z. By default the source's box, or how far particles get."""
+    bounds: list[float | Literal["-inf", "inf"]] | None = None
+    """The walls: lower and upper along x, then y, then z; -inf or inf for an open side. By default the source's box,
+    or else the sides that particles press on."""
     periodic: list[str] | None = None
-    """The periodic axes, such as x z, or none. By default the source's."""
+    """The periodic axes, such as x z, or none, by their names in the source. By default the source's."""
     gravity: list[float] | None = None
     """In length per time squared. By default the source's, or estimated from free flight."""
     radius: float | None = None
@@ -39,10 +41,16 @@ class Conversion:
     """Take the statistics from the positions, though the source has its own."""
     kinematic_types: list[int] | None = None
     """The types in frame files that are walls, or otherwise follow a given path."""
+    types: list[str] | None = None
+    """The particle type, from 0 to 8, to give each of the source's, such as 1=6 9=2."""
+    id_column: str | None = None
+    """The column that tells which particle a row is, if its name does not end in id."""
+    grains: Literal["spheres", "discs"] = "spheres"
+    """For masses that follow from radii. In LAMMPS and LIGGGHTS, grains are by default spheres in 2D too."""
     material_fields: list[str] | None = None
-    """Columns of the frame files to give the network, such as a friction angle or a radius."""
+    """Columns of frame files, or features of datasets, to give the network, such as a friction angle or a radius."""
     skip: list[str] | None = None
-    """Arrays or files of the source to leave out, as they are outputs or do not matter."""
+    """Arrays, columns, files or folders of the source to leave out, as they are outputs or do not matter."""
 
     def __post_init__(self) -> None:
         require_positive(self, "dt", "radius")
@@ -54,3 +62,10 @@ class Conversion:
             raise InputError(f"--frames takes the first and the last frame, got {self.frames}")
         if not set(self.periodic or []) <= {"x", "y", "z", "none"}:
             raise InputError(f"--periodic takes axes among x, y and z, or none, got {self.periodic}")
+        sides = [float(side) for side in self.bounds or []]
+        for lower, upper in zip(sides[::2], sides[1::2], strict=False):
+            if not lower <= upper or lower == math.inf or upper == -math.inf:
+                raise InputError(f"--bounds takes the lower side of an axis before its upper, got {lower} and {upper}")
+        for pair in self.types or []:
+            if not re.fullmatch(r"[^=]+=[0-8]", pair):
+                raise InputError(f"--types takes pairs such as 9=2, the source's type and one from 0 to 8, got {pair}")

@@ -5,20 +5,23 @@ import gzip
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
-from gns_kan.data.conversion.frame import Frame, pick_columns
+from gns_kan.data.conversion.frame import BoxAxis, Frame, pick_columns, table_frame
 from gns_kan.data.formats.hdf5 import MOST_VALUES
 from gns_kan.runtime.errors import InputError, first_line
 
+MOST_BLANKS = 10**6
+"""Characters by which a dump's blank lines may outweigh its text. Packed, they cost a file next to nothing."""
 
-def _columns(name: str, headings: list[str], rows: list[str], material: Collection[str], **syntax: Any) -> Frame:
-    picked = pick_columns(name, headings, material)
+
+def _columns(name: str, headings: list[str], picked: dict[str, str], rows: list[str], **syntax: Any) -> Frame:
     # With a field for every column, a row of another length is an error and shifts nothing.
     fields = [(f"f{k}", "f8" if heading in picked.values() else "U1") for k, heading in enumerate(headings)]
     try:
@@ -26,8 +29,8 @@ def _columns(name: str, headings: list[str], rows: list[str], material: Collecti
             table = np.loadtxt(rows, np.dtype(fields), ndmin=1, **syntax)
     except ValueError as error:
         raise InputError(f"{name}: {first_line(error).partition('; use `usecols`')[0]}") from None
-    columns = {role: table[f"f{headings.index(heading)}"] for role, heading in picked.items()}
-    return Frame(name=name, columns=columns, unused=tuple(h for h in headings if h and h not in picked.values()))
+    values = {heading: table[f"f{headings.index(heading)}"] for heading in picked.values()}
+    return table_frame(name, headings, picked, values)
 
 
 def read_csv(path: Path, material: Collection[str]) -> Iterator[Frame]:
@@ -38,7 +41,8 @@ def read_csv(path: Path, material: Collection[str]) -> Iterator[Frame]:
     delimiter = next((mark for mark in ";\t," if mark in lines[0]), None)
     headings = next(csv.reader(lines[:1], delimiter=delimiter)) if delimiter else lines[0].lstrip("# ").split()
     rows = [line.replace(",", ".") for line in lines[1:]] if delimiter == ";" else lines[1:]  # decimal commas
-    whole = _columns(str(path), headings, rows, material, delimiter=delimiter, quotechar='"', comments=None)
+    picked = pick_columns(str(path), headings, material, clock=True)
+    whole = _columns(str(path), headings, picked, rows, delimiter=delimiter, quotechar='"', comments=None)
     clock = whole.columns.get("step", whole.columns.get("time"))
     if clock is None or not len(clock):
         yield whole
@@ -50,14 +54,14 @@ def read_csv(path: Path, material: Collection[str]) -> Iterator[Frame]:
         step, time = (float(columns[role][0]) if role in columns else None for role in ("step", "time"))
         number = index if step is None and len(parts) > 1 else step
         name = str(path) if len(parts) == 1 else f"{path}, frame {number:.15g}"
-        yield Frame(name=name, columns=columns, unused=whole.unused, number=number, time=time)
+        yield replace(whole, name=name, columns=columns, number=number, time=time)
 
 
 def read_dump(path: Path, material: Collection[str]) -> Iterator[Frame]:
     """Every step in a text dump of the `atom` or `custom` style."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as file:
-        lines = (line for line in iter(lambda: file.readline(2**16), "") if not line.isspace())
+        lines = _text_lines(file, path)
         items: dict[str, list[str]] = {}
         for line in lines:
             if not (item := re.match(r"ITEM: (ATOMS|BOX BOUNDS|[A-Z ]*[A-Z])(.*)", line)):
@@ -79,6 +83,20 @@ def read_dump(path: Path, material: Collection[str]) -> Iterator[Frame]:
             raise InputError(f"{path}: is cut short, before ITEM: ATOMS")
 
 
+def _text_lines(file: IO[str], path: Path) -> Iterator[str]:
+    """Those that are not blank."""
+    blanks = text = 0
+    while line := file.readline(2**16):
+        if not line.isspace():
+            text += len(line)
+            yield line
+        elif (blanks := blanks + len(line)) > MOST_BLANKS + text:
+            raise InputError(
+                f"{path}: has over {blanks - 1:,} characters of blank lines beside {text:,} of text, "
+                "so it is no dump; remove them, or leave it out with --skip"
+            )
+
+
 def _dump_frame(
     name: str, items: dict[str, list[str]], headings: list[str], rows: list[str], material: Collection[str]
 ) -> Frame:
@@ -86,18 +104,20 @@ def _dump_frame(
     if any(len(limit) > 2 and float(limit[2]) for limit in limits):
         raise InputError(f"{name}: the box is triclinic, and only rectangular ones are modelled")
     styles = styles[-3:] or ["ff"] * 3
-    kinds = ["periodic" if style == "pp" else "wall" if style == "ff" else "open" for style in styles]
-    box = tuple((float(limit[0]), float(limit[1]), kind) for limit, kind in zip(limits, kinds, strict=True))
+    sides = [(float(limit[0]), float(limit[1])) for limit in limits]
+    box = tuple(  # a side is periodic (p), fixed (f), or shrink-wrapped (s, m)
+        BoxAxis(lower if style[0] in "pf" else None, upper if style[-1] in "pf" else None, style == "pp")
+        for (lower, upper), style in zip(sides, styles, strict=True)
+    )
     suffix = next((each for each in ("", "u", "s", "su") if f"x{each}" in headings), "")  # unwrapped, scaled
     headings = [heading[0] if re.fullmatch(f"[xyz]{suffix}", heading) else heading for heading in headings]
-    table = _columns(name, headings, rows, material)
-    for axis, (lower, upper, _) in zip("xyz", box, strict=True):
+    table = _columns(name, headings, pick_columns(name, headings, material), rows)
+    for axis, (lower, upper) in zip("xyz", sides, strict=True):
         if "s" in suffix and axis in table.columns:
             table.columns[axis] = lower + table.columns[axis] * (upper - lower)
     time = float(items["TIME"][1]) if "TIME" in items else None
-    return Frame(
-        name=name, columns=table.columns, unused=table.unused, number=int(items["TIMESTEP"][1]), time=time, box=box
-    )
+    units = {"LAMMPS units": items["UNITS"][1].strip()} if "UNITS" in items else {}
+    return replace(table, number=int(items["TIMESTEP"][1]), time=time, box=box, units=units)
 
 
 def read_cbgeo(path: Path, material: Collection[str]) -> Iterator[Frame]:
@@ -107,8 +127,7 @@ def read_cbgeo(path: Path, material: Collection[str]) -> Iterator[Frame]:
             raise InputError(f"{path}: table is not a table of at most {MOST_VALUES // 3:,} particles")
         headings = {"type" if name == "material_id" else name: name for name in table.dtype.names}
         picked, rows = pick_columns(str(path), headings, material), table[()]
-    unused = tuple(name for name in headings if name not in picked.values())
-    yield Frame(name=str(path), columns={role: rows[headings[name]] for role, name in picked.items()}, unused=unused)
+    yield table_frame(str(path), list(headings), picked, {name: rows[stored] for name, stored in headings.items()})
 
 
 def read_array(path: Path, material: Collection[str]) -> Iterator[Frame]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from gns_kan.data.conversion.frame import Frame, pick_columns
+from gns_kan.data.conversion.frame import Frame, pick_columns, table_frame
 from gns_kan.runtime.errors import InputError, needs_extra
 
 
@@ -24,6 +24,8 @@ def read_vtk(path: Path, material: Collection[str]) -> Iterator[Frame]:
     if path.suffix.lower() == ".vtk":
         reader = vtkDataSetReader()
         reader.ReadAllScalarsOn()
+        reader.ReadAllVectorsOn()
+        reader.ReadAllTensorsOn()
     reader.SetFileName(str(path))
     reader.Update()
     data = reader.GetOutputDataObject(0)
@@ -35,22 +37,32 @@ def read_vtk(path: Path, material: Collection[str]) -> Iterator[Frame]:
     arrays = {array.GetName(): vtk_to_numpy(array) for array in found if array is not None}
     points = vtk_to_numpy(data.GetPoints().GetData()).T if data.GetNumberOfPoints() else [[]] * 3
     scalars = {name: array for name, array in arrays.items() if array.ndim == 1} | dict(zip("xyz", points, strict=True))
-    picked, clock = pick_columns(str(path), scalars, material), data.GetFieldData().GetArray("TimeValue")
-    yield Frame(
-        name=str(path),
-        columns={role: scalars[name] for role, name in picked.items()},
-        unused=tuple(name for name in arrays if name not in picked.values()),
-        time=None if clock is None else clock.GetTuple1(0),
-    )
+    groups = fields, data.GetCellData()
+    headings = [group.GetArrayName(index) for group in groups for index in range(group.GetNumberOfArrays())]
+    frame = table_frame(str(path), headings, pick_columns(str(path), scalars, material), scalars)
+    clock = data.GetFieldData().GetArray("TimeValue")
+    yield replace(frame, time=None if clock is None else clock.GetTuple1(0))
 
 
 def read_pvd(path: Path, material: Collection[str]) -> Iterator[Frame]:
-    try:
-        listed = [
-            (float(each.attrib["timestep"]), each.attrib["file"]) for each in ElementTree.parse(path).iter("DataSet")
-        ]
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path}: cannot be read as PVD: {error}") from None
+    listed = [(float(entry.attrib["timestep"]), entry.attrib["file"]) for entry in _parse(path).iter("DataSet")]
     for number, (time, file) in enumerate(sorted(listed)):
         for frame in read_vtk(path.parent / file, material):
             yield replace(frame, number=number, time=time)
+
+
+def listed_files(path: Path) -> Iterator[Path]:
+    """The files that a .pvd, .pvtp or .pvtu file stands for, with theirs in turn. Other files list none."""
+    if path.suffix.lower() in (".pvd", ".pvtp", ".pvtu") and path.is_file():
+        for entry in _parse(path).iter():
+            if name := entry.get("file") or entry.get("Source"):
+                yield path.parent / name
+                if path.suffix.lower() == ".pvd" and not name.lower().endswith(".pvd"):
+                    yield from listed_files(path.parent / name)
+
+
+def _parse(path: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.parse(path).getroot()
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path}: cannot be read as {path.suffix[1:].upper()}: {error}") from None

@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gns_kan.data.formats.writing import ForgivingFile
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import KINEMATIC, Trajectory, position_dtype, refuse_unmodelled
 from gns_kan.runtime.errors import InputError, first_line
@@ -40,8 +41,18 @@ def read_hdf5(path: Path, skip: Collection[str] = ()) -> list[Trajectory]:
         groups = [_arrays(shared, name, f"{path}, {name}", skip) for name in names]
     except (OSError, KeyError, RuntimeError) as error:
         raise InputError(f"{path}: cannot be read as HDF5: {first_line(error)}") from None
-    lids = any("position" in group and (group["particle_type"] == MOVING_WALL).any() for group in groups)
-    return [_trajectory(shared, f"{path}, {name}", group, lids) for name, group in zip(names, groups, strict=True)]
+    types = _lagrangebench_types(groups)
+    return [_trajectory(shared, f"{path}, {name}", group, types) for name, group in zip(names, groups, strict=True)]
+
+
+def _lagrangebench_types(groups: Sequence[dict[str, Any]]) -> set[int]:
+    """The types of a file that numbers them as LagrangeBench does, and otherwise none.
+
+    Its copies of DeepMind's datasets keep DeepMind's numbers, which are ours: 3 is kinematic, and 5 to 7 are materials.
+    """
+    types = {kind for group in groups if "position" in group for kind in np.unique(group["particle_type"]).tolist()}
+    from_deepmind = max(types, default=0) > RIGID_BODY and not types & {WALL, MOVING_WALL}
+    return set() if from_deepmind else types
 
 
 def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str]) -> dict[str, Any]:
@@ -61,32 +72,41 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str]) -> d
     return {field: array if field == fields[0] else array[()] for field, array in arrays.items()}
 
 
-def _trajectory(shared: SharedFile, name: str, arrays: dict[str, Any], lids: bool) -> Trajectory:
+def _trajectory(shared: SharedFile, name: str, arrays: dict[str, Any], own_types: set[int]) -> Trajectory:
     stored, types = arrays["position" if "position" in arrays else "positions"], arrays["particle_type"]
     shape, kept, material = stored.shape or (0,), None, None
     if "position" in arrays and types.shape == shape[1:2]:
         if (types == PADDING).any():
             kept = np.flatnonzero(types != PADDING)
             types, shape = types[kept], (shape[0], len(kept), *shape[2:])
-        if lids:  # a driven lid may stand still in the file, so only this tells it from a wall
+        if MOVING_WALL in own_types:  # a driven lid may stand still in the file, so only this tells it from a wall
             material = (types == MOVING_WALL).astype(np.float32)
-        types = np.select([np.isin(types, (WALL, MOVING_WALL)), types == RIGID_BODY], [KINEMATIC, 1], types)
+        if own_types:
+            types = np.select([np.isin(types, (WALL, MOVING_WALL)), types == RIGID_BODY], [KINEMATIC, 1], types)
     positions = StoredFrames(shared, stored.name, range(shape[0]), kept, shape[1:], position_dtype(stored.dtype))
     return Trajectory.checked(name, positions, types, arrays.get("material_property", material), arrays.get("mass"))
 
 
 def write_hdf5(path: Path, trajectories: Sequence[Trajectory]) -> None:
-    """Uncompressed, so that any frame reads at once."""
-    with h5py.File(path, "w") as file:
-        file.attrs["format_version"] = FORMAT_VERSION
-        for index, trajectory in enumerate(trajectories):
-            group, (frames, count, dim) = file.create_group(f"trajectory_{index}"), trajectory.positions.shape
-            group.attrs["source"] = trajectory.name.encode(errors="replace")
-            positions = group.create_dataset("positions", (frames, count, dim), trajectory.positions.dtype)
-            length = max(1, STRETCH // (count * dim))
-            for first in range(0, frames, length):
-                positions[first : first + length] = trajectory.positions[first : first + length]
-            group["particle_type"] = trajectory.particle_types
-            for field, array in {"material_property": trajectory.material_property, "mass": trajectory.mass}.items():
-                if array is not None:
-                    group[field] = array
+    """Uncompressed, so that any frame reads at once. A full disk raises `OSError`."""
+    with path.open("w+b", buffering=0) as raw:
+        target = ForgivingFile(raw)
+        with h5py.File(target, "w") as file:
+            file.attrs["format_version"] = FORMAT_VERSION
+            for index, trajectory in enumerate(trajectories):
+                _write_group(file.create_group(f"trajectory_{index}"), trajectory, target)
+        target.check()
+
+
+def _write_group(group: h5py.Group, trajectory: Trajectory, target: ForgivingFile) -> None:
+    frames, count, dim = trajectory.positions.shape
+    group.attrs["source"] = trajectory.name.encode(errors="replace")
+    positions = group.create_dataset("positions", (frames, count, dim), trajectory.positions.dtype)
+    length = max(1, STRETCH // (count * dim))
+    for first in range(0, frames, length):
+        positions[first : first + length] = trajectory.positions[first : first + length]
+        target.check()
+    group["particle_type"] = trajectory.particle_types
+    for field, array in {"material_property": trajectory.material_property, "mass": trajectory.mass}.items():
+        if array is not None:
+            group[field] = array

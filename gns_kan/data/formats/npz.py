@@ -1,4 +1,7 @@
-"""The npz files of geoelements/gns: (positions, particle types[, material]) for each trajectory."""
+"""The npz files of geoelements/gns: (positions, particle types[, material]) for each trajectory.
+
+Ours keep unequal masses under the keys `mass_0`, `mass_1` and so on, which geoelements/gns passes over.
+"""
 
 import zipfile
 from collections.abc import Sequence
@@ -26,6 +29,9 @@ def read_npz(path: Path) -> list[Trajectory]:
                 entries = list(_read_member(archive, "gns_data.npy"))
             else:
                 entries = [_read_member(archive, member) for member in archive.namelist()]
+            members = set(archive.namelist())
+            keys = [f"mass_{index}.npy" for index in range(len(entries))]
+            masses = [_read_member(archive, key) if key in members else None for key in keys]
     except Exception as error:  # a damaged archive or pickle can raise nearly anything
         raise InputError(f"{path}: cannot be read as npz: {first_line(error)}") from None
     if not entries:
@@ -35,7 +41,8 @@ def read_npz(path: Path) -> list[Trajectory]:
         name = f"{path}, trajectory {index}"
         if not isinstance(entry, list | tuple) or len(entry) not in (2, 3):
             raise InputError(f"{name}: expected (positions, particle_type) or those and material_property")
-        trajectories.append(Trajectory.checked(name, *entry))
+        material = entry[2] if len(entry) == 3 else None
+        trajectories.append(Trajectory.checked(name, entry[0], entry[1], material, masses[index]))
     return trajectories
 
 
@@ -53,8 +60,11 @@ def _read_member(archive: zipfile.ZipFile, member: str) -> Any:
 def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
     """Write a file that geoelements/gns reads too."""
     entries = np.empty(len(trajectories), dtype=object)
+    masses: dict[str, Any] = {}
     for index, trajectory in enumerate(trajectories):
         extra = [trajectory.material_property] if trajectory.material.size else []
         entries[index] = (np.asarray(trajectory.positions), trajectory.particle_types, *extra)
+        if trajectory.mass is not None:
+            masses[f"mass_{index}"] = trajectory.mass
     with path.open("wb") as file:
-        np.savez(file, gns_data=entries)
+        np.savez(file, gns_data=entries, **masses)
