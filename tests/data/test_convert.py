@@ -8,6 +8,7 @@ import pytest
 from gns_kan.commands import main
 from gns_kan.data.dataset import Dataset
 from tests import helpers
+from tests.data.converting import converted, dump, refusal
 
 POSITIONS = helpers.falling((0, -9.81 * 0.0025**2), frames=12, particles=40).positions
 
@@ -18,19 +19,6 @@ def in_a_new_folder(tmp_path, monkeypatch):
     (tmp_path / "in").mkdir()
 
 
-def converted(*words):
-    assert main(["convert", *map(str, words), "--output_path=out"]) == 0
-    return Dataset("out")
-
-
-def refusal(capsys, tmp_path, *words):
-    before = sorted(tmp_path.iterdir())
-    assert main(["convert", *map(str, words), "--output_path=out"]) == 1
-    assert sorted(tmp_path.iterdir()) == before
-    [line] = capsys.readouterr().err.splitlines()
-    return line
-
-
 def write_csv(folder, frames=POSITIONS, numbers=range(1, 13), header="id,x,y,note", save=str.encode):
     """With the particles in another order in each frame."""
     for number, points in zip(numbers, frames, strict=False):
@@ -38,11 +26,6 @@ def write_csv(folder, frames=POSITIONS, numbers=range(1, 13), header="id,x,y,not
             f"{k + 100},{points[k, 0]},{points[k, 1]},a" for k in np.random.default_rng(number).permutation(len(points))
         ]
         (folder / f"frame{number}.csv").write_bytes(save("\n".join([header, *rows, ""])))
-
-
-def dump(step, rows, columns="id type xs ys zs", styles="pp ff ss"):
-    head = f"ITEM: TIMESTEP\n{step}\nITEM: NUMBER OF ATOMS\n{len(rows)}\nITEM: BOX BOUNDS {styles}\n0 2\n-1 1\n0 1\n"
-    return f"{head}ITEM: ATOMS {columns}\n" + "".join(" ".join(map(str, row)) + "\n" for row in rows)
 
 
 @pytest.mark.parametrize(

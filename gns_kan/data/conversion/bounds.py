@@ -44,12 +44,11 @@ def with_walls(metadata: Metadata, sides: np.ndarray, trajectories: Sequence[Tra
     walls = np.isfinite(sides)
     bounds = np.array(metadata.bounds)
     if np.isnan(sides).any():
-        gravity = gravity_per_frame(trajectories, metadata)
-        floor = likely_floor(trajectories, gravity)
+        floor = likely_floor(trajectories, gravity_per_frame(trajectories, metadata))
         reach = _reach(trajectories, metadata.box)
         told: dict[bool, list[str]] = {True: [], False: []}
         for axis, end in np.argwhere(np.isnan(sides)).tolist():
-            found = is_wall(trajectories, Side(axis, end), floor, gravity, metadata.box)
+            found = is_wall(trajectories, Side(axis, end), floor, metadata.box)
             walls[axis, end] = found
             if found:  # kinematic particles may reach through a wall
                 bounds[axis, end] = reach[axis, end]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import combinations, takewhile
+from itertools import takewhile
 
 import numpy as np
 
@@ -18,21 +18,24 @@ _FOLDERS = {"val": "valid", "validation": "valid"} | {split: split for split in 
 
 
 def deal(gathered: Sequence[Gathered], settings: Conversion) -> dict[str, list[Trajectory]]:
-    """By whole trajectories, as frames of one say nearly all about each other."""
+    """By whole trajectories, as frames of one say nearly all about each other. A run's copy follows it."""
     names = [settings.split or item.split for item in gathered]
     loose = [index for index, name in enumerate(names) if name is None]
-    if len(loose) == 1:
-        name = gathered[loose[0]].trajectory.name
-        raise InputError(f"{name} is one trajectory, which is not cut up; pass --split train, valid or test")
-    _refuse_copies([gathered[index] for index in loose])
+    copies = _copies(gathered)
     if by_folder := _by_folder([gathered[index] for index in loose]):
         log.info("The runs keep the splits that their folders are named for")
         for index, split in zip(loose, by_folder, strict=True):
             names[index] = split
     else:
-        held = min(max(1, round(settings.held_out * len(loose))), len(loose) // 2) if settings.held_out else 0
-        for place, index in enumerate(np.random.default_rng(0).permutation(loose)):
-            names[index] = "test" if place < held else "valid" if place < min(2 * held, len(loose) - 1) else "train"
+        dealt = [index for index in loose if index not in copies]
+        if len(dealt) == 1:
+            name = gathered[dealt[0]].trajectory.name
+            raise InputError(f"{name} is one trajectory, which is not cut up; pass --split train, valid or test")
+        held = min(max(1, round(settings.held_out * len(dealt))), len(dealt) // 2) if settings.held_out else 0
+        for place, index in enumerate(np.random.default_rng(0).permutation(dealt)):
+            names[index] = "test" if place < held else "valid" if place < min(2 * held, len(dealt) - 1) else "train"
+        for copy, original in copies.items():
+            names[copy] = names[copy] or names[original]
     pairs = list(zip(names, gathered, strict=True))
     return {split: [item.trajectory for name, item in pairs if name == split] for split in SPLITS if split in names}
 
@@ -45,21 +48,25 @@ def _by_folder(gathered: Sequence[Gathered]) -> list[str]:
     return [splits[-1] for splits in found] if all(found) else []
 
 
-def _refuse_copies(gathered: Sequence[Gathered]) -> None:
-    """One run in two folders or formats could land in both train and test."""
-    ends = [_ends(item.trajectory) for item in gathered]
-    for first, second in combinations(range(len(gathered)), 2):
-        if gathered[first].source == gathered[second].source or ends[first].shape != ends[second].shape:
-            continue
-        travel = np.abs(ends[first][-1] - ends[first][0]).max()
-        if np.abs(ends[first] - ends[second]).max() < 1e-4 * travel:
-            raise InputError(
-                f"{gathered[first].trajectory.name} and {gathered[second].trajectory.name} hold the same run, which "
-                f"could land in both train and test; leave one out, as with --skip '{gathered[second].source}'"
+def _copies(gathered: Sequence[Gathered]) -> dict[int, int]:
+    """For each run that an earlier source holds too, as in another format: the index of that one."""
+    if len({item.source for item in gathered}) < 2:
+        return {}
+    ends = np.stack([_ends(item.trajectory) for item in gathered])
+    copies = {}
+    for index, item in enumerate(gathered):
+        travel = np.abs(ends[index, 1] - ends[index, 0]).max()
+        alike = np.flatnonzero(np.abs(ends[:index] - ends[index]).max(axis=(1, 2, 3)) < 1e-4 * travel)
+        if len(alike) and gathered[alike[0]].source != item.source:
+            copies[index] = int(alike[0])
+            original = gathered[alike[0]].trajectory.name
+            log.info(
+                "%s is the same run as %s; both are kept, and --skip leaves one out", item.trajectory.name, original
             )
+    return copies
 
 
 def _ends(trajectory: Trajectory) -> np.ndarray:
-    """[2, up to 100, dim]: a sample of the sorted coordinates in the first and the last frame."""
+    """[2, 20, dim]: quantiles of the coordinates in the first and the last frame, whatever the particles' order."""
     ends = np.sort([trajectory.positions[0], trajectory.positions[-1]], axis=1)
-    return ends[:, :: ends.shape[1] // 100 + 1].copy()
+    return ends[:, np.linspace(0, ends.shape[1] - 1, 20).astype(int)]

@@ -28,6 +28,8 @@ def first_swap(trajectory: Trajectory, box: np.ndarray) -> tuple[int, int] | Non
             if count := _swapped(points, step - usual, step - after, spacing, box):
                 return frame, count
         if following is not None:
+            if frame > 1 and (count := _shuffled(trajectory, frame, before, step, after, spacing)):
+                return frame, count
             points = following
             before = step
             step = after
@@ -47,3 +49,23 @@ def _swapped(points: np.ndarray, jump: np.ndarray, back: np.ndarray, spacing: fl
     distances, nearest = tree.query(heading[jumped], 2)
     replaced = jumped[nearest[:, 0]] & (distances[:, 0] < 0.25 * np.minimum(distances[:, 1], size[jumped]))
     return int(jumped.sum()) if replaced.sum() > max(1, jumped.sum() / 2) else 0
+
+
+def _shuffled(
+    trajectory: Trajectory, frame: int, before: np.ndarray, step: np.ndarray, after: np.ndarray, spacing: float
+) -> int:
+    """Where paths are too rough to follow: most particles take one far longer `step`, and the whole keeps its shape."""
+    if (spread := _spread(step)) <= spacing:
+        return 0
+    if spread < 2.5 * (usual := max(_spread(before), _spread(after))):
+        return 0
+    last, now = np.sort(trajectory.positions[frame - 1 : frame + 1], axis=1)
+    if _spread(now - last) > 0.2 * spread:
+        return 0
+    return int((np.linalg.norm(step - step.mean(axis=0), axis=1) > usual).sum())
+
+
+def _spread(steps: np.ndarray) -> float:
+    """The median length of `steps` [particles, dim], with their drift taken off."""
+    sample = steps[:: len(steps) // 1000 + 1]
+    return float(np.median(np.linalg.norm(sample - sample.mean(axis=0), axis=1)))

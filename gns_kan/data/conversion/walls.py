@@ -39,61 +39,91 @@ def likely_floor(trajectories: Sequence[Trajectory], gravity: np.ndarray | None)
     return Side(1 + int(growth[1:].argmin()), 0)
 
 
-def is_wall(
-    trajectories: Sequence[Trajectory], side: Side, floor: Side | None, gravity: np.ndarray | None, box: np.ndarray
-) -> bool:
+def is_wall(trajectories: Sequence[Trajectory], side: Side, floor: Side | None, box: np.ndarray) -> bool:
     """Whether something other than kinematic particles holds the moving ones back, at the furthest that they get.
 
-    `gravity` is per frame squared. A free surface is flat too, so only bounces count on the side opposite the `floor`.
+    A free surface is flat too, so only bounces count on the side opposite the `floor`.
     """
     runs = [trajectory for trajectory in trajectories if trajectory.moving.any()]
-    reaches = [side.outward * found.spans[:, side.axis, side.end] for found in survey(runs, box)]
+    surveys = survey(runs, box)
+    reaches = [side.outward * found.spans[:, side.axis, side.end] for found in surveys]
     level = max(reach.max() for reach in reaches)
     on_top = floor is not None and side == Side(floor.axis, 1 - floor.end)
-    pull = 0.0 if gravity is None else float(side.outward * gravity[side.axis])
     bounces = 0
-    for run, reach in zip(runs, reaches, strict=True):
-        approach = _Approach(run, side, reach, level, nearest_distance(run.positions[0][run.moving]))
-        if not on_top and approach.lies_against(side == floor, pull):
+    for run, found, reach in zip(runs, surveys, reaches, strict=True):
+        approach = _Approach(
+            run=run,
+            side=side,
+            is_floor=side == floor,
+            reach=reach,
+            centre=side.outward * found.centre[:, side.axis],
+            level=level,
+            spacing=nearest_distance(run.positions[0][run.moving]),
+        )
+        if (not on_top and approach.lies_against()) or approach.bounces_softly():
             return True
-        bounces += approach.bounces()
+        bounces += approach.hard_bounces()
         if bounces >= 2:
             return True
     return False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Approach:
-    """What the particles of one run do near one side. Lengths along the side's axis count outwards."""
+    """What the moving particles of one run do near one side. Lengths along the side's axis count outwards."""
 
     run: Trajectory
     side: Side
+    is_floor: bool
     reach: np.ndarray
-    """[frames]: how far the furthest moving particle gets."""
+    """[frames]: how far the furthest particle gets."""
+    centre: np.ndarray
+    """[frames]: the centre of mass."""
     level: float
-    """The most that this is in any run."""
+    """The most that `reach` is in any run."""
     spacing: float
 
-    def lies_against(self, is_floor: bool, pull: float) -> bool:
-        """Whether a flat face of particles stays at one level for a tenth of the run.
-
-        A block's faces are flat by themselves. So on any side but the floor, the material must have lost its shape.
-        """
+    def lies_against(self) -> bool:
+        """Whether particles stay at one level for a tenth of the run, and do not pass it later."""
         frames = np.arange(0, len(self.reach), len(self.reach) // LOOKS + 1)
         needed = max(3, len(frames) // 10)
         frames = frames[self.reach[frames] >= self.level - SINKING * self.spacing]
-        faces = [frame for frame in frames.tolist() if self._has_face(frame, is_floor)]
-        for first in range(len(faces) - needed + 1):
-            stretch = faces[first : first + needed]
-            tolerance = 0.25 * self.spacing
-            if pull > 0:  # in free fall it would move by pull * duration**2 / 8 or more
-                tolerance = min(tolerance, pull * (stretch[-1] - stretch[0]) ** 2 / 16)
-            if np.ptp(self.reach[stretch]) <= tolerance:
+        touching = [frame for frame in frames.tolist() if self._touches(frame)]
+        for first in range(len(touching) - needed + 1):
+            stretch = touching[first : first + needed]
+            shift = np.ptp(self.reach[stretch])
+            # In slow flight the furthest particle moves little too, but just as the whole does.
+            carried = shift > max(1e-4 * self.spacing, 2 * np.ptp(self.reach[stretch] - self.centre[stretch]))
+            passed = self.reach[touching[first:]].max() - self.reach[stretch].min()
+            if passed <= 0.25 * self.spacing and not carried:
                 return True
         return False
 
-    def bounces(self) -> int:
-        """How often a particle comes steadily up to the level and leaves it at once. At an apex it would slow first."""
+    def bounces_softly(self) -> bool:
+        """Whether the furthest particle comes from afar at a steady speed, turns within a few spacings and leaves.
+
+        Towards an apex it would slow down all the way. Under gravity, nothing but a floor can turn a fall.
+        """
+        peak = int(self.reach.argmax())
+        gaps = self.reach[peak] - self.reach
+        near = SINKING * self.spacing
+        afar = near if self.is_floor else 4 * near
+        before = np.flatnonzero(gaps[:peak] > afar)
+        after = np.flatnonzero(gaps[peak:] > near)
+        if not near or self.reach[peak] < self.level - near or not len(before) or not len(after):
+            return False
+        points = self.run.positions[peak]
+        particle = np.where(self.run.moving, self.side.outward * points[:, self.side.axis], -np.inf).argmax()
+        frames = range(before[-1], peak + after[0] + 1)
+        path = self.side.outward * np.array([self.run.positions[frame][particle, self.side.axis] for frame in frames])
+        steps = np.diff(path)
+        coming = steps[: peak - frames[0]][path[: peak - frames[0]] < self.reach[peak] - near]
+        steady = self.is_floor or (len(coming) >= 3 and coming.min() > 0.9 * coming.max())
+        wraps = -steps.min() > 1.5 * steps.max()
+        return steady and not wraps and len(self._unsheltered(points[[particle]], points)) > 0
+
+    def hard_bounces(self) -> int:
+        """How often a particle comes steadily up to the level and turns within a frame, counted up to 2."""
         count = 0
         steps = np.abs(np.diff(self.reach))
         for frame in range(2, len(self.reach) - 3):
@@ -111,19 +141,24 @@ class _Approach:
                 break
         return count
 
-    def _has_face(self, frame: int, is_floor: bool) -> bool:
-        """Whether the outermost layer of particles is wide and high, unlike the tip of a deposit."""
+    def _touches(self, frame: int) -> bool:
+        """Whether the outermost particles look as they would against a wall. On a floor, any will do.
+
+        Elsewhere they must form a face that is wide and high, unlike the tip of a deposit. And as a block's faces are
+        flat by themselves, the material must have lost its shape.
+        """
         everything = self.run.positions[frame].astype(np.float64)
         points = everything[self.run.moving]
         outermost = points[self.side.outward * points[:, self.side.axis] >= self.reach[frame] - 0.5 * self.spacing]
         layer = self._unsheltered(outermost, everything)
-        if len(layer) < max(4, len(outermost) / 2):
+        if len(layer) <= len(outermost) / 2:
             return False
+        if self.is_floor:
+            return True
         wide = np.ptp(layer, axis=0) >= np.minimum(2.5 * self.spacing, 0.5 * np.ptp(points, axis=0))
-        if not np.delete(wide, self.side.axis).all():
-            return False
         moved = points - self.run.positions[0][self.run.moving]
-        return is_floor or np.quantile(np.linalg.norm(moved - moved.mean(axis=0), axis=1), 0.95) > self.spacing
+        deformed = np.quantile(np.linalg.norm(moved - moved.mean(axis=0), axis=1), 0.95) > self.spacing
+        return bool(len(layer) >= 4 and np.delete(wide, self.side.axis).all() and deformed)
 
     def _unsheltered(self, points: np.ndarray, everything: np.ndarray) -> np.ndarray:
         """Those of the `points` that have no kinematic particle near them, among `everything` in their frame."""
