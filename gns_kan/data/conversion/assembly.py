@@ -56,7 +56,8 @@ class _Mark(NamedTuple):
 def assemble(run: Run, factors: Mapping[str, float], settings: Conversion, scratch: Scratch, bar: Any) -> Assembled:
     """Frames must be evenly spaced, with the same particles. `factors` bring them to the dataset's units."""
     marks: list[_Mark] = []
-    first = last = None
+    first: Frame | None = None
+    last: Frame | None = None
     lowest, highest = settings.frames or (-np.inf, np.inf)
     offset = scratch.start_array()
     matcher = Matcher()

@@ -125,7 +125,7 @@ def _of_frames(
         material = np.stack(features, axis=1) if features else None
         mass, assumption = particle_masses(run.name, columns, particle_types != KINEMATIC, settings.grains)
         trajectory = Trajectory.checked(run.name, positions[..., axes], particle_types, material, mass)
-        if assumption:
+        if assumption and trajectory.mass is not None:
             assumptions.add(assumption)
         yield Gathered(trajectory, Path(run.name), None, fields, run.numbers, True, run.id_heading, dropped)
     for assumption in sorted(assumptions):

@@ -27,9 +27,9 @@ def first_swap(trajectory: Trajectory, box: np.ndarray) -> tuple[int, int] | Non
         for usual in (before, after) if frame == 1 else (before,):
             if count := _swapped(points, step - usual, step - after, spacing, box):
                 return frame, count
+        if count := _shuffled(trajectory, frame, before, step, after, spacing):
+            return frame, count
         if following is not None:
-            if frame > 1 and (count := _shuffled(trajectory, frame, before, step, after, spacing)):
-                return frame, count
             points = following
             before = step
             step = after
