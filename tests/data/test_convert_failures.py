@@ -39,7 +39,10 @@ def test_a_signal_leaves_no_scratch_files(tmp_path, name):
     number = getattr(signal, name)
     result = convert_after(f"import os\nmodule.check_alike = lambda *_: os.kill(os.getpid(), {int(number)})")
     assert result.returncode in (-number, 128 + number)
-    assert [entry.name for entry in tmp_path.iterdir()] == ["run.npy"]
+    left = list(tmp_path.rglob("*"))
+    if name == "SIGKILL":  # which gives no chance to remove an empty lock or folder
+        left = [entry for entry in left if entry.is_file() and entry.stat().st_size]
+    assert [entry.name for entry in left] == ["run.npy"]
 
 
 @on_linux
