@@ -124,12 +124,6 @@ def publish_dataset(
     results.publish()
 
 
-def refuse_used_folder(path: Path) -> None:
-    """Refuse now what `write_dataset` would refuse later: a folder that has files, is in use or is read-only."""
-    with new_dataset(path):
-        pass
-
-
 def write_dataset(
     path: Path, splits: Mapping[str, Sequence[Trajectory]], metadata: Metadata, kind: str = "npz"
 ) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gns_kan.data.spacing import point_tree
 from gns_kan.data.trajectory import Trajectory
 
 WANTED = {2: 8, 3: 18}
@@ -13,16 +14,13 @@ WANTED = {2: 8, 3: 18}
 
 def _samples(trajectories: Sequence[Trajectory], box: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """A k-d tree of a frame, and some of its moving particles. Counting in a tree builds no edges, however many."""
-    from scipy.spatial import KDTree
-
     for trajectory in trajectories[:: len(trajectories) // 8 + 1]:
         for frame in {0, len(trajectory.positions) // 2, len(trajectory.positions) - 1}:
             points = trajectory.positions[frame].astype(np.float64)
             there = ~np.isnan(points[:, 0])  # in a rollout with inlets or outlets
             chosen = np.random.default_rng(0).permutation(np.flatnonzero(trajectory.moving[there]))[:1000]
-            points = points[there]
-            points[:, box > 0] = points[:, box > 0] % box[box > 0] % box[box > 0]  # -1e-20 % 1 is 1
-            yield KDTree(points, balanced_tree=False, boxsize=box if box.any() else None), points[chosen]
+            tree = point_tree(points[there], box)
+            yield tree, tree.data[chosen]
 
 
 def neighbour_counts(trajectories: Sequence[Trajectory], radius: float, box: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ cannot be ruled out.
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -40,26 +40,62 @@ class Groups(NamedTuple):
     type_shares: np.ndarray
 
 
+class Averaging(NamedTuple):
+    """`shares @ values[rows]` takes values of the particles to their means over some groups."""
+
+    rows: np.ndarray
+    shares: Any
+    """A sparse matrix [groups, rows]."""
+
+
+class Moment(NamedTuple):
+    """One frame of a trajectory. The arrays are [particles, dim]."""
+
+    trajectory: Trajectory
+    position: np.ndarray
+    velocity: np.ndarray
+    """Since the frame before."""
+    acceleration: np.ndarray
+    free_bodies: Averaging
+    """Over each body that touches nothing."""
+    cells: Averaging
+    """Over the moving particles in each cell of a grid."""
+
+    def means(self, averaging: Averaging) -> Groups:
+        rows, shares = averaging
+        velocity = self.velocity[rows]
+        return Groups(
+            acceleration=shares @ self.acceleration[rows],
+            velocity=shares @ velocity,
+            quadratic_drag=shares @ (np.linalg.norm(velocity, axis=1, keepdims=True) * velocity),
+            position=shares @ self.position[rows],
+            type_shares=shares @ np.eye(PARTICLE_TYPES)[self.trajectory.particle_types[rows]],
+        )
+
+
 class Evidence(NamedTuple):
     depends_on: Literal["none", "velocity", "position"]
     """What a network must see to learn the outside forces. `position` includes the velocity."""
     shown: bool = False
     """False where the data rules outside forces out, or cannot tell."""
+    representative: bool = False
+    """Whether the free bodies have every moving type, and speeds at which a drag would show."""
 
 
 def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray) -> Evidence:
     """`gravity` [dim], per frame squared, is the acceleration that needs no explaining."""
-    samples = [_groups(trajectory, frame, metadata) for trajectory, frame in _sampled_frames(trajectories)]
-    if not samples:
-        return Evidence("velocity")
-    free, cells = map(_joined, zip(*samples, strict=True))
-    tolerance = NEGLIGIBLE * float(np.linalg.norm(np.append(metadata.acc_std, gravity)))
+    means = [
+        (moment.means(moment.free_bodies), moment.means(moment.cells)) for moment in moments(trajectories, metadata)
+    ]
+    free, cells = map(_joined, zip(*means, strict=True))
+    tolerance = negligible_acceleration(metadata, gravity)
     if len(free.position) >= FEWEST_GROUPS:
+        representative = _is_representative(free, trajectories, metadata)
         if np.quantile(np.linalg.norm(free.acceleration - gravity, axis=1), 0.95) > tolerance:
-            unexplained = np.quantile(_misfit(free, with_position=False), 0.9)
-            return Evidence("position" if unexplained > tolerance else "velocity", shown=True)
-        if _is_representative(free, trajectories, metadata):
-            return Evidence("none")
+            by_position = np.quantile(_misfit(free, with_position=False), 0.9) > tolerance
+            return Evidence("position" if by_position else "velocity", shown=True, representative=representative)
+        if representative:
+            return Evidence("none", representative=True)
     if len(cells.position) >= 10 * FEWEST_GROUPS:
         unexplained = np.median(_misfit(cells, with_position=False))
         if unexplained > max(tolerance, 2 * np.median(_misfit(cells, with_position=True))):
@@ -67,12 +103,17 @@ def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, 
     return Evidence("velocity")
 
 
+def negligible_acceleration(metadata: Metadata, gravity: np.ndarray) -> float:
+    return NEGLIGIBLE * float(np.linalg.norm(np.append(metadata.acc_std, gravity)))
+
+
 def free_fall(trajectory: Trajectory, metadata: Metadata) -> np.ndarray | None:
     """[dim]: the acceleration per frame squared of the bodies that touch nothing, if at least three agree on one."""
     frames, particles, _ = trajectory.positions.shape
     count = np.clip(MOST_POINTS // (10 * particles), 3, 8)
     early = np.unique(np.geomspace(1, frames - 2, count).astype(int))  # most flights are at the start
-    accelerations = np.concatenate([_groups(trajectory, frame, metadata)[0].acceleration for frame in early])
+    chosen = (_moment(trajectory, frame, metadata) for frame in early)
+    accelerations = np.concatenate([moment.means(moment.free_bodies).acceleration for moment in chosen])
     if len(accelerations) < 3:
         return None
     centre = np.median(accelerations, axis=0)
@@ -80,14 +121,15 @@ def free_fall(trajectory: Trajectory, metadata: Metadata) -> np.ndarray | None:
     return centre if spread <= 0.02 * np.linalg.norm(centre) else None
 
 
-def _sampled_frames(trajectories: Sequence[Trajectory]) -> Iterator[tuple[Trajectory, int]]:
-    usable = [trajectory for trajectory in trajectories if trajectory.moving.any() and len(trajectory.positions) > 2]
+def moments(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Moment]:
+    """A sample of frames, spread over the trajectories in which something moves."""
+    usable = [trajectory for trajectory in trajectories if trajectory.moving.any()]
     chosen = usable[:: len(usable) // MOST_TRAJECTORIES + 1]
     for trajectory in chosen:
         frames, particles, _ = trajectory.positions.shape
         count = np.clip(MOST_POINTS // (particles * len(chosen)), 3, MOST_FRAMES)
         for frame in np.unique(np.linspace(1, frames - 2, count).astype(int)):
-            yield trajectory, int(frame)
+            yield _moment(trajectory, frame, metadata)
 
 
 def _joined(parts: Sequence[Groups]) -> Groups:
@@ -96,37 +138,32 @@ def _joined(parts: Sequence[Groups]) -> Groups:
     return Groups(*(np.concatenate(field)[::step] for field in zip(*parts, strict=True)))
 
 
-def _groups(trajectory: Trajectory, frame: int, metadata: Metadata) -> tuple[Groups, Groups]:
-    """The bodies that touch nothing, and the moving particles in each cell of a grid."""
+def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
     window = trajectory.positions[frame - 1 : frame + 2]
     points = window[1].astype(np.float64)
     before, after = velocities(window, metadata.box)
-    velocity = (before + after) / 2
-    values = Groups(
-        acceleration=after - before,
-        velocity=velocity,
-        quadratic_drag=np.linalg.norm(velocity, axis=1, keepdims=True) * velocity,
-        position=points,
-        type_shares=np.eye(PARTICLE_TYPES)[trajectory.particle_types],
-    )
-    mass = relative_masses(trajectory)
-
     lower, upper = metadata.wall_positions.T
     near_wall = (np.minimum(points - lower, upper - points) < CLEARANCE * metadata.radius) & (metadata.box == 0)
-    boundary = near_wall.any(axis=1) | ~trajectory.moving
-
     cell, body = _cells_and_bodies(points, metadata)
-    is_free = np.bincount(body, boundary)[body] == 0
-    return _means(values, body, mass * is_free), _means(values, cell, mass * trajectory.moving)
+    is_free = np.bincount(body, near_wall.any(axis=1) | ~trajectory.moving)[body] == 0
+    mass = relative_masses(trajectory)
+    return Moment(
+        trajectory=trajectory,
+        position=points,
+        velocity=before,
+        acceleration=after - before,
+        free_bodies=_averaging(np.flatnonzero(is_free), body, mass),
+        cells=_averaging(np.flatnonzero(trajectory.moving), cell, mass),
+    )
 
 
-def _means(values: Groups, group: np.ndarray, weight: np.ndarray) -> Groups:
-    """From `values` with a row for each particle. Groups that have no weight are left out."""
+def _averaging(rows: np.ndarray, group: np.ndarray, mass: np.ndarray) -> Averaging:
+    """Over the particles `rows`, by their `group` and `mass` [particles]."""
     from scipy.sparse import csr_array
 
-    weights = csr_array((weight, (group, np.arange(len(group)))))
-    totals = np.bincount(group, weight)
-    return Groups(*((weights @ field)[totals > 0] / totals[totals > 0, None] for field in values))
+    groups, number = np.unique(group[rows], return_inverse=True)
+    shares = mass[rows] / np.bincount(number, mass[rows])[number]
+    return Averaging(rows, csr_array((shares, (number, np.arange(len(rows)))), shape=(len(groups), len(rows))))
 
 
 def _cells_and_bodies(points: np.ndarray, metadata: Metadata) -> tuple[np.ndarray, np.ndarray]:
@@ -150,7 +187,6 @@ def _cells_and_bodies(points: np.ndarray, metadata: Metadata) -> tuple[np.ndarra
 
 
 def _is_representative(free: Groups, trajectories: Sequence[Trajectory], metadata: Metadata) -> bool:
-    """Whether the free bodies have every moving type, and speeds at which a drag would show."""
     types = np.unique(np.concatenate([trajectory.particle_types[trajectory.moving] for trajectory in trajectories]))
     varied = np.linalg.norm(free.velocity.std(axis=0)) > 0.2 * np.linalg.norm(metadata.vel_std)
     return bool(varied and free.type_shares[:, types].any(axis=0).all())
@@ -165,17 +201,18 @@ def _misfit(groups: Groups, with_position: bool) -> np.ndarray:
         columns += [np.prod(scaled**power, axis=1, keepdims=True) for power in powers]
     inputs = np.concatenate(columns, axis=1)
     inputs /= np.linalg.norm(inputs, axis=0).clip(min=1e-300)
-    return np.linalg.norm(inputs @ _robust_fit(inputs, groups.acceleration) - groups.acceleration, axis=1)
+    return np.linalg.norm(inputs @ robust_fit(inputs, groups.acceleration) - groups.acceleration, axis=1)
 
 
-def _robust_fit(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def robust_fit(inputs: np.ndarray, targets: np.ndarray, cutoff: float | None = None) -> np.ndarray:
     """The matrix that takes `inputs` [rows, m] closest to `targets` [rows, n], by iteratively reweighted least squares.
 
     It minimises the sum of the errors' lengths, and not of their squares, so that impacts do not decide it.
+    Directions in which the inputs vary by under `cutoff` times the most are left out.
     """
     weights = np.ones((len(inputs), 1))
     for _ in range(10):
-        fit = np.linalg.lstsq(inputs * weights, targets * weights)[0]
+        fit = np.linalg.lstsq(inputs * weights, targets * weights, cutoff)[0]
         misfit = np.linalg.norm(inputs @ fit - targets, axis=1, keepdims=True)
         weights = (misfit + 1e-3 * misfit.mean() + 1e-300) ** -0.5
         weights /= weights.max()

@@ -1,7 +1,7 @@
 """How far apart particles are."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,16 +18,30 @@ class Packing(NamedTuple):
     """A tenth of the points have a neighbour within this distance."""
 
 
-def measure_packing(points: np.ndarray, samples: int = 1000) -> Packing | None:
-    """Of points [points, dim], by so many `samples` of them. None if they are too few, or coincide."""
+def point_tree(points: np.ndarray, box: np.ndarray) -> Any:
+    """A k-d tree of `points` [particles, dim]. `box` [dim] has the period of each axis, or 0."""
     from scipy.spatial import KDTree
 
+    points = points.astype(np.float64)
+    points[:, box > 0] = points[:, box > 0] % box[box > 0] % box[box > 0]  # -1e-20 % 1 is 1
+    return KDTree(points, balanced_tree=False, boxsize=box if box.any() else None)
+
+
+def nearest_distance(points: np.ndarray) -> float:
+    """The median distance from a particle to the next, or 0 if there is only one."""
+    if len(points) < 2:
+        return 0.0
+    distances = point_tree(points, np.zeros(points.shape[1])).query(points[:: len(points) // 1000 + 1], [2])[0]
+    return float(np.median(distances))
+
+
+def measure_packing(points: np.ndarray, samples: int = 1000) -> Packing | None:
+    """Of points [points, dim], by so many `samples` of them. None if they are too few, or coincide."""
     count, dim = points.shape
     if count <= 2 * dim:
         return None
-    points = points.astype(np.float64)
     sample = points[np.random.default_rng(0).permutation(count)[:samples]]
-    distances = KDTree(points, balanced_tree=False).query(sample, min(count, 6**dim))[0]
+    distances = point_tree(points, np.zeros(dim)).query(sample, min(count, 6**dim))[0]
     width = 0.7 * np.median(distances[:, 2 * dim])  # of a Gaussian that smooths the lattice away
     if not width:
         return None

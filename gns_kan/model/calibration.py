@@ -9,6 +9,7 @@ from gns_kan.data.extent import Extent
 from gns_kan.data.materials import MassLaw, MaterialStatistics
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import PARTICLE_TYPES
+from gns_kan.model.force_law import ForceLaw
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class Calibration:
     """Whether the network's output is added to `gravity`, in place of `acc_mean`."""
     outside_forces_seen: bool = False
     """Whether the training data showed other outside forces than that, such as a drag."""
+    force_law: ForceLaw | None = None
+    """Of those forces, if free flight gave one. It is added to the network's output."""
     extent: Extent | None = None
     """Unknown for a bare state dict."""
     wall_limit: bool = False
@@ -69,7 +72,13 @@ class Calibration:
         stride = values.pop("frame_stride", None)  # where format version 1 has it
         metadata = values["metadata"] | ({"frame_stride": stride} if stride else {})
         values["metadata"] = Metadata.from_dict(metadata, origin)
-        for name, kind in {"extent": Extent, "material_statistics": MaterialStatistics, "mass_law": MassLaw}.items():
+        parts = {
+            "extent": Extent,
+            "material_statistics": MaterialStatistics,
+            "mass_law": MassLaw,
+            "force_law": ForceLaw,
+        }
+        for name, kind in parts.items():
             if values.get(name) is not None:
                 values[name] = kind(**values[name])
         return cls(**values)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gns_kan.data.conversion.particle_types import default_type
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.materials import RELATIVE_MASS, has_unequal_masses, relative_masses
 from gns_kan.data.metadata import Metadata
@@ -230,16 +231,23 @@ def _feature_columns(calibration: Calibration, metadata: Metadata, count: int, o
 
 
 def _model_types(calibration: Calibration, metadata: Metadata, trajectory: Trajectory) -> np.ndarray:
-    """[particles]: the model's number for each one's type. Where both name their source's types, the names decide."""
-    trained, types = calibration.metadata.type_names, trajectory.particle_types.copy()
-    for name, number in (metadata.type_names or {}).items() if trained else ():
-        assert trained
+    """[particles]: the model's number for each one's type.
+
+    Where both name their source's types, the names decide, but for a number that the user chose in `convert`.
+    """
+    trained, types = calibration.metadata.type_names or {}, trajectory.particle_types.copy()
+    for name, number in (metadata.type_names or {}).items():
         rows = trajectory.particle_types == number
-        own = trained.get(name, number)
-        if rows.any() and (own == KINEMATIC) != (number == KINEMATIC):
+        chosen = name.isdigit() and number != default_type(int(name))
+        if chosen or not rows.any():
+            continue
+        subject = f"{trajectory.name}: the source's type {name}"
+        if name in trained and (trained[name] == KINEMATIC) != (number == KINEMATIC):
+            raise InputError(f"{subject} is kinematic in only one of training and this data; see --kinematic_types")
+        if name not in trained and (others := [other for other in trained if trained[other] == number]):
             raise InputError(
-                f"{trajectory.name}: the source's type {name} is {'kinematic' if number == KINEMATIC else 'free'}, "
-                "and in training it was not; convert it with the same --kinematic_types"
+                f"{subject} is new, and has the number of training's type {others[0]}; "
+                "if it is the same material, delete its line under type_names in metadata.json"
             )
-        types[rows] = own
+        types[rows] = trained.get(name, number)
     return types

@@ -10,6 +10,7 @@ from gns_kan.graph.radius import exporting, graph_from_pairs
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.coarse import CoarseLevel
 from gns_kan.model.features import Features
+from gns_kan.model.force_law import FittedForces
 from gns_kan.model.network import Block, Decoder, Encoder, Latents
 from gns_kan.model.outside_forces import OutsideForces
 from gns_kan.model.settings import Architecture
@@ -29,6 +30,7 @@ class Simulator(nn.Module):
         self.dim, self.history = calibration.metadata.dim, architecture.velocities + 1
         self.material_features, self.kinematic_type = calibration.material_features, KINEMATIC
         self.features = Features(architecture, calibration)
+        self.embedding_size = EMBEDDING_SIZE
         self.embedding = nn.Embedding(PARTICLE_TYPES, EMBEDDING_SIZE)
         self.node_encoder = Encoder(architecture, self.features.node_width + EMBEDDING_SIZE + self.material_features)
         self.edge_encoder = Encoder(architecture, self.features.edge_width)
@@ -41,6 +43,7 @@ class Simulator(nn.Module):
         if architecture.outside_forces in ("velocity", "position"):
             property_width = EMBEDDING_SIZE + self.material_features
             self.outside_forces = OutsideForces(architecture, calibration.metadata, property_width)
+        self.fitted_forces = FittedForces(calibration.force_law) if calibration.force_law else None
         known_types = [kind in calibration.particle_types for kind in range(PARTICLE_TYPES)]
         self.register_buffer("known_types", torch.tensor(known_types), persistent=False)
         self.types_in_words = ", ".join(map(str, calibration.particle_types))
@@ -136,6 +139,11 @@ class Simulator(nn.Module):
         if self.outside_forces is not None:
             velocity = self.features.standard_velocity(self.features.velocity(positions[:, -2:], bounds)[:, 0])
             output = output + self.outside_forces(positions[:, -1], velocity, properties)
+        if self.fitted_forces is not None:
+            velocity = self.features.velocity(positions[:, -2:], bounds)[:, 0]
+            standard_material = properties[:, self.embedding_size :]
+            fitted = self.fitted_forces(positions[:, -1], velocity, particle_types, standard_material)
+            output = output + (fitted / self.features.acceleration_std).to(output)
         return output if pushed is None else output + pushed
 
     def properties(self, particle_types: Tensor, material: Tensor | None) -> Tensor:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.frame import Frame
-from gns_kan.data.conversion.frame import _plain as plain_heading
+from gns_kan.data.conversion.frame import Frame, plain_name
 from gns_kan.data.conversion.sources import Series
 from gns_kan.data.materials import RELATIVE_MASS
 from gns_kan.data.metadata import FRICTION
@@ -31,9 +30,9 @@ def read_points(path: Path, dim: int, features: Sequence[str] = ()) -> Points:
     series = Series(str(path), [(None, path)])
     frame = _only_frame(series, path, dim)
     velocity_headings = _velocity_headings(frame, dim)
-    headings = {plain_heading(heading): heading for heading in frame.unused}
+    headings = {plain_name(heading): heading for heading in frame.unused}
     names = [*features, "friction_angle"] if FRICTION in features else features
-    feature_headings = {name: headings[plain_heading(name)] for name in names if plain_heading(name) in headings}
+    feature_headings = {name: headings[plain_name(name)] for name in names if plain_name(name) in headings}
     if wanted := [*velocity_headings, *feature_headings.values()]:
         frame = next(series.frames(wanted))
     if frame.unused:

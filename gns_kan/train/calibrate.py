@@ -1,7 +1,7 @@
 """The simulator that a run begins with: a new one calibrated on the data, or a trained one to fine-tune."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,6 @@ from gns_kan.data.materials import (
     material_statistics,
 )
 from gns_kan.data.metadata import STATISTICS
-from gns_kan.data.outside_forces import Evidence, find_outside_forces
 from gns_kan.data.spacing import particle_spacing
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
@@ -29,16 +28,13 @@ from gns_kan.model.matching import MatchedDataset, check_material, check_spacing
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
+from gns_kan.train.outside_forces import reach, with_outside_forces
 from gns_kan.train.settings import Recipe
 
 log = logging.getLogger(__name__)
 
 NOISE_PER_ACCELERATION = 3.0
 """The default `noise_std`, over the root mean square of `acc_std`."""
-SYMMETRIES = ("galilean", "pair_forces")
-"""Settings that, if the user asks for them, rule out outside forces."""
-INPUTS_OF_OUTSIDE_FORCES = ("none", "velocity", "position")
-"""Each includes those before it."""
 
 
 def vet(dataset: Dataset, recipe: Recipe) -> None:
@@ -54,17 +50,15 @@ def vet(dataset: Dataset, recipe: Recipe) -> None:
 
 
 def new_simulator(
-    dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int, given: Collection[str] = ()
+    dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int, given: Mapping[str, Any]
 ) -> Simulator:
-    """`given` names the settings that the user chose, which the data does not override."""
+    """`given` has the settings that the user chose, which the data does not override."""
     calibration = _with_masses(_calibrate(dataset, recipe), dataset.split("train"), architecture)
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_extent(calibration, trajectories)
-    evidence = _outside_forces(calibration, trajectories)
-    if architecture.outside_forces == "auto":
-        architecture = _for_outside_forces(architecture, evidence, given)
+    architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
     torch.manual_seed(seed)
-    return Simulator(architecture, replace(calibration, outside_forces_seen=evidence.shown))
+    return Simulator(architecture, calibration)
 
 
 def fine_tuned_simulator(
@@ -91,6 +85,7 @@ def fine_tuned_simulator(
         metadata=replace(new.metadata, dt=new.metadata.dt or old.metadata.dt, **kept),
         noise_std=old.noise_std,
         mass_law=old.mass_law,
+        force_law=old.force_law,
         gravity=old.gravity if new.gravity is None and old.known_gravity else new.gravity,
         known_gravity=old.known_gravity,
     )
@@ -99,29 +94,21 @@ def fine_tuned_simulator(
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_old_knowledge(_with_extent(calibration, trajectories), old)
 
-    evidence = _outside_forces(calibration, trajectories)
-    architecture = _with_more_outside_forces(architecture, evidence, path, given)
+    wanted = given.get("outside_forces", "auto")
+    if wanted != "auto" and reach(wanted) < reach(architecture.outside_forces):
+        raise InputError(f"--outside_forces is {wanted}, and {path} has {architecture.outside_forces}; leave it out")
+    if wanted == "auto" and not (architecture.galilean or architecture.pair_forces):
+        wanted = "none"  # the paper's network stays as it is
+    needed, calibration = with_outside_forces(
+        replace(architecture, outside_forces=wanted), calibration, trajectories, given
+    )
+    if reach(needed.outside_forces) > reach(architecture.outside_forces):
+        architecture = needed
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
     torch.manual_seed(seed)
-    simulator = Simulator(architecture, replace(calibration, outside_forces_seen=evidence.shown))
+    simulator = Simulator(architecture, calibration)
     _copy_weights(trained, simulator)
     return simulator
-
-
-def _with_more_outside_forces(
-    trained: Architecture, evidence: Evidence, path: str, given: Mapping[str, Any]
-) -> Architecture:
-    """A trained network gains the outside forces that are asked for or that the data shows, and loses none."""
-    wanted = given.get("outside_forces", "auto")
-    if wanted != "auto" and _reach(wanted) < _reach(trained.outside_forces):
-        raise InputError(f"--outside_forces is {wanted}, and {path} has {trained.outside_forces}; leave the flag out")
-    if wanted == "auto" and evidence.shown and (trained.galilean or trained.pair_forces):
-        wanted = _for_outside_forces(trained, evidence, given).outside_forces
-    return replace(trained, outside_forces=wanted) if _reach(wanted) > _reach(trained.outside_forces) else trained
-
-
-def _reach(outside_forces: str) -> int:
-    return INPUTS_OF_OUTSIDE_FORCES.index(outside_forces.replace("auto", "none"))
 
 
 def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
@@ -180,26 +167,9 @@ def _with_old_knowledge(new: Calibration, old: Calibration) -> Calibration:
     return replace(new, extent=extent, material_statistics=MaterialStatistics(mean.tolist(), std.tolist()))
 
 
-def _outside_forces(calibration: Calibration, trajectories: Sequence[Trajectory]) -> Evidence:
-    """Those that would be left over beside the constant acceleration that the model adds."""
-    added = calibration.gravity if calibration.known_gravity else None
-    return find_outside_forces(trajectories, calibration.metadata, np.array(added or calibration.metadata.acc_mean))
-
-
-def _for_outside_forces(architecture: Architecture, evidence: Evidence, given: Collection[str]) -> Architecture:
-    if asked := [name for name in SYMMETRIES if name in given and getattr(architecture, name)]:
-        if evidence.shown:
-            log.warning("Warning: the data shows outside forces, such as a drag, which --%s true rules out", asked[0])
-        return replace(architecture, outside_forces="none")
-    if evidence.depends_on != "none":
-        cause = "shows" if evidence.shown else "has too little free flight to rule out"
-        log.info("The data %s outside forces, so they are learned from each particle's %s", cause, evidence.depends_on)
-    return replace(architecture, outside_forces=evidence.depends_on)
-
-
 def _copy_weights(source: Simulator, target: Simulator) -> None:
     """`target` may have more inputs, which come last and start with no effect, and other outside forces."""
-    same_forces = _reach(source.architecture.outside_forces) == _reach(target.architecture.outside_forces)
+    same_forces = reach(source.architecture.outside_forces) == reach(target.architecture.outside_forces)
     weights = target.state_dict()
     for name, old in source.state_dict().items():
         if same_forces or not name.startswith("outside_forces."):

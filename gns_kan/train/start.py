@@ -22,7 +22,8 @@ from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import intact
 from gns_kan.runtime.errors import InputError
-from gns_kan.train.calibrate import SYMMETRIES, fine_tuned_simulator, new_simulator, vet
+from gns_kan.train.calibrate import fine_tuned_simulator, new_simulator, vet
+from gns_kan.train.outside_forces import SYMMETRIES, reach
 from gns_kan.train.settings import Recipe, Run
 
 log = logging.getLogger(__name__)
@@ -122,14 +123,10 @@ def _asked_for(
     asked = {name: value for name, value in asdict(architecture).items() if name in given or not run.init_from}
     if "outside_forces" not in before:  # a run of format version 1, in which the data could turn these off
         asked = {name: value for name, value in asked.items() if not (name in SYMMETRIES and value)}
-        return asked | {"outside_forces": given.get("outside_forces") if _adds_forces(given) else None}
+        return asked | {"outside_forces": architecture.outside_forces if reach(architecture.outside_forces) else None}
     if asked.get("outside_forces") == "auto":
         del asked["outside_forces"]
     return asked
-
-
-def _adds_forces(given: Mapping[str, Any]) -> bool:
-    return given.get("outside_forces") in ("velocity", "position")
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:

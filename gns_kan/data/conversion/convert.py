@@ -17,7 +17,7 @@ from gns_kan.data.conversion.scratch import open_scratch
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.splits import deal
 from gns_kan.data.conversion.swaps import first_swap
-from gns_kan.data.dataset import check_alike, refuse_used_folder, write_dataset
+from gns_kan.data.dataset import check_alike, new_dataset, publish_dataset
 from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata
 from gns_kan.data.neighbours import suitable_radius
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
@@ -34,13 +34,13 @@ _FLAGS = {"dt": "dt", "gravity": "gravity", RADIUS: "radius", "bounds": "bounds"
 def convert(settings: Conversion) -> None:
     """Write the dataset, whole or not at all."""
     path = Path(str(settings.output_path))
-    refuse_used_folder(path)
-    with open_scratch(path) as scratch:
+    with new_dataset(path) as results, open_scratch(path) as scratch:
         gathered = with_same_features(gather(settings, scratch), settings)
         check_alike([item.trajectory for item in gathered], settings.dim or gathered[0].trajectory.positions.shape[2])
         require_same_frame_time(gathered, settings)
         splits = deal(gathered, settings)
-        write_dataset(path, splits, _metadata(gathered, next(iter(splits.values())), settings), settings.format)
+        metadata = _metadata(gathered, next(iter(splits.values())), settings)
+        publish_dataset(results, splits, metadata, settings.format)
 
 
 def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], settings: Conversion) -> Metadata:

@@ -8,7 +8,6 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from gns_kan.data.formats.writing import write_all
 from gns_kan.runtime.errors import InputError
 
 
@@ -23,8 +22,10 @@ class Scratch(NamedTuple):
         return self.file.seek(-self.file.tell() % 8, 1)
 
     def append(self, array: np.ndarray) -> None:
+        rest = memoryview(array.tobytes())
         with _naming(self.output):
-            write_all(self.file, array.tobytes())
+            while rest:  # an unbuffered file may take only a part at a time
+                rest = rest[self.file.write(rest) :]
 
     def mapped(self) -> np.ndarray:
         """All the bytes. They stay readable after the file is closed."""

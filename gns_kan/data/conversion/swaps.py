@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gns_kan.data.conversion.spacing import nearest_distance, point_tree
+from gns_kan.data.spacing import nearest_distance, point_tree
 from gns_kan.data.statistics import nearest_image
 from gns_kan.data.trajectory import Trajectory
 

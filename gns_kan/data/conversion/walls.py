@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.spacing import nearest_distance, point_tree
+from gns_kan.data.spacing import nearest_distance, point_tree
 from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
 

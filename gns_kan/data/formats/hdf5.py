@@ -8,10 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gns_kan.data.formats.writing import ForgivingFile
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import KINEMATIC, Trajectory, position_dtype, refuse_unmodelled
 from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.hdf5 import new_hdf5
 
 FORMAT_VERSION = 1
 MOST_VALUES = 10**9
@@ -89,23 +89,19 @@ def _trajectory(shared: SharedFile, name: str, arrays: dict[str, Any], own_types
 
 def write_hdf5(path: Path, trajectories: Sequence[Trajectory]) -> None:
     """Uncompressed, so that any frame reads at once. A full disk raises `OSError`."""
-    with path.open("w+b", buffering=0) as raw:
-        target = ForgivingFile(raw)
-        with h5py.File(target, "w") as file:
-            file.attrs["format_version"] = FORMAT_VERSION
-            for index, trajectory in enumerate(trajectories):
-                _write_group(file.create_group(f"trajectory_{index}"), trajectory, target)
-        target.check()
+    with new_hdf5(path) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        for index, trajectory in enumerate(trajectories):
+            _write_group(file.create_group(f"trajectory_{index}"), trajectory)
 
 
-def _write_group(group: h5py.Group, trajectory: Trajectory, target: ForgivingFile) -> None:
+def _write_group(group: h5py.Group, trajectory: Trajectory) -> None:
     frames, count, dim = trajectory.positions.shape
     group.attrs["source"] = trajectory.name.encode(errors="replace")
     positions = group.create_dataset("positions", (frames, count, dim), trajectory.positions.dtype)
     length = max(1, STRETCH // (count * dim))
     for first in range(0, frames, length):
         positions[first : first + length] = trajectory.positions[first : first + length]
-        target.check()
     group["particle_type"] = trajectory.particle_types
     for field, array in {"material_property": trajectory.material_property, "mass": trajectory.mass}.items():
         if array is not None:
