@@ -11,7 +11,9 @@
 #SBATCH --open-mode=append
 
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-srun torchrun --nnodes "$SLURM_NNODES" --nproc_per_node gpu --max_restarts 3 \
+# From Slurm 22.05, srun does not always inherit --cpus-per-task, and would leave each node's ranks one core.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" torchrun --nnodes "$SLURM_NNODES" \
+  --nproc_per_node gpu --max_restarts 3 \
   --rdzv_backend c10d --rdzv_endpoint "$head:29400" --rdzv_id "$SLURM_JOB_ID" \
   -m gns_kan.train --mode train "$@" &
 trap 'scancel --signal=TERM "$SLURM_JOB_ID.0"; wait; scontrol requeue "$SLURM_JOB_ID"' USR1

@@ -3,20 +3,62 @@
 import logging
 import os
 import socket
+from collections import Counter
 from collections.abc import Sequence
+from fractions import Fraction
+from itertools import chain
 
 from gns_kan.runtime.errors import InputError, first_line
 
 
+def allowed_cores() -> list[int]:
+    """The cores that this process may run on."""
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(allowed_cores())
+
+
+def share_of_cores(own: Sequence[int], on_host: Sequence[Sequence[int]]) -> int:
+    """A rank's number of cores, given those that each rank on its host may use. Ranks divide what they share."""
+    users = Counter(chain.from_iterable(on_host))
+    return max(1, int(sum(Fraction(1, users[core]) for core in own)))
+
+
+def launched_tasks() -> int:
+    """How many of this process `mpiexec` or `srun` started."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        return int(os.environ["OMPI_COMM_WORLD_SIZE"])
+    # Both srun and the mpiexec of MPICH and Intel MPI set PMI_SIZE. Only they set MPI_LOCALNRANKS.
+    if "MPI_LOCALNRANKS" not in os.environ and _only_inherits_slurm_step():
+        return 1
+    return int(os.environ.get("PMI_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+
+
+def _only_inherits_slurm_step() -> bool:
+    """Whether the task count is that of an `srun --pty bash`, whose shell started this process without a launcher.
+
+    Everything that such a shell starts inherits SLURM_PTY_PORT, a further `srun` too. But Slurm sets SLURM_TASK_PID
+    anew for each task, and the tasks of a further `srun` have no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    if "SLURM_TASK_PID" not in os.environ:
+        return True
+    task_id = int(os.environ["SLURM_TASK_PID"])
+    if task_id == os.getpid():
+        return False
+    import psutil
+
+    task = psutil.Process(task_id if psutil.pid_exists(task_id) else None)  # a container may hide the task
+    is_batch_script = any(word.endswith("/slurm_script") for word in task.cmdline())  # by sbatch, from that shell
+    return is_batch_script or task.terminal() is not None
 
 
 def adopt_mpi_job() -> None:
     """If `mpiexec` or `srun` started several of this process, find the ranks and a place for them to meet."""
-    sizes = (os.environ.get(name) for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"))
-    tasks = int(next(filter(None, sizes), 1))
-    if "RANK" in os.environ or tasks == 1 or "SLURM_PTY_PORT" in os.environ:  # the last is a shell from srun --pty
+    if "RANK" in os.environ or (tasks := launched_tasks()) == 1:
         return
     try:
         from mpi4py import MPI
@@ -39,7 +81,8 @@ def adopt_mpi_job() -> None:
     os.environ.update(
         {name: str(value) for name, value in (found | {"MASTER_ADDR": host, "MASTER_PORT": port}).items()}
     )
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(usable_cores(), (os.cpu_count() or 1) // node.size))))
+    cores = allowed_cores()
+    os.environ.setdefault("OMP_NUM_THREADS", str(share_of_cores(cores, node.allgather(cores))))
     MPI.Finalize()  # now, since at exit a rank that failed would wait in it for the others
 
 

@@ -1,11 +1,12 @@
 """The processes of one job, as torchrun describes them in the environment."""
 
+import json
 import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ import torch
 import torch.distributed as dist
 
 from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.launch import usable_cores
+from gns_kan.runtime.placement import Placement, cores_of, gradient_backend, network_interface, own_placement
 
 Item = TypeVar("Item")
 
@@ -25,6 +28,8 @@ class Ranks:
     size: int = 1
     group: Any = None
     """A gloo process group; a lone process needs none."""
+    cores: int = field(default_factory=usable_cores)
+    """How many this rank has to itself."""
 
     @property
     def leader(self) -> bool:
@@ -84,9 +89,14 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
     store, rank, size = next(dist.rendezvous("env://"))
     # After an elastic restart the agent's store still holds the addresses of the ranks that died.
     store = dist.PrefixStore(f"attempt {_attempt(store, rank, size)}", store)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", None, patience, size, rank, store)
+    store.set(f"placement {rank}", json.dumps(own_placement(device)))
+    placements = [Placement(*json.loads(store.get(f"placement {other}"))) for other in range(size)]
+    if "GLOO_SOCKET_IFNAME" not in os.environ and (interface := network_interface(placements)):
+        os.environ["GLOO_SOCKET_IFNAME"] = interface
+    dist.init_process_group(gradient_backend(placements), None, patience, size, rank, store)
     try:
-        ranks = Ranks(rank, size, dist.new_group(backend="gloo", timeout=patience))
+        group = dist.new_group(backend="gloo", timeout=patience)
+        ranks = Ranks(rank, size, group, cores_of(placements[rank], placements))
         yield ranks
         ranks.combine(torch.zeros(1))  # no rank closes its connections while another still uses them
     finally:

@@ -10,6 +10,11 @@ from pathlib import Path
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from gns_kan.data.batches import Order
+from gns_kan.data.samples import Samples
+from gns_kan.train.settings import Recipe, Run
+from gns_kan.train.stepper import Stepper
+from tests import helpers
 from tests.helpers import TINY_FLAGS
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
@@ -45,6 +50,15 @@ def started(*command, until):
             yield job
         finally:
             job.terminate()
+
+
+def stepper_as_on_a_gpu(monkeypatch, ranks):
+    """One with the defaults that it chooses for a GPU, and its loader's options. It cannot step."""
+    options = {}
+    monkeypatch.setattr(torch.nn.Parameter, "is_cuda", True)
+    monkeypatch.setattr(torch.utils.data, "DataLoader", lambda _, **given: options.update(given) or [])
+    order = Order(Samples([helpers.trajectory()], helpers.metadata(), 6, 0, coarse=True), 0)
+    return Stepper(helpers.simulator(), order, Recipe(), Run(cuda_graphs=False), ranks), options
 
 
 def weights(path):

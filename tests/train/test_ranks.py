@@ -1,9 +1,11 @@
 """Real processes, on loopback."""
 
+import json
 import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,9 +14,10 @@ import torch
 
 from gns_kan.commands import main
 from gns_kan.model.folder import saved_steps
+from tests.helpers import TINY
 from tests.train.runs import MPIEXEC, TORCHRUN, TRAIN, curve, events, flags, run, started, weights
 
-pytest.importorskip("jsonargparse")  # scripts/gpu_check.sh runs with whatever is installed
+TRAIN_WITHOUT_FLAGS = "import json, sys; from gns_kan.commands import train; train.run(json.loads(sys.argv[1]))"
 
 EACH_RANK_SAVES = """
 import os, sys, torch
@@ -60,9 +63,12 @@ def test_two_ranks_equal_one_process_and_skip_an_infinite_batch_together(sand, t
 
 
 def test_torchrun_with_one_rank_logs(sand, tmp_path, device):
-    more = ["--ntraining_steps=30", "--nsave_steps=20", "--validation_interval=20", f"--device={device}"]
-    more += ["--use_kan=1", "--grid_range=1"]  # narrow enough for some inputs to leave it
-    result = run(*TORCHRUN, "--nproc_per_node=1", "-m", "gns_kan.train", *flags(sand, tmp_path, *more))
+    """It parses no flags, as scripts/gpu_check.sh may run where jsonargparse is missing."""
+    given = TINY | {"preset": "small", "data_path": str(sand), "model_path": str(tmp_path), "device": device.type}
+    given |= {"ntraining_steps": 30, "nsave_steps": 20, "validation_interval": 20}
+    given["grid_range"] = 1.0  # narrow enough for some inputs to leave it
+    program = [sys.executable, "-c", TRAIN_WITHOUT_FLAGS, json.dumps(given)]
+    result = run(*TORCHRUN, "--nproc_per_node=1", "--no-python", *program)
     assert result.returncode == 0, result.stderr
     assert {path.name for path in tmp_path.glob("*.pt")} == {
         f"{stem}-{step}.pt" for stem in ("model", "train_state") for step in (20, 30)
@@ -122,3 +128,28 @@ def test_ranks_share_test_rollouts_and_all_hear_of_an_error(sand, tmp_path, caps
     assert len(list((tmp_path / "two").iterdir())) == 2
     refused = run(*MPIEXEC, "-n", "2", *TRAIN, *flags(sand, tmp_path, "--seed=5"))
     assert (refused.stderr.count("seed was 0, is 5"), "Traceback" in refused.stderr) == (2, False)
+
+
+def test_the_mpi_job_file_saves_under_a_launcher_that_kills_on_sigterm(sand, tmp_path):
+    """The launcher takes signals as Open MPI's does, and has MPICH's start the ranks."""
+    launcher = tmp_path / "mpiexec"
+    launcher.write_text(f"""#!{sys.executable}
+import signal, subprocess, sys
+job = subprocess.Popen([*{list(map(str, MPIEXEC))}, *sys.argv[1:]])
+signal.signal(signal.SIGUSR1, lambda *_: job.send_signal(signal.SIGUSR1))
+def kill(*_):
+    import psutil
+    for process in psutil.Process().children(recursive=True):
+        process.kill()
+signal.signal(signal.SIGTERM, kill)
+sys.exit(job.wait())
+""")
+    launcher.chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    job_file = ["env", f"PATH={path}", "bash", Path(__file__).parents[2] / "scripts" / "mpi.sh", "2"]
+    command = flags(sand, tmp_path / "run", "--nsave_steps=10", "--ntraining_steps=100000", "--use_kan=0")
+    with started(*job_file, *command, until=tmp_path / "run" / "model-10.pt") as job:
+        job.terminate()
+        output = job.communicate(timeout=60)[0]
+    assert f"Stopped at step {saved_steps(tmp_path / 'run')[-1]}," in output
+    assert job.returncode == 138
