@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 from torch.export.pt2_archive._package import package_pt2
+from torch.utils import cpp_extension
 
 from gns_kan.export.description import RECORD, as_text, describe
 from gns_kan.export.trial import trial_scene
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import can_compile
-from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.errors import InputError, first_line
 
 LEVELS = {"AVX2": "x86-64-v3", "AVX512": "x86-64-v4"}
 """In place of this very processor, so that the package runs on any with the same vectors."""
@@ -20,8 +21,7 @@ LEVELS = {"AVX2": "x86-64-v3", "AVX512": "x86-64-v4"}
 
 def write(simulator: Simulator, path: Path) -> None:
     device, capability = simulator.embedding.weight.device, torch.backends.cpu.get_cpu_capability()
-    if not can_compile("cpu"):
-        raise InputError("--format aoti needs a C++ compiler; install one, or use --format torchscript")
+    _require_tools(device)
     shapes = [{0: torch.export.Dim("particles", min=1)}] * 3 + [{}]
     program = torch.export.export(simulator, trial_scene(simulator, 300), dynamic_shapes=shapes)
     options: dict[str, Any] = {"aot_inductor.package": True, "freezing": True, "cpp.dynamic_threads": True}
@@ -31,10 +31,25 @@ def write(simulator: Simulator, path: Path) -> None:
     logging.getLogger("torch._inductor.ir").setLevel(
         logging.ERROR
     )  # it remarks on each operator that it does not compile
-    files = torch._inductor.aot_compile(program.module(check_guards=False), *program.example_inputs, options=options)
+    module = program.module(check_guards=False)
+    try:
+        files = torch._inductor.aot_compile(module, *program.example_inputs, options=options)
+    except torch._dynamo.exc.TorchDynamoException as error:
+        raise InputError(f"AOTInductor failed ({first_line(error)}); use --format torchscript") from error
     description = describe(simulator, "aoti") | {"device": device.type, "cpu_capability": capability}
     with path.open("wb") as file:
         package_pt2(file, aoti_files=files, extra_files={RECORD: as_text(description)})  # type: ignore[arg-type]
+
+
+def _require_tools(device: torch.device) -> None:
+    if not can_compile("cpu"):
+        raise InputError("--format aoti needs a C++ compiler; install one, or use --format torchscript")
+    toolkit = cpp_extension.CUDA_HOME  # from the variable, else by nvcc, else /usr/local/cuda
+    if device.type == "cuda" and not torch.version.hip and not (toolkit and Path(toolkit).is_dir()):
+        raise InputError(
+            f"--format aoti for a GPU needs the CUDA toolkit, which torch does not bring, and CUDA_HOME is "
+            f"{toolkit or 'not set'}; set it to the toolkit's folder, or use --format torchscript"
+        )
 
 
 def read(path: Path, device: torch.device) -> Callable[..., Any]:
