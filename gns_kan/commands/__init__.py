@@ -35,7 +35,14 @@ def _start(command: Any, given: dict[str, Any], words: list[str]) -> int | None:
         raise InputError(f"{words[0]} runs as one process; start it without torchrun, mpiexec or srun")
     if (ranks := build(Launch, given).n_gpus) > 1 and "RANK" not in os.environ:
         return run_local_ranks(ranks, words)
-    return command.run(given)
+    try:
+        return command.run(given)
+    except RuntimeError as error:
+        from gns_kan.nn.compiling import CompileError
+
+        if isinstance(error, CompileError):
+            raise InputError(str(error)) from None
+        raise
 
 
 main = Program("gns-kan", __name__, COMMANDS, MEMORY_ADVICE, _start).main

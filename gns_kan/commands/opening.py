@@ -13,7 +13,7 @@ from gns_kan.model.loading import load_source
 from gns_kan.model.scoring import at_model_stride
 from gns_kan.model.settings import ModelSource
 from gns_kan.model.simulator import Simulator
-from gns_kan.nn import use_kernel
+from gns_kan.nn import use_compiler, use_kernel
 from gns_kan.runtime.devices import autocast, select_device, tensor_cores
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks, join_ranks
@@ -23,6 +23,7 @@ from gns_kan.runtime.settings import Hardware, build
 def prepare(hardware: Hardware) -> torch.device:
     """Choose this process's kernels, and return its device."""
     use_kernel(hardware.kan_kernel)
+    use_compiler(hardware.compile)
     try:
         use_search(hardware.neighbour_search)
     except ValueError as error:

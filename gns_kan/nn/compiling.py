@@ -1,13 +1,42 @@
 """`torch.compile` where it works, and the same code uncompiled where it does not."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
 import torch
 
 log = logging.getLogger(__name__)
+
+_enabled = True
+
+
+class CompileError(RuntimeError):
+    """`torch.compile` failed. The message is one line, with the cause and the way on."""
+
+
+def use_compiler(enabled: bool) -> None:
+    """Choose whether layers and training steps may use `torch.compile`."""
+    global _enabled
+    _enabled = enabled
+
+
+@contextmanager
+def explaining_compile_errors() -> Iterator[None]:
+    """Around compiled code, and around its backward pass, which is compiled only when it first runs."""
+    try:
+        yield
+    except torch._dynamo.exc.TorchDynamoException as error:
+        cause = _first_line(getattr(error, "inner_exception", error))
+        raise CompileError(
+            f"torch.compile failed ({cause}); pass --compile false, or in Python call gns_kan.nn.use_compiler(False)"
+        ) from error
+
+
+def _first_line(error: BaseException) -> str:
+    return next(iter(str(error).splitlines()), type(error).__name__)
 
 
 @cache
@@ -23,7 +52,7 @@ def can_compile(device_type: str) -> bool:
 
             triton.runtime.driver.active.get_current_target()  # builds Triton's launcher, which takes a C compiler
     except Exception as error:  # torch and Triton each have several ways to say so
-        cause = next(iter(str(error).splitlines()), type(error).__name__)
+        cause = _first_line(error)
         log.warning("No working compiler for %s, so layers run uncompiled and slower (%s)", device_type, cause)
         return False
     return True
@@ -36,10 +65,11 @@ def compiled(function: Callable[..., Any], *varying_axes: int) -> Callable[..., 
     @wraps(function)
     def run(*arguments: Any) -> Any:
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
-        if not can_compile(tensors[0].device.type):
+        if not _enabled or not can_compile(tensors[0].device.type):
             return function(*arguments)
         for tensor in tensors:
             torch._dynamo.maybe_mark_dynamic(tensor, [axis % tensor.dim() for axis in varying_axes])
-        return lazy()(*arguments)
+        with explaining_compile_errors():
+            return lazy()(*arguments)
 
     return run

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+WARM_UP_PASSES = 3
+"""Before a recording. Compiled code runs its first pass in another mode, so kernels in it compile in the second too."""
+
 
 def padded_size(size: int, steps_per_doubling: int) -> int:
     """The next of a few sizes, so that inputs of similar size share a graph."""
@@ -15,35 +18,36 @@ def padded_size(size: int, steps_per_doubling: int) -> int:
 class Replayer:
     """Calls `function(*tensors)`, recording one graph for each set of shapes.
 
-    The function must not wait for the GPU. All graphs share their memory, so results last until the next call.
+    It runs on the GPU that is current when this is made, and must not wait for it. All graphs share their memory, so
+    results last until the next call.
     """
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.function = function
-        self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self.pool = torch.cuda.graph_pool_handle()
+        self.stream = torch.cuda.Stream()
         self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
 
     def __call__(self, *tensors: Tensor) -> Tensor:
         key = tuple((tensor.shape, tensor.dtype) for tensor in tensors)
-        if key not in self.graphs:
-            self.graphs[key] = self._record(tensors)
-        graph, inputs, result = self.graphs[key]
-        for target, tensor in zip(inputs, tensors, strict=True):
-            target.copy_(tensor, non_blocking=True)
-        graph.replay()
+        with torch.cuda.device(self.stream.device):
+            if key not in self.graphs:
+                self.graphs[key] = self._record(tensors)
+            graph, inputs, result = self.graphs[key]
+            for target, tensor in zip(inputs, tensors, strict=True):
+                target.copy_(tensor, non_blocking=True)
+            graph.replay()
         return result
 
     def _record(self, tensors: Sequence[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
-        inputs = [tensor.to("cuda", copy=True) for tensor in tensors]
-        graph = torch.cuda.CUDAGraph()
+        inputs = [tensor.to(self.stream.device, copy=True) for tensor in tensors]
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
-            self.function(*inputs)  # whatever compiles on first use cannot do so while it is recorded
-            self.stream.synchronize()
-            graph.capture_begin(self.pool, capture_error_mode="thread_local")  # loader and NCCL threads go on
-            try:
-                result = self.function(*inputs)
-            finally:
-                graph.capture_end()
-        torch.cuda.current_stream().wait_stream(self.stream)
+            for _ in range(WARM_UP_PASSES):
+                self.function(*inputs)
+        graph = torch.cuda.CUDAGraph()
+        # This waits for the warm-up and frees its cached memory, which the graphs' own pool could not use.
+        # With "thread_local", the loader's and NCCL's threads go on meanwhile.
+        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+            result = self.function(*inputs)
         return graph, inputs, result

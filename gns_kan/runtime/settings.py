@@ -21,6 +21,8 @@ class Hardware:
     """Of matrix products only. `auto` is tf32 for training on a GPU, and otherwise fp32."""
     kan_kernel: Literal["auto", "torch", "numba", "triton"] = "auto"
     """`auto` is numba on a CPU and torch on a GPU."""
+    compile: bool = True
+    """Use torch.compile, for training on a GPU and in the `torch` KAN kernel. `false` is slower."""
     neighbour_search: Literal["cells", "cluster"] = "cells"
     """`cluster` is torch-cluster, which gives the same edges more slowly. Periodic boxes always use cells."""
 

@@ -69,6 +69,8 @@ class Recipe:
     """Of the noise on the last input velocity, in length per frame. By default from the data's acc_std."""
     optimizer: Literal["soap", "adam"] = "soap"
     """SOAP is Adam in the eigenbasis of the gradients' covariance."""
+    soap_refresh: int = 10
+    """Steps between updates of that eigenbasis. A run that goes on keeps its own, unless this is given."""
     lr_init: float = 1e-3
     """The highest learning rate."""
     lr_schedule: Literal["fitted", "exponential"] = "fitted"
@@ -96,6 +98,7 @@ class Recipe:
             "accumulate",
             "frame_stride",
             "radius",
+            "soap_refresh",
             "lr_init",
             "lr_decay",
             "lr_decay_steps",

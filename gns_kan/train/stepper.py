@@ -1,6 +1,5 @@
 """One optimiser step after another: loader, loss, gradient averaging and optimiser."""
 
-import os
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,9 +10,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gns_kan.data.batches import Batches, Order
 from gns_kan.model.simulator import Simulator
+from gns_kan.nn.compiling import explaining_compile_errors
 from gns_kan.nn.soap import SOAP
 from gns_kan.runtime.devices import tensor_cores
-from gns_kan.runtime.launch import usable_cores
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import follow_rank
 from gns_kan.train.loss import Loss, ReplayedLoss, collate
@@ -39,7 +38,8 @@ class Stepper:
         self.order, self.drawn, self.parameters = order, drawn, list(simulator.parameters())
         self.precision = precision if precision != "auto" else "tf32" if gpu else "fp32"
         loss = Loss(simulator, self.precision, run.checkpoint_activations, recipe.robust_loss)
-        self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
+        with torch.cuda.device_of(self.parameters[0]):  # which need not be the current GPU
+            self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
         self.pool, self.count = None, recipe.batch_size * ranks.size
         if steps := recipe.unroll_steps:
             self.loss = UnrolledLoss(simulator, steps, self.precision, run.checkpoint_activations)
@@ -50,15 +50,16 @@ class Stepper:
             constant_buffers: dict[str, Any] = {option: False}
             self.loss = DistributedDataParallel(self.loss, **constant_buffers)
             self.unshared = self.loss.no_sync
+        self.recipe = recipe
         self.optimizer: Any = (
-            SOAP(self.parameters, recipe.lr_init, refresh=50 if gpu else 10)
+            SOAP(self.parameters, recipe.lr_init, refresh=recipe.soap_refresh)
             if recipe.optimizer == "soap"
             else torch.optim.Adam(self.parameters, recipe.lr_init, fused=True)
         )
         shares = order.shares(
             recipe.batch_size, drawn, ranks.rank, ranks.size, recipe.accumulate, recipe.batch_particles
         )
-        workers = _default_workers(gpu) if run.loader_workers is None else run.loader_workers
+        workers = _default_workers(gpu, ranks) if run.loader_workers is None else run.loader_workers
         self.batches: Any = iter(
             torch.utils.data.DataLoader(
                 Batches(order.samples, order.seed),
@@ -79,7 +80,7 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.zero_grad()
-        with tensor_cores(self.precision):
+        with tensor_cores(self.precision), explaining_compile_errors():
             loss = self._backward()
         gradients = [each.grad for each in self.parameters if each.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
@@ -106,7 +107,11 @@ class Stepper:
         return {"drawn": self.drawn, "optimizer": self.optimizer.state_dict(), "pool": self.pool and self.pool.slots}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Go on from `state`. SOAP keeps its saved refresh interval, unless the recipe departs from the default."""
         self.optimizer.load_state_dict(state["optimizer"])
+        if self.recipe.soap_refresh != Recipe.soap_refresh:
+            for group in self.optimizer.param_groups:
+                group["refresh"] = self.recipe.soap_refresh
         if self.pool:
             self.pool.slots = state.get("pool") or {}
 
@@ -115,5 +120,6 @@ class Stepper:
         getattr(self.batches, "_shutdown_workers", lambda: None)()
 
 
-def _default_workers(gpu: bool) -> int:
-    return max(0, min(8, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1)) if gpu else 0
+def _default_workers(gpu: bool, ranks: Ranks) -> int:
+    """For a GPU, one loader worker on each of the rank's cores but the one that it needs itself, and at most 8."""
+    return min(8, ranks.cores - 1) if gpu else 0

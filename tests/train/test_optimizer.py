@@ -1,9 +1,12 @@
 import pytest
 import torch
 
+from gns_kan.commands import main
 from gns_kan.nn.soap import SOAP
+from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.schedule import learning_rate
 from gns_kan.train.settings import Recipe
+from tests.train.runs import flags, stepper_as_on_a_gpu
 
 
 def test_soap_is_adam_until_its_bases_turn_and_then_finds_the_eigenvectors():
@@ -50,3 +53,22 @@ def test_schedules():
     rates = [learning_rate(Recipe(lr_init=1), round(5000 * progress), progress) for progress in (0, 0.02, 0.51, 1)]
     assert rates == pytest.approx([0.01, 1, 0.5, 0])
     assert learning_rate(Recipe(lr_init=1), 1, 0.3) == 0.1
+
+
+def test_soaps_refresh_is_the_same_on_a_gpu(monkeypatch):
+    stepper, _ = stepper_as_on_a_gpu(monkeypatch, Ranks())
+    assert {group["refresh"] for group in stepper.optimizer.param_groups} == {10}
+
+
+def test_soaps_refresh_is_a_setting_that_a_run_keeps_when_it_goes_on(sand, tmp_path, capsys):
+    def refresh_after(steps, folder, *more):
+        assert main(["train", *flags(sand, tmp_path / folder, "--use_kan=0", f"--ntraining_steps={steps}", *more)]) == 0
+        state = torch.load(tmp_path / folder / f"train_state-{steps}.pt")
+        return {group["refresh"] for group in state["optimizer"]["param_groups"]}
+
+    assert refresh_after(1, "default") == {10}
+    assert refresh_after(1, "set", "--soap_refresh=50") == {50}
+    assert refresh_after(2, "set") == {50}
+    assert refresh_after(3, "set", "--soap_refresh=20") == {20}
+    assert main(["train", *flags(sand, tmp_path / "zero", "--soap_refresh=0")]) == 1
+    assert "--soap_refresh must be above 0" in capsys.readouterr().err

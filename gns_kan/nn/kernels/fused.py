@@ -107,7 +107,8 @@ def _block(size: int, most: int) -> int:
 
 def _arguments(x: Tensor, weight: Tensor, grid: Grid) -> tuple[Any, ...]:
     # Without TF32, three TF32 products together keep the digits of float32.
-    precision = "tf32" if torch.backends.cuda.matmul.allow_tf32 or weight.dtype != torch.float32 else "tf32x3"
+    may_round = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    precision = "tf32" if may_round or weight.dtype != torch.float32 else "tf32x3"
     return *x.shape, weight.shape[2], grid.scale, grid.shift, grid.size + 3, precision
 
 
