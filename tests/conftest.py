@@ -35,7 +35,8 @@ def shared():
     """The folder of reference data, which is not part of the project."""
     folder = Path(os.environ.get("GNS_KAN_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("no reference data; set GNS_KAN_TEST_DATA")
+        leave_out = pytest.fail if os.environ.get("CI") else pytest.skip
+        leave_out(f"no reference data in {folder}; set GNS_KAN_TEST_DATA")
     return folder
 
 

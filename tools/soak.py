@@ -4,14 +4,17 @@ python tools/soak.py kills      # SIGKILL at 20 random moments, half of them in 
 python tools/soak.py starts     # 30 two-rank starts and exits in a row
 python tools/soak.py nodes      # two network namespaces, with a rank killed; needs root and iproute2
 python tools/soak.py scaling    # samples a second of one and of two one-thread ranks, on kan-64
+python tools/soak.py busy       # default threads against one thread, alone and beside programs that fill the cores
 """
 
+import itertools
 import os
 import random
 import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +26,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from gns_kan.model.folder import read_record, saved_steps
 from gns_kan.mpm.generation import generate
+from gns_kan.runtime.launch import usable_cores
 from tests.train.runs import LOOPBACK, TORCHRUN, TRAIN, curve, flags, run, started, weights
 
 TWO_RANKS = [*TORCHRUN, "--nproc_per_node=2", "-m", "gns_kan.train"]
@@ -79,7 +83,7 @@ def nodes(data: Path, folder: Path) -> None:
                 subprocess.run(["ip", "-n", name, *links.pop(0)], check=True)
             agent = [*TORCHRUN[:4], "--rdzv-endpoint=10.77.0.1:29400", f"--rdzv-conf=is_host={int(not node)}"]
             agent += ["--nnodes=2", "--max-restarts=2", f"--local-addr={address}", "-m", "gns_kan.train"]
-            environment = LOOPBACK | {"GLOO_SOCKET_IFNAME": "wire", "OMP_NUM_THREADS": "1"}
+            environment = os.environ | {"OMP_NUM_THREADS": "1"}  # the ranks find their interface themselves
             words = ["ip", "netns", "exec", name, *agent, *command, "--nsave_steps=20"]
             jobs.append(stack.enter_context(subprocess.Popen(words, env=environment)))
             stack.callback(jobs[-1].terminate)
@@ -107,8 +111,46 @@ def scaling(_: Path, folder: Path) -> None:
     print(f"One rank {speeds[0]:.2f} and two ranks {speeds[1]:.2f} samples a second: {speeds[1] / speeds[0]:.2f} times")
 
 
+def timed(words: list[str], variables: dict[str, str]) -> float:
+    """The seconds that a command takes, with no settings for its threads but `variables`."""
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name} | variables
+    start = time.monotonic()
+    require(subprocess.run([sys.executable, "-m", "gns_kan", *words], capture_output=True, text=True, env=environment))
+    return time.monotonic() - start
+
+
+def busy(_: Path, folder: Path) -> None:
+    """Needs an otherwise quiet machine. The contenders take turns, and the median of three rounds counts."""
+    generate(folder / "sand", train=4, valid=0, test=8)
+    common = [f"--data_path={folder / 'sand'}", "--device=cpu"]
+    contenders = {"default": {}, "one thread": {"OMP_NUM_THREADS": "1"}}
+    ratios, trained = [], []
+    for programs in (0, usable_cores()):
+        seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+        with ExitStack() as stack:
+            for _program in range(programs):
+                stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+            for turn, (name, variables) in itertools.product(range(3), contenders.items()):
+                path = folder / f"{name}-{programs}-{turn}"
+                train = ["train", *common, f"--model_path={path}", "--preset=small", "--ntraining_steps=400"]
+                rollout = ["rollout", *common, f"--model_path={path}", f"--output_path={path / 'rollouts'}"]
+                seconds["Training", name].append(timed(train, variables))
+                seconds["Rollouts", name].append(timed(rollout, variables))
+                if name == "default":
+                    trained.append(weights(path / "model-400.pt"))
+        for task in ("Training", "Rollouts"):
+            default = statistics.median(seconds[task, "default"])
+            single = statistics.median(seconds[task, "one thread"])
+            ratios.append(default / single)
+            print(f"{task} beside {programs} busy programs: {default:.1f} s, and {single:.1f} s with one thread")
+    for other in trained[1:]:
+        torch.testing.assert_close(trained[0], other, rtol=0, atol=0)
+    print(f"The weights do not depend on the load. The default takes at most {max(ratios):.2f} times one thread's time")
+    assert max(ratios) <= 1.3
+
+
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (kills, starts, nodes, scaling)}
+    checks = {check.__name__: check for check in (kills, starts, nodes, scaling, busy)}
     if len(sys.argv) != 2 or sys.argv[1] not in checks:
         sys.exit(__doc__)
     with TemporaryDirectory() as scratch:

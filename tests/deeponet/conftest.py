@@ -3,7 +3,7 @@ import logging
 import numpy as np
 import pytest
 
-from deeponet.commands import main
+from deeponet.commands import main, train
 
 
 def command(*words):
@@ -65,8 +65,10 @@ def own_data(tmp_path_factory, arrays):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, run, own_data):
+def trained(tmp_path_factory, own_data):
+    """Made without parsing flags, so that the GPU tests run where jsonargparse is missing."""
     folder = tmp_path_factory.mktemp("trained")
-    sizes = "--hidden", 16, 16, "--product_width", 16, "--ntraining_steps", 400, "--lr_init", 0.02
-    run("train", "custom", *own_data, "--model_path", folder, *sizes, "--device", "cpu")
+    data = {"problem": "custom", "data_path": str(own_data[1]), "inputs": ["a", "b"], "outputs": ["p", "q"]}
+    sizes = {"hidden": [16, 16], "product_width": 16, "ntraining_steps": 400, "lr_init": 0.02}
+    train.run(data | sizes | {"model_path": str(folder), "device": "cpu"})
     return folder

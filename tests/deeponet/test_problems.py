@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from scipy.io import loadmat
+
+pytest.importorskip("skfem")  # scripts/gpu_check.sh runs with whatever is installed
 from skfem import LinearForm
 
 from deeponet.problems import burgers, darcy1d, darcy2d, elastic, problem_named
