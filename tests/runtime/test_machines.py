@@ -57,9 +57,15 @@ print(spins())
 load = 100.0
 threads_become(quiet + 1)
 print(spins(), torch.get_num_threads())
+[worker] = map(int, team)
+deadline = time.monotonic() + 30
+while len(os.sched_getaffinity(worker)) > 1 and time.monotonic() < deadline:
+    values[: 2**16].add_(1)
+    time.sleep(1e-4)
+print(len(os.sched_getaffinity(worker)), len(os.sched_getaffinity(0)))
 load = 0.0
 threads_become(quiet)
-print(spins())
+print(spins(), len(os.sched_getaffinity(worker)))
 """
 
 
@@ -110,10 +116,10 @@ def test_a_cache_folder_is_used_again_unless_others_can_write_to_it(tmp_path, co
 
 
 @pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores, on Linux")
-def test_idle_threads_sleep_while_other_programs_fill_the_cores_and_spin_again_after():
+def test_threads_sleep_and_share_a_core_only_while_other_programs_fill_the_cores():
     two_cores = "import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])"
     result = python("-c", two_cores + SPINNING, OMP_NUM_THREADS="2", GOMP_SPINCOUNT="infinite")
-    assert result.stdout.split() == ["True", "False", "2", "True"], result.stderr
+    assert result.stdout.splitlines() == ["True", "False 2", "1 2", "True 2"], result.stderr
 
 
 def test_the_gpu_tests_are_collected_without_jsonargparse_and_scikit_fem():
