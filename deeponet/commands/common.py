@@ -18,6 +18,8 @@ class Device:
     """`auto` takes a GPU if there is one."""
     cuda_device_number: int | None = None
     """Which GPU."""
+    compile: bool = True
+    """Use torch.compile for KAN layers on a GPU. `false` is slower."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,9 @@ class Model:
 
 
 def device_of(given: Mapping[str, Any]) -> "torch.device":
+    from gns_kan.nn import use_compiler
     from gns_kan.runtime.devices import select_device
 
-    return select_device(build(Hardware, given))
+    hardware = build(Hardware, given)
+    use_compiler(hardware.compile)
+    return select_device(hardware)

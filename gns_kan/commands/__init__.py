@@ -35,14 +35,7 @@ def _start(command: Any, given: dict[str, Any], words: list[str]) -> int | None:
         raise InputError(f"{words[0]} runs as one process; start it without torchrun, mpiexec or srun")
     if (ranks := build(Launch, given).n_gpus) > 1 and "RANK" not in os.environ:
         return run_local_ranks(ranks, words)
-    try:
-        return command.run(given)
-    except RuntimeError as error:
-        from gns_kan.nn.compiling import CompileError
-
-        if isinstance(error, CompileError):
-            raise InputError(str(error)) from None
-        raise
+    return command.run(given)
 
 
 main = Program("gns-kan", __name__, COMMANDS, MEMORY_ADVICE, _start).main

@@ -10,7 +10,7 @@ import torch
 from gns_kan.data.dataset import Dataset
 from gns_kan.graph import use_search
 from gns_kan.model.loading import load_source
-from gns_kan.model.scoring import at_model_stride
+from gns_kan.model.matching import matched_dataset
 from gns_kan.model.settings import ModelSource
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import use_compiler, use_kernel
@@ -55,4 +55,4 @@ def model_and_data(given: dict[str, Any]) -> Iterator[Opened]:
         raise InputError("--data_path is missing: it names the dataset whose first frames are rolled out")
     dataset = Dataset(given["data_path"])
     with model_and_ranks(given, dataset) as (simulator, path, ranks):
-        yield Opened(simulator, path, at_model_stride(dataset, simulator), ranks)
+        yield Opened(simulator, path, matched_dataset(dataset, simulator.calibration), ranks)

@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from gns_kan.data.dataset import Dataset
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
-from gns_kan.model.matching import matched_dataset
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import frozen
-
-
-def at_model_stride(dataset: Dataset, simulator: Simulator) -> Dataset:
-    return matched_dataset(dataset, simulator.calibration)
 
 
 def particles_per_batch(simulator: Simulator) -> int:

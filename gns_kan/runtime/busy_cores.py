@@ -46,7 +46,8 @@ def _follow_load() -> None:
 
     threads = torch.get_num_threads()
     spare_cores = usable_cores() - threads
-    while torch.backends.openmp.is_available() and threads > 1 and spare_cores >= 0:
+    has_gnu_openmp = any("libgomp" in mapped.path for mapped in psutil.Process().memory_maps())
+    while has_gnu_openmp and threads > 1 and spare_cores >= 0:
         if _load_of_others() > spare_cores + TOLERATED_LOAD:
             with _without_spinning(spare_cores), closing(_Workers()) as workers:
                 while (load := _load_of_others()) > spare_cores + TOLERATED_LOAD:

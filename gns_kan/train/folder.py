@@ -58,5 +58,11 @@ def prune(folder: Path, step: int, keep: int) -> None:
     """Of the checkpoints up to `step`, leave the last `keep` and the best."""
     best = best_step(folder)
     for old in [each for each in saved_steps(folder) if each <= step][:-keep]:
-        for stem in ("model", "train_state") if old != best else ():
-            (folder / f"{stem}-{old}.pt").unlink(missing_ok=True)
+        if old != best:
+            delete(folder, old)
+
+
+def delete(folder: Path, step: int) -> None:
+    """Delete the model and the training state of `step`."""
+    for stem in ("model", "train_state"):
+        (folder / f"{stem}-{step}.pt").unlink(missing_ok=True)

@@ -35,6 +35,8 @@ LOG_STEPS = 20
 """Losses are read back this often, as reading one waits for the GPU. Each step's is logged."""
 MOST_SKIPPED = 10
 """This many steps in a row without finite gradients end the run."""
+INTERIM_SECONDS = 300
+"""A job that is killed with no time to save, as Open MPI does it, loses about this much at most."""
 
 
 class Training:
@@ -56,6 +58,8 @@ class Training:
         state = start.state or {"step": 0, "seconds": 0.0, "drawn": 0, "skipped": 0}
         self.step, self.seconds, self.skipped = state["step"], state["seconds"], state["skipped"]
         self.saved_step = self.step
+        self.saved_seconds = self.seconds
+        self.interim_step: int | None = None
         self.validation = start.validation
         self.errors = {} if start.validation.doubtful_best else start.validation.errors
         self.board: Board | None = None
@@ -88,6 +92,9 @@ class Training:
             while True:
                 if self.signal or self.progress() == 1 or (self._due(self.run.nsave_steps) and not self.skipped):
                     self._save()
+                elif self.seconds - self.saved_seconds > INTERIM_SECONDS and not self.skipped:
+                    self._save()
+                    self.interim_step = self.step
                 if not self.signal and self._validation_due() and not self._validate():
                     continue
                 if self.signal:
@@ -104,6 +111,7 @@ class Training:
     def _begin(self, stack: ExitStack) -> None:
         architecture, noise_std = self.simulator.architecture, self.stepper.order.samples.noise_std
         resolved = {"noise_std": noise_std, "precision": self.stepper.precision}
+        resolved["soap_refresh"] = self.stepper.optimizer.param_groups[0].get("refresh")
         settings = asdict(self.run) | asdict(self.recipe) | asdict(architecture) | resolved
         folder.record_start(self.folder, self.step, settings, self.ranks.size, self.device)
         self._write_errors()
@@ -215,11 +223,15 @@ class Training:
             self.board.flush()  # or a kill would leave a gap in the curves
             state = {"step": self.step, "seconds": self.seconds, "skipped": self.skipped, "identity": self.identity}
             folder.save(self.folder, self.simulator, state | self.stepper.state())
+            if self.interim_step is not None and self.interim_step not in self.errors:  # this checkpoint replaces it
+                folder.delete(self.folder, self.interim_step)
             self._prune()
 
         if self.step != self.saved_step:
             self.ranks.on_leader(write)
             self.saved_step = self.step
+            self.saved_seconds = self.seconds
+            self.interim_step = None
 
     def _prune(self) -> None:
         if self.run.keep_checkpoints:

@@ -98,6 +98,9 @@ def starting_point(
     if saved:
         _refuse_other_run(saved, identity | _asked_for(architecture, saved.state["identity"], run, given))
         identity = saved.state["identity"]
+        if "soap_refresh" in given:  # or else the run keeps its own
+            for group in saved.state["optimizer"]["param_groups"]:
+                group["refresh"] = recipe.soap_refresh
 
     matched = MatchedDataset(dataset, simulator.calibration, learning=True)
     sampling: dict[str, Any] = {"metadata": simulator.calibration.metadata, "history": simulator.history}

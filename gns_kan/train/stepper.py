@@ -50,7 +50,6 @@ class Stepper:
             constant_buffers: dict[str, Any] = {option: False}
             self.loss = DistributedDataParallel(self.loss, **constant_buffers)
             self.unshared = self.loss.no_sync
-        self.recipe = recipe
         self.optimizer: Any = (
             SOAP(self.parameters, recipe.lr_init, refresh=recipe.soap_refresh)
             if recipe.optimizer == "soap"
@@ -107,11 +106,7 @@ class Stepper:
         return {"drawn": self.drawn, "optimizer": self.optimizer.state_dict(), "pool": self.pool and self.pool.slots}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Go on from `state`. SOAP keeps its saved refresh interval, unless the recipe departs from the default."""
         self.optimizer.load_state_dict(state["optimizer"])
-        if self.recipe.soap_refresh != Recipe.soap_refresh:
-            for group in self.optimizer.param_groups:
-                group["refresh"] = self.recipe.soap_refresh
         if self.pool:
             self.pool.slots = state.get("pool") or {}
 

@@ -10,7 +10,7 @@ import gns_kan
 from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.model import checkpoint
 from gns_kan.model.folder import find, write_validation_errors
-from gns_kan.model.scoring import check_fit
+from gns_kan.model.matching import matched_dataset
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.rollout import rollout
 from gns_kan.runtime import archives
@@ -171,12 +171,13 @@ def test_bad_files_are_named_and_run_no_code(tmp_path):
 @pytest.mark.parametrize(
     ("scene", "data", "message"),
     [
-        ({"features": 2}, {}, "material_property has 2 features, and the model expects 0"),
+        ({"features": 2}, {}, "material_property has 2 features, .* and the model expects 0"),
         ({"dim": 3}, {"dim": 3}, "positions are 3D, and the model expects 2D"),
-        ({}, {"dt": 0.02}, "dt is 0.02, and the model steps by 0.01"),
+        ({}, {"dt": 0.02}, "dt is 0.02, and the model was trained on frames 0.01 apart"),
         ({}, {"periodic": [True, False]}, "periodic axes"),
     ],
 )
-def test_data_that_does_not_fit_is_refused(scene, data, message):
-    with pytest.raises(InputError, match=f"scene: {message}"):
-        check_fit(helpers.simulator(), helpers.trajectory(**scene), helpers.metadata(**data))
+def test_data_that_does_not_fit_is_refused(tmp_path, scene, data, message):
+    write_dataset(tmp_path, {"test": [helpers.trajectory(**scene)]}, helpers.metadata(**data))
+    with pytest.raises(InputError, match=f"{tmp_path.name}.*: {message}"):
+        matched_dataset(Dataset(tmp_path), helpers.simulator().calibration).split("test")

@@ -70,5 +70,6 @@ def test_soaps_refresh_is_a_setting_that_a_run_keeps_when_it_goes_on(sand, tmp_p
     assert refresh_after(1, "set", "--soap_refresh=50") == {50}
     assert refresh_after(2, "set") == {50}
     assert refresh_after(3, "set", "--soap_refresh=20") == {20}
+    assert refresh_after(4, "set", "--soap_refresh=10") == {10}
     assert main(["train", *flags(sand, tmp_path / "zero", "--soap_refresh=0")]) == 1
     assert "--soap_refresh must be above 0" in capsys.readouterr().err

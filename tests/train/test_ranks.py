@@ -153,3 +153,13 @@ sys.exit(job.wait())
         output = job.communicate(timeout=60)[0]
     assert f"Stopped at step {saved_steps(tmp_path / 'run')[-1]}," in output
     assert job.returncode == 138
+
+
+def test_an_interim_checkpoint_is_there_until_the_next_one(sand, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr("gns_kan.train.loop.INTERIM_SECONDS", 0)
+    monkeypatch.setattr("gns_kan.train.loop.LOG_STEPS", 1)
+    monkeypatch.setattr("gns_kan.train.loop.learning_rate", lambda *_: seen.append(saved_steps(tmp_path)) or 1e-3)
+    assert main(["train", *flags(sand, tmp_path, "--use_kan=0", "--ntraining_steps=6", "--nsave_steps=3")]) == 0
+    assert seen == [[], [1], [2], [3], [3, 4], [3, 5]]
+    assert saved_steps(tmp_path) == [3, 6]
