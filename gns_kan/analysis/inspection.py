@@ -101,6 +101,8 @@ def _describe_checkpoint(path: Path) -> Description:
         ranges = zip(calibration.material_names, extent.material, strict=True)
         material = "".join(f", {name} {low:.3g} to {high:.3g}" for name, (low, high) in ranges)
         facts["trained on"] = f"types {extent.particle_types}, speeds to {extent.top_speed:.3g} a step{material}"
+    if calibration.outside_forces_seen:
+        facts["other forces"] = "by a fitted law" if calibration.force_law else "left to the network"
     found = []
     if (error := errors.get(content["step"])) is not None:
         facts["validation"] = f"rollout MSE {error:.3e}"
@@ -207,7 +209,5 @@ def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
     count = sum(each.numel() for each in weights)
     network = f"{'KAN' if sizes.use_kan else 'MLP'}, hidden {hidden}, latent {sizes.latent_size}, {sizes.blocks} blocks"
     network += f" and {sizes.coarse_blocks} coarse ones" * bool(sizes.coarse_blocks)
-    if sizes.outside_forces in ("velocity", "position"):
-        network += f", outside forces by {sizes.outside_forces}"
     memory = f"about {10 * sizes.latent_size / 1e3:.1f} GB for each million edges in a rollout"
     return {"network": f"{network}, {count:,} weights", "memory": memory}

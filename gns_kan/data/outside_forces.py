@@ -2,7 +2,7 @@
 
 Drag and the forces of a rotating frame are such forces. The forces among a group of particles cancel, so a group that
 touches nothing shows them exactly, in the acceleration of its centre of mass. Where no group flies freely, they
-cannot be ruled out.
+show only if they govern the flow. Weaker ones are then learned as part of the forces of walls and contacts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,8 @@ MOST_FRAMES = 40
 MOST_POINTS = 4_000_000
 """Particles times frames that are looked at."""
 FEWEST_GROUPS, MOST_GROUPS = 10, 20_000
+LEFT_OVER = 0.2
+"""Velocity or position explains the accelerations within a flow if it leaves under this share of them."""
 DEGREE = 4
 """Of the polynomial with which a force field is looked for."""
 
@@ -74,33 +76,37 @@ class Moment(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    depends_on: Literal["none", "velocity", "position"]
-    """What a network must see to learn the outside forces. `position` includes the velocity."""
-    shown: bool = False
-    """False where the data rules outside forces out, or cannot tell."""
-    representative: bool = False
-    """Whether the free bodies have every moving type, and speeds at which a drag would show."""
+    depends_on: Literal["nothing", "velocity", "position"]
+    """What the outside forces vary with; "nothing" if none show. "position" includes the velocity."""
+    in_free_flight: bool
+    """Whether free bodies decided that. If not, the accelerations within the flow did."""
+
+    @property
+    def shown(self) -> bool:
+        return self.depends_on != "nothing"
 
 
 def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray) -> Evidence:
     """`gravity` [dim], per frame squared, is the acceleration that needs no explaining."""
-    means = [
-        (moment.means(moment.free_bodies), moment.means(moment.cells)) for moment in moments(trajectories, metadata)
-    ]
+    sampled = moments(trajectories, metadata)
+    means = [(moment.means(moment.free_bodies), moment.means(moment.cells)) for moment in sampled]
     free, cells = map(_joined, zip(*means, strict=True))
     tolerance = negligible_acceleration(metadata, gravity)
     if len(free.position) >= FEWEST_GROUPS:
-        representative = _is_representative(free, trajectories, metadata)
         if np.quantile(np.linalg.norm(free.acceleration - gravity, axis=1), 0.95) > tolerance:
-            by_position = np.quantile(_misfit(free, with_position=False), 0.9) > tolerance
-            return Evidence("position" if by_position else "velocity", shown=True, representative=representative)
-        if representative:
-            return Evidence("none", representative=True)
+            by_position = np.quantile(_misfit(free, "velocity"), 0.9) > tolerance
+            return Evidence("position" if by_position else "velocity", in_free_flight=True)
+        if np.linalg.norm(free.velocity.std(axis=0)) > 0.2 * np.linalg.norm(metadata.vel_std):  # a drag would show
+            return Evidence("nothing", in_free_flight=True)
     if len(cells.position) >= 10 * FEWEST_GROUPS:
-        unexplained = np.median(_misfit(cells, with_position=False))
-        if unexplained > max(tolerance, 2 * np.median(_misfit(cells, with_position=True))):
-            return Evidence("position", shown=True)
-    return Evidence("velocity")
+        varying, beside_velocity, beside_both = (
+            np.median(_misfit(cells, known)) for known in ("nothing", "velocity", "position")
+        )
+        if beside_velocity > tolerance and beside_both < LEFT_OVER * beside_velocity:
+            return Evidence("position", in_free_flight=False)
+        if varying > tolerance and beside_velocity < LEFT_OVER * varying:
+            return Evidence("velocity", in_free_flight=False)
+    return Evidence("nothing", in_free_flight=False)
 
 
 def negligible_acceleration(metadata: Metadata, gravity: np.ndarray) -> float:
@@ -186,16 +192,12 @@ def _cells_and_bodies(points: np.ndarray, metadata: Metadata) -> tuple[np.ndarra
     return cell.ravel(), body_of_cell[cell.ravel()]
 
 
-def _is_representative(free: Groups, trajectories: Sequence[Trajectory], metadata: Metadata) -> bool:
-    types = np.unique(np.concatenate([trajectory.particle_types[trajectory.moving] for trajectory in trajectories]))
-    varied = np.linalg.norm(free.velocity.std(axis=0)) > 0.2 * np.linalg.norm(metadata.vel_std)
-    return bool(varied and free.type_shares[:, types].any(axis=0).all())
-
-
-def _misfit(groups: Groups, with_position: bool) -> np.ndarray:
-    """[groups]: the acceleration that is left over by a fit to the velocity, and perhaps to the position."""
-    columns = [groups.type_shares, groups.velocity, groups.quadratic_drag]
-    if with_position:
+def _misfit(groups: Groups, known: str) -> np.ndarray:
+    """[groups]: what a fit of the acceleration leaves, if it knows "nothing", the "velocity" or the "position" too."""
+    columns = [groups.type_shares]
+    if known != "nothing":
+        columns += [groups.velocity, groups.quadratic_drag]
+    if known == "position":
         scaled = (groups.position - groups.position.mean(axis=0)) / np.ptp(groups.position, axis=0).clip(min=1e-300)
         powers = [power for power in product(range(DEGREE + 1), repeat=scaled.shape[1]) if 0 < sum(power) <= DEGREE]
         columns += [np.prod(scaled**power, axis=1, keepdims=True) for power in powers]

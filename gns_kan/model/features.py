@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.materials import MassLaw
-from gns_kan.data.metadata import OPEN
+from gns_kan.data.metadata import OPEN, Metadata
 from gns_kan.graph import nearest_image
 from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, CoarseGraph, cluster_sum, coarse_graph
 from gns_kan.model.calibration import Calibration
@@ -104,16 +104,14 @@ class Features(nn.Module):
         """[particles, 1]: whether a wall is close enough to show in `walls`."""
         return (walls < self.wall_reach).any(dim=1, keepdim=True)
 
-    def standard_velocity(self, velocity: Tensor) -> Tensor:
-        return (velocity - self.velocity_mean.to(velocity)) / self.velocity_std.to(velocity)
-
     def nodes(self, velocity: Tensor, walls: Tensor) -> Tensor:
         """[particles, node_width]."""
         recent = velocity[:, -self.velocities :]
         if self.galilean:
             own = recent[:, -1] / self.velocity_std.to(recent) * self.near_wall(walls)
             return torch.cat([own, self.normalise(recent.diff(dim=1)).flatten(1), self.wall_reach - walls], dim=1)
-        return torch.cat([self.standard_velocity(recent).flatten(1), walls], dim=1)
+        recent = (recent - self.velocity_mean.to(recent)) / self.velocity_std.to(recent)
+        return torch.cat([recent.flatten(1), walls], dim=1)
 
     def edges(self, points: Tensor, velocity: Tensor, bounds: Tensor, graph: Tensor, coarse: bool = False) -> Tensor:
         """[edges, edge_width], from the last positions and velocities [points, dim]."""
@@ -159,6 +157,22 @@ class Features(nn.Module):
             period = torch.where(self.periodic, upper - lower, torch.ones_like(lower))
             moved = moved - self.periodic * period * torch.floor((moved - self.origin(bounds)) / period)
         return moved
+
+
+class PositionScaling(nn.Module):
+    """Takes the training box to [-1, 1]. It is saved with the weights, so a force field stays when the walls move."""
+
+    centre: Tensor
+    half_size: Tensor
+
+    def __init__(self, metadata: Metadata) -> None:
+        super().__init__()
+        bounds = torch.tensor(metadata.bounds, dtype=torch.float64)
+        self.register_buffer("centre", bounds.mean(dim=1))
+        self.register_buffer("half_size", (bounds.diff(dim=1)[:, 0] / 2).clamp(min=metadata.radius))
+
+    def forward(self, points: Tensor) -> Tensor:
+        return (points - self.centre.to(points)) / self.half_size.to(points)
 
 
 def _across(values: Tensor, graph: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Outside forces as a formula that is fitted to free flight, where it is seen without noise and without contacts.
 
-Like gravity, it is added to the network's output and not trained. A network that learns a drag beside the impacts,
-which are far stronger, gets it wrong by enough to spoil every flight.
+Like gravity, it is added to the network's output and not trained. So the network keeps its symmetries, and need not
+learn a weak force beside impacts that are far stronger.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.outside_forces import moments, negligible_acceleration, robust_fit
+from gns_kan.data.outside_forces import MOST_GROUPS, moments, negligible_acceleration, robust_fit
 from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
 
 Standardise = Callable[[Tensor], Tensor]
@@ -34,6 +34,13 @@ class ForceLaw:
     """v is the velocity over this."""
     coefficients: list[list[list[float]]]
     """[properties, terms, dim]."""
+
+    def without_support(self, gravity: np.ndarray) -> "ForceLaw":
+        """Less a constant force that cancels `gravity` [dim], which is that of a floor and does not act in flight."""
+        coefficients = np.array(self.coefficients)
+        constants = coefficients[:PARTICLE_TYPES, 0]
+        constants[np.abs(constants @ gravity + gravity @ gravity) < 0.05 * gravity @ gravity] += gravity
+        return replace(self, coefficients=coefficients.tolist())
 
 
 class FittedForces(nn.Module):
@@ -65,10 +72,11 @@ class FittedForces(nn.Module):
 
 
 def fit_force_law(
-    trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray, standardise: Standardise
+    trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray, standardise: Standardise, flying: bool
 ) -> ForceLaw | None:
     """The simplest law that explains what free bodies do beside `gravity` [dim], if there is one.
 
+    If none are `flying`, it must explain the cells of the flow instead.
     `standardise` scales the material [particles, features] of moving particles as the model does.
     """
     bounds, dim = np.array(metadata.bounds), metadata.dim
@@ -81,16 +89,18 @@ def fit_force_law(
     )
     forces, products, accelerations = FittedForces(blank), [], []
     for moment in moments(trajectories, metadata):
-        rows, shares = moment.free_bodies
+        rows, shares = moment.free_bodies if flying else moment.cells
         if len(rows):
             position, velocity = torch.tensor(moment.position[rows]), torch.tensor(moment.velocity[rows])
             material = standardise(torch.tensor(moment.trajectory.material[rows]))
             types = torch.tensor(moment.trajectory.particle_types[rows])
             products.append(shares @ forces.products(position, velocity, types, material).flatten(1).numpy())
             accelerations.append(shares @ moment.acceleration[rows] - gravity)
-    if not products:
-        return None
-    inputs, targets = np.concatenate(products), np.concatenate(accelerations)
+    step = sum(map(len, products)) // MOST_GROUPS + 1
+    inputs, targets = np.concatenate(products)[::step], np.concatenate(accelerations)[::step]
+    moving_types = np.unique(np.concatenate([run.particle_types[run.moving] for run in trajectories]))
+    if not inputs.reshape(-1, *shape)[:, moving_types, 0].any(axis=0).all():
+        return None  # some type never flies
     for used in _simplest_first(shape, dim):
         used = used.ravel() & inputs.any(axis=0)
         if len(inputs) >= BODIES_PER_COEFFICIENT * used.sum():

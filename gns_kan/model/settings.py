@@ -17,7 +17,6 @@ PLAIN_GNS: dict[str, Any] = {
     "relative_velocity": False,
     "galilean": False,
     "pair_forces": False,
-    "outside_forces": "none",
 }
 """The network of the paper and of geoelements/gns."""
 
@@ -72,8 +71,8 @@ class Architecture:
     """Show a particle's own velocity only near a wall, and its history as accelerations."""
     pair_forces: bool = True
     """Decode equal and opposite forces on edges, and forces on nodes only near walls."""
-    outside_forces: Literal["auto", "none", "velocity", "position"] = "auto"
-    """Learn a force on each particle from its velocity (drag), or its position too. By default the data decides."""
+    position_input: bool = False
+    """Show a particle's position, for a force field. Training turns this on if the data needs it."""
     edge_update: EdgeUpdate = "residual"
     """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
 

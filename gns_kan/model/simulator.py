@@ -9,10 +9,9 @@ from gns_kan.graph.coarse import CoarseGraph
 from gns_kan.graph.radius import exporting, graph_from_pairs
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.coarse import CoarseLevel
-from gns_kan.model.features import Features
+from gns_kan.model.features import Features, PositionScaling
 from gns_kan.model.force_law import FittedForces
 from gns_kan.model.network import Block, Decoder, Encoder, Latents
-from gns_kan.model.outside_forces import OutsideForces
 from gns_kan.model.settings import Architecture
 
 EMBEDDING_SIZE = 16
@@ -32,17 +31,15 @@ class Simulator(nn.Module):
         self.features = Features(architecture, calibration)
         self.embedding_size = EMBEDDING_SIZE
         self.embedding = nn.Embedding(PARTICLE_TYPES, EMBEDDING_SIZE)
-        self.node_encoder = Encoder(architecture, self.features.node_width + EMBEDDING_SIZE + self.material_features)
+        node_width = self.features.node_width + EMBEDDING_SIZE + self.material_features
+        self.position_scaling = PositionScaling(calibration.metadata) if architecture.position_input else None
+        self.node_encoder = Encoder(architecture, node_width + (self.dim if architecture.position_input else 0))
         self.edge_encoder = Encoder(architecture, self.features.edge_width)
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
         self.coarse = (
             CoarseLevel(architecture, self.dim, self.features.edge_width) if architecture.coarse_blocks else None
         )
         self.decoder = Decoder(architecture, self.dim)
-        self.outside_forces: OutsideForces | None = None
-        if architecture.outside_forces in ("velocity", "position"):
-            property_width = EMBEDDING_SIZE + self.material_features
-            self.outside_forces = OutsideForces(architecture, calibration.metadata, property_width)
         self.fitted_forces = FittedForces(calibration.force_law) if calibration.force_law else None
         known_types = [kind in calibration.particle_types for kind in range(PARTICLE_TYPES)]
         self.register_buffer("known_types", torch.tensor(known_types), persistent=False)
@@ -136,9 +133,6 @@ class Simulator(nn.Module):
                     places, links = self.features.coarse(positions, bounds, coarse)
                     nodes, pushed = self.coarse(nodes, coarse, places, links, masses)
         output = self.decoder(Latents(nodes, edges, senders, receivers, near_wall), coarse, masses)
-        if self.outside_forces is not None:
-            velocity = self.features.standard_velocity(self.features.velocity(positions[:, -2:], bounds)[:, 0])
-            output = output + self.outside_forces(positions[:, -1], velocity, properties)
         if self.fitted_forces is not None:
             velocity = self.features.velocity(positions[:, -2:], bounds)[:, 0]
             standard_material = properties[:, self.embedding_size :]
@@ -158,7 +152,10 @@ class Simulator(nn.Module):
     def encode(self, positions: Tensor, properties: Tensor, bounds: Tensor, graph: list[Tensor]) -> Latents:
         velocity, walls = self.features.velocity(positions, bounds), self.features.walls(positions, bounds)
         edges = [self.edge_encoder(self.features.edges(positions[:, -1], velocity[:, -1], bounds, e)) for e in graph]
-        nodes = self.node_encoder(torch.cat([self.features.nodes(velocity, walls).to(properties), properties], dim=1))
+        inputs = [self.features.nodes(velocity, walls).to(properties), properties]
+        if self.position_scaling is not None:
+            inputs.insert(0, self.position_scaling(positions[:, -1]).to(properties))
+        nodes = self.node_encoder(torch.cat(inputs, dim=1))
         return Latents(nodes, edges, [e[0] for e in graph], [e[1] for e in graph], self.features.near_wall(walls))
 
     def checked(

@@ -28,7 +28,7 @@ from gns_kan.model.matching import MatchedDataset, check_material, check_spacing
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
-from gns_kan.train.outside_forces import reach, with_outside_forces
+from gns_kan.train.outside_forces import with_outside_forces
 from gns_kan.train.settings import Recipe
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,8 @@ def new_simulator(
     calibration = _with_masses(_calibrate(dataset, recipe), dataset.split("train"), architecture)
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_extent(calibration, trajectories)
-    architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
+    if recipe.outside_forces:
+        architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
     torch.manual_seed(seed)
     return Simulator(architecture, calibration)
 
@@ -66,11 +67,11 @@ def fine_tuned_simulator(
 ) -> Simulator:
     """The `trained` network, radius and scaling, so that it starts as it was; walls, gravity and extent are the data's.
 
-    It gains what the data needs and it lacks: masses, and outside forces.
+    It gains what the data needs and it lacks: masses, and a law of outside forces.
     """
     architecture, old = trained.architecture, trained.calibration
     for name, value in vars(architecture).items():
-        if name != "outside_forces" and given.get(name, value) != value:
+        if given.get(name, value) != value:
             raise InputError(f"--{name} is {given[name]}, and {path} has {value}; leave the flag out")
     matched = MatchedDataset(dataset, old, learning=True)
     check_spacings(old, matched.split("train"))
@@ -94,16 +95,13 @@ def fine_tuned_simulator(
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_old_knowledge(_with_extent(calibration, trajectories), old)
 
-    wanted = given.get("outside_forces", "auto")
-    if wanted != "auto" and reach(wanted) < reach(architecture.outside_forces):
-        raise InputError(f"--outside_forces is {wanted}, and {path} has {architecture.outside_forces}; leave it out")
-    if wanted == "auto" and not (architecture.galilean or architecture.pair_forces):
-        wanted = "none"  # the paper's network stays as it is
-    needed, calibration = with_outside_forces(
-        replace(architecture, outside_forces=wanted), calibration, trajectories, given
-    )
-    if reach(needed.outside_forces) > reach(architecture.outside_forces):
-        architecture = needed
+    if recipe.outside_forces:
+        needed, calibration = with_outside_forces(architecture, calibration, trajectories, given)
+        if needed != architecture and (architecture.galilean or architecture.pair_forces):
+            raise InputError(
+                f"{path} cannot learn the outside forces in {dataset.path}, which follow no simple law; "
+                "train a new model, or pass --outside_forces false to leave them out"
+            )
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
     torch.manual_seed(seed)
     simulator = Simulator(architecture, calibration)
@@ -168,11 +166,9 @@ def _with_old_knowledge(new: Calibration, old: Calibration) -> Calibration:
 
 
 def _copy_weights(source: Simulator, target: Simulator) -> None:
-    """`target` may have more inputs, which come last and start with no effect, and other outside forces."""
-    same_forces = reach(source.architecture.outside_forces) == reach(target.architecture.outside_forces)
+    """`target` may have one more input, the masses, which comes last and starts with no effect."""
     weights = target.state_dict()
     for name, old in source.state_dict().items():
-        if same_forces or not name.startswith("outside_forces."):
-            if not name.endswith(("spline_scaler", "grid")):
-                weights[name].zero_()
-            weights[name][tuple(map(slice, old.shape))] = old
+        if not name.endswith(("spline_scaler", "grid")):
+            weights[name].zero_()
+        weights[name][tuple(map(slice, old.shape))] = old

@@ -87,6 +87,8 @@ class Recipe:
     """With --init_from: train on the model's own rollouts, with gradients through this many steps. Try 10."""
     known_gravity: bool = True
     """Learn only what adds to gravity, where the metadata gives it or free flight shows it."""
+    outside_forces: bool = True
+    """Where the data shows a drag or a force field, add a law that fits it, or let the network see what it needs."""
     wall_limit: bool = True
     """Keep rollouts within the bounds plus the overshoot seen in training."""
 
@@ -121,6 +123,7 @@ _PAPER = {
     "favour_impacts": False,
     "robust_loss": False,
     "known_gravity": False,
+    "outside_forces": False,
     "wall_limit": False,
 }
 

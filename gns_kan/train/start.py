@@ -23,7 +23,7 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import intact
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.calibrate import fine_tuned_simulator, new_simulator, vet
-from gns_kan.train.outside_forces import SYMMETRIES, reach
+from gns_kan.train.outside_forces import DECIDED_BY_DATA, SYMMETRIES
 from gns_kan.train.settings import Recipe, Run
 
 log = logging.getLogger(__name__)
@@ -124,12 +124,10 @@ def _asked_for(
 ) -> dict[str, Any]:
     """The part of the architecture that the command decides. The rest came from the data or from `--init_from`."""
     asked = {name: value for name, value in asdict(architecture).items() if name in given or not run.init_from}
-    if "outside_forces" not in before:  # a run of format version 1, in which the data could turn these off
+    if "position_input" not in before:  # a run of format version 1, in which the data overrode even what was given
         asked = {name: value for name, value in asked.items() if not (name in SYMMETRIES and value)}
-        return asked | {"outside_forces": architecture.outside_forces if reach(architecture.outside_forces) else None}
-    if asked.get("outside_forces") == "auto":
-        del asked["outside_forces"]
-    return asked
+        return asked | {"position_input": architecture.position_input or None}
+    return {name: value for name, value in asked.items() if name in given or name not in DECIDED_BY_DATA}
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.data.outside_forces import find_outside_forces
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.mpm.generation import generate
 from tests import helpers
 from tools import benchmark_forces as blocks
 
@@ -14,20 +15,20 @@ from tools import benchmark_forces as blocks
 def evidence(folder):
     data = Dataset(folder)
     found = find_outside_forces(data.split("train"), data.metadata, gravity_per_frame([], data.metadata))
-    return found.depends_on, found.shown
+    return found.depends_on, found.in_free_flight
 
 
 @pytest.mark.parametrize("setting", blocks.SETTINGS)
 def test_drag_needs_the_velocity_and_a_rotating_frame_the_position_too(tmp_path, setting):
     assert evidence(blocks.write(tmp_path / "drag", "drag", setting, train=6)) == ("velocity", setting != "bed")
-    assert evidence(blocks.write(tmp_path / "rotation", "rotation", setting, train=6)) == ("position", True)
+    assert evidence(blocks.write(tmp_path / "rotation", "rotation", setting, train=6)) == ("position", setting != "bed")
 
 
 @pytest.mark.parametrize("setting", blocks.SETTINGS)
-def test_only_free_flight_rules_outside_forces_out(tmp_path, monkeypatch, setting):
+def test_gravity_is_no_outside_force(tmp_path, monkeypatch, setting):
     monkeypatch.setattr(blocks, "DRAG", 0.0)
     found = evidence(blocks.write(tmp_path / "data", "drag", setting, train=6))
-    assert found == ("velocity" if setting == "bed" else "none", False)
+    assert found == ("nothing", setting != "bed")
 
 
 def test_a_periodic_flow_whose_forces_sum_to_zero_is_not_taken_to_be_free_of_them():
@@ -38,8 +39,13 @@ def test_a_periodic_flow_whose_forces_sum_to_zero_is_not_taken_to_be_free_of_the
     assert find_outside_forces([flow], metadata, np.zeros(2)).depends_on == "position"
 
 
+def test_a_collapse_without_free_flight_keeps_the_symmetries(tmp_path):
+    generate(tmp_path / "columns", "columns", train=4, valid=0, test=0, frames=100)
+    assert evidence(tmp_path / "columns") == ("nothing", False)
+
+
 def test_sand_from_another_solver_has_none(shared):
-    assert evidence(shared / "sand2d") == ("none", False)
+    assert evidence(shared / "sand2d") == ("nothing", True)
 
 
 @pytest.mark.parametrize("floor", ["wall", "particles"])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -11,8 +12,9 @@ from torch_geometric.loader import DataLoader
 
 import gns_kan
 from gns_kan.commands import main
-from gns_kan.data.dataset import Dataset
+from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.samples import Samples
+from gns_kan.data.statistics import motion_statistics
 from gns_kan.model.folder import find, validation_errors
 from gns_kan.rollout import load_scene, rollout, rollout_scene
 from gns_kan.train.loss import Inputs, Loss
@@ -20,13 +22,77 @@ from gns_kan.train.settings import with_preset
 from tests import helpers
 from tests.helpers import TINY_FLAGS, first_frames
 from tests.model.scenes import DT, block, blocks, predicted, trained
+from tests.train.runs import flags
 from tools import benchmark_forces
 
 
-@pytest.mark.parametrize(("force", "setting"), [("drag", "floor"), ("drag", "bed"), ("rotation", "floor")])
+@pytest.mark.parametrize("force", ["drag", "rotation"])
+@pytest.mark.parametrize("setting", ["floor", "masses", "bed"])
 def test_outside_forces_are_learned_with_no_flag(tmp_path, force, setting):
     """A model that cannot see them has an error of over 1e-3."""
-    assert benchmark_forces.error(tmp_path, force, setting, 200, *TINY_FLAGS, "--use_kan=0", "--device=cpu") < 2e-4
+    assert benchmark_forces.error(tmp_path, force, setting, 50, *TINY_FLAGS, "--use_kan=0", "--device=cpu") < 1e-4
+
+
+def driven(folder, acceleration, material=None):
+    """Blocks under gravity and `acceleration(centre, velocity, material)`, per frame."""
+
+    def run(seed):
+        thrown = block(seed, material=material, frames=30)
+        shift = np.random.default_rng(seed).uniform(-0.4, 0.4, 2)
+        frames = list(thrown.positions[:2] + shift)
+        for _ in range(28):
+            velocity = frames[-1] - frames[-2]
+            outside = acceleration(frames[-1].mean(axis=0), velocity, thrown.material)
+            frames.append(frames[-1] + velocity + [0, -9.81 * DT**2] + outside)
+        return replace(thrown, positions=np.stack(frames))
+
+    splits = {"train": [run(seed) for seed in range(12)], "test": [run(20)]}
+    known = helpers.metadata(bounds=[[-1, 3]] * 2, radius=0.035, gravity=[0, -9.81])
+    write_dataset(folder, splits, replace(known, **motion_statistics(splits["train"])), "h5")
+    return folder
+
+
+def test_a_quadratic_drag_that_depends_on_the_material_is_fitted_and_exported(tmp_path):
+    def drag(centre, velocity, material):
+        return -material * np.linalg.norm(velocity, axis=1, keepdims=True) * velocity
+
+    data = driven(tmp_path / "data", drag, lambda random: random.uniform(1, 3))
+    model = trained(data, tmp_path / "run")
+    centre = predicted(model, data, tmp_path / "out")[:3].mean(axis=1)  # the drag moves it by 1e-4 in the first
+    np.testing.assert_allclose(centre, Dataset(data).split("test")[0].positions[6:9].mean(axis=1), rtol=0, atol=1e-6)
+    assert main(["export", f"--model_file={model}", f"--output_file={tmp_path / 'export.pt'}"]) == 0
+
+
+def test_a_drag_is_found_on_a_floor_whose_support_is_no_outside_force(tmp_path):
+    def sliding(seed):
+        thrown = block(seed, frames=30)
+        way = (thrown.positions[1] - thrown.positions[0]) * [1, 0]
+        start = thrown.positions[0] - [0, 0.99]
+        return replace(thrown, positions=start + way * (0.95 ** np.arange(30)).cumsum()[:, None, None])
+
+    runs = [sliding(seed) for seed in range(6)]
+    known = helpers.metadata(bounds=[[0, 2]] * 2, radius=0.035, gravity=[0, -9.81], **motion_statistics(runs))
+    write_dataset(tmp_path / "data", {"train": runs}, known, "h5")
+    simulator = gns_kan.load(trained(tmp_path / "data", tmp_path / "run"))
+    positions, types, _ = first_frames(runs[0])
+    lifted = positions + torch.tensor([0, 1])
+    velocity = (lifted[:, -1] - lifted[:, -2]).mean(dim=0)
+    move = (simulator(lifted, types) - lifted[:, -1]).mean(dim=0)
+    np.testing.assert_allclose(move.detach(), [0.95 * velocity[0], -9.81 * DT**2], rtol=1e-4)
+
+
+def test_a_force_field_without_a_simple_law_is_left_to_a_network_that_sees_positions(tmp_path, capsys):
+    data = driven(tmp_path / "data", lambda centre, velocity, material: 5e-4 * np.sin(8 * centre[::-1]))
+    for steps in (1, 2):  # the second goes on with what the data decided
+        model = trained(data, tmp_path / "run", steps=steps)
+    sizes = gns_kan.load(model).architecture
+    assert (sizes.galilean, sizes.pair_forces, sizes.position_input) == (False, False, True)
+    assert main(["export", f"--model_file={model}", f"--output_file={tmp_path / 'export.pt'}"]) == 0
+    plain = trained(driven(tmp_path / "plain", lambda *_: 0), tmp_path / "plain-run", "--recompute_statistics")
+    assert main(
+        ["train", *flags(data, tmp_path / "tuned", "--use_kan=0", "--ntraining_steps=1", f"--init_from={plain}")]
+    )
+    assert "cannot learn the outside forces" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("flag", ["galilean", "pair_forces"])
@@ -39,14 +105,16 @@ def test_a_symmetry_that_is_asked_for_is_kept(tmp_path, flag):
     torch.testing.assert_close(simulator(faster, types), simulator(positions, types) + 0.01, rtol=0, atol=1e-8)
 
 
-def test_fine_tuning_on_a_drag_starts_from_the_same_function_and_can_learn_it(tmp_path, monkeypatch):
+def test_fine_tuning_adds_the_masses_and_the_drag_of_the_new_data_to_the_same_function(tmp_path, monkeypatch):
     dragged = benchmark_forces.write(tmp_path / "dragged", "drag", "masses", train=4)
-    monkeypatch.setattr(benchmark_forces, "DRAG", 0.0)
+    monkeypatch.setattr(benchmark_forces, "DRAG", 1.0)
     old = trained(benchmark_forces.write(tmp_path / "free", "drag", "free", train=4), tmp_path / "old", "--use_kan=1")
     new = gns_kan.load(trained(dragged, tmp_path / "new", "--use_kan=1", f"--init_from={old}", "--lr_init=1e-12"))
-    assert (new.architecture.outside_forces, new.calibration.material_names) == ("velocity", ["relative_mass"])
+    assert new.calibration.material_names == ["relative_mass"]
     positions, types, _ = first_frames(Dataset(dragged).split("test")[0])
-    torch.testing.assert_close(new(positions, types, torch.ones(64)), gns_kan.load(old)(positions, types))
+    added = new(positions, types, torch.ones(64)) - gns_kan.load(old)(positions, types)
+    velocity = positions[:, -1] - positions[:, -2]
+    torch.testing.assert_close(added, velocity * (np.exp(-3 * DT) - np.exp(-DT)), rtol=0, atol=3e-6)
 
 
 def radii(random):
