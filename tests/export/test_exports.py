@@ -156,6 +156,7 @@ def test_bad_input_names_the_cause_and_changes_nothing(pretrained, build):
             (("set_particles", 0, None, None), "there are no particles"),
             (("set_particles", 1, np.array([9], "i4"), x), "types must be 0 to 8, got 9"),
             (("set_particles", 2, np.zeros(2, "i4"), None), "material: expected 2 values, got 0"),
+            (("set_particles", 1, np.array([5], "i4"), x), "no particle in training had type 5"),
             (("set_bounds", np.array([1.0, 0, 0, 1])), "lower, then the upper"),
             (("step", x, None), "needs 3 frames, and 0 were pushed"),
             (("step", None, None), "null pointer"),

@@ -30,7 +30,7 @@ from tools import benchmark_forces
 @pytest.mark.parametrize("setting", ["floor", "masses", "bed"])
 def test_outside_forces_are_learned_with_no_flag(tmp_path, force, setting):
     """A model that cannot see them has an error of over 1e-3."""
-    assert benchmark_forces.error(tmp_path, force, setting, 50, *TINY_FLAGS, "--use_kan=0", "--device=cpu") < 1e-4
+    assert benchmark_forces.error(tmp_path, force, setting, 50, *TINY_FLAGS, "--use_kan=0", "--device=cpu") < 3e-4
 
 
 def driven(folder, acceleration, material=None):

@@ -39,12 +39,22 @@ def finite_bounds(sides: np.ndarray, trajectories: Sequence[Trajectory]) -> np.n
     return np.where(np.isfinite(sides), sides, _reach(everything, None))
 
 
+def gravity_before_walls(
+    trajectories: Sequence[Trajectory], metadata: Metadata, sides: np.ndarray
+) -> np.ndarray | None:
+    """Per frame squared. Of the `sides` that are unknown, only the usual floor counts as one that a block slides on."""
+    walls = np.isfinite(sides)
+    if floor := likely_floor(trajectories, None):
+        walls[floor] |= np.isnan(sides[floor])
+    return gravity_per_frame(trajectories, replace(metadata, walls=walls.tolist()))
+
+
 def with_walls(metadata: Metadata, sides: np.ndarray, trajectories: Sequence[Trajectory], axes: str) -> Metadata:
     """Decide on the `sides` that are unknown, from what the particles do there. `axes` has the source's names."""
     walls = np.isfinite(sides)
     bounds = np.array(metadata.bounds)
     if np.isnan(sides).any():
-        floor = likely_floor(trajectories, gravity_per_frame(trajectories, metadata))
+        floor = likely_floor(trajectories, gravity_before_walls(trajectories, metadata, sides))
         reach = _reach(trajectories, metadata.box)
         told: dict[bool, list[str]] = {True: [], False: []}
         for axis, end in np.argwhere(np.isnan(sides)).tolist():

@@ -11,7 +11,7 @@ import numpy as np
 from gns_kan.data.checks import statistics_findings
 from gns_kan.data.conversion.agreement import agreed, require_same_frame_time, with_same_features
 from gns_kan.data.conversion.axes import axis_flags, kept_axes
-from gns_kan.data.conversion.bounds import finite_bounds, given_sides, with_walls
+from gns_kan.data.conversion.bounds import finite_bounds, given_sides, gravity_before_walls, with_walls
 from gns_kan.data.conversion.gather import Gathered, gather
 from gns_kan.data.conversion.scratch import open_scratch
 from gns_kan.data.conversion.settings import Conversion
@@ -20,7 +20,7 @@ from gns_kan.data.conversion.swaps import first_swap
 from gns_kan.data.dataset import check_alike, new_dataset, publish_dataset
 from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata
 from gns_kan.data.neighbours import suitable_radius
-from gns_kan.data.statistics import gravity_per_frame, motion_statistics
+from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import with_progress
@@ -78,7 +78,7 @@ def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], setti
         raise InputError(f"{name}: its particles are too few or coincide, so no radius follows; pass --radius")
     for item in gathered:
         _refuse_disorder(item, metadata)
-    return with_walls(_with_gravity(metadata, first_split), sides, trajectories, kept_axes(dim, dropped))
+    return with_walls(_with_gravity(metadata, first_split, sides), sides, trajectories, kept_axes(dim, dropped))
 
 
 def _shared_fields(gathered: Sequence[Gathered]) -> dict[str, Any]:
@@ -118,12 +118,12 @@ def _refuse_disorder(item: Gathered, metadata: Metadata) -> None:
             )
 
 
-def _with_gravity(metadata: Metadata, trajectories: list[Trajectory]) -> Metadata:
+def _with_gravity(metadata: Metadata, trajectories: list[Trajectory], sides: np.ndarray) -> Metadata:
     if metadata.dt is None:
         if metadata.gravity is not None:
             raise InputError("gravity needs the time between frames; pass --dt")
         log.info("The time between frames is not given, so time is in frames; --dt sets it")
-    gravity = gravity_per_frame(trajectories, metadata)
+    gravity = gravity_before_walls(trajectories, metadata, sides)
     if gravity is not None and metadata.dt is not None and metadata.gravity is None:
         gravity = np.where(np.abs(gravity) < 1e-3 * np.abs(gravity).max(), 0, gravity) / metadata.dt**2
         metadata = replace(metadata, gravity=[float(f"{value:.5g}") for value in gravity])

@@ -56,11 +56,13 @@ class Simulator {
     require(!types.empty(), "there are no particles");
     for (const int type : types) {
       if (type < 0 || type > 8) throw Error(path_, "particle types must be 0 to 8, got " + std::to_string(type));
+    }
+    check("material", material, types.size() * about_.material_names.size());
+    for (const int type : types) {
       if (std::ranges::count(about_.particle_types, type) == 0) {
         throw Error(path_, "no particle in training had type " + std::to_string(type) + "; see particle_types");
       }
     }
-    check("material", material, types.size() * about_.material_names.size());
     types_.assign(types.begin(), types.end());
     material_.assign(material.begin(), material.end());
     frames_.clear();
