@@ -35,13 +35,16 @@ class Map:
     def __init__(self, metadata: Metadata) -> None:
         self.axes = [axis for axis in range(metadata.dim) if metadata.dim == 2 or axis != metadata.down[0]]
         self.lower, upper = np.array(metadata.bounds)[self.axes].T
+        self.open = np.isinf(metadata.wall_positions)[self.axes]
         self.shape = np.clip(np.round((upper - self.lower) / metadata.radius), 1, MOST_CELLS).astype(int)
         self.cell = (upper - self.lower) / self.shape
         self.edges = [self.lower[k] + self.cell[k] * np.arange(self.shape[k] + 1) for k in range(2)]
 
     def cells(self, points: np.ndarray) -> np.ndarray:
-        """The flat index of each of the points [points, dim] that is not NaN."""
+        """The flat index of each of the points [points, dim] that is not NaN, or beyond an open side."""
         places = (points[~np.isnan(points[:, 0])][:, self.axes] - self.lower) // self.cell
+        beyond = ((places < 0) & self.open[:, 0]) | ((places >= self.shape) & self.open[:, 1])
+        places = places[~beyond.any(axis=1)]
         return np.ravel_multi_index(places.astype(int).T, self.shape.tolist(), mode="clip")
 
 

@@ -37,8 +37,11 @@ class View:
 
         sides = np.array(list(product((0, 1), repeat=metadata.dim)))
         corners = np.array(list(product(*metadata.bounds))) @ self.matrix
-        self.walls = corners[np.argwhere(np.triu(np.abs(sides[:, None] - sides).sum(axis=2) == 1))]
-        """[edges, 2, 2]: the ends of each edge of the bounds."""
+        edges = np.argwhere(np.triu(np.abs(sides[:, None] - sides).sum(axis=2) == 1))
+        on_wall = np.isfinite(metadata.wall_positions)[np.arange(metadata.dim), sides]  # [corners, dim]
+        along_wall = on_wall[edges[:, 0]] & (sides[edges[:, 0]] == sides[edges[:, 1]])
+        self.walls = corners[edges[along_wall.any(axis=1)]]
+        """[edges, 2, 2]: the ends of each edge of the bounds that is on a wall."""
         margin = 0.04 * np.ptp(corners, axis=0).max()
         self.lower, self.upper = corners.min(axis=0) - margin, corners.max(axis=0) + margin
         self.dot = 0.5 * metadata.radius * np.sqrt(len(first) / len(shown))

@@ -10,9 +10,10 @@ import numpy as np
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.statistics import gravity_per_frame
-from gns_kan.data.trajectory import PARTICLE_TYPES
+from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.matching import matched_dataset
+from gns_kan.model.noise_estimate import output_scale
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.settings import PLAIN_GNS, Activation, Architecture, EdgeUpdate
 from gns_kan.model.simulator import EMBEDDING_SIZE, Simulator
@@ -22,6 +23,8 @@ from gns_kan.runtime.errors import InputError
 log = logging.getLogger(__name__)
 
 NOISE_STD = 6.7e-4
+SCALE_MARGIN = 1.25
+"""Accelerations that are so many times too large or too small contradict that noise."""
 CLEAR_MARGIN = 3.0
 """How many times larger the one-step error of the other edge update must be."""
 
@@ -57,6 +60,7 @@ def convert(
         raise InputError(f"{path}: the model is {dim}D, and bounds in {dataset.path} are {dataset.metadata.dim}D")
     if material_features < 0:
         raise InputError(f"{path}: has {node_inputs} node inputs, expected {node_inputs - material_features} or more")
+    noise_is_assumed = noise_std is None
     noise_std = NOISE_STD if noise_std is None else noise_std
     gravity = gravity_per_frame([], dataset.metadata)
     calibration = Calibration(
@@ -76,7 +80,27 @@ def convert(
         update: with_weights(Simulator(replace(architecture, edge_update=update), calibration), weights, path)
         for update in ([edge_update] if edge_update else get_args(EdgeUpdate))
     }
-    return candidates[edge_update or _better_edge_update(candidates, dataset, path)]
+    simulator = candidates[edge_update or _better_edge_update(candidates, dataset, path)]
+    if noise_is_assumed:
+        _refuse_other_noise(simulator, dataset, path)
+    return simulator
+
+
+def _trial_trajectories(simulator: Simulator, dataset: Dataset) -> list[Trajectory]:
+    """A few on which to try what the file does not say; none, if the dataset has only its metadata."""
+    split = next((split for split in ("valid", "test", "train") if dataset.has(split)), None)
+    return matched_dataset(dataset, simulator.calibration).split(split)[:3] if split else []
+
+
+def _refuse_other_noise(simulator: Simulator, dataset: Dataset, path: Path) -> None:
+    trajectories = _trial_trajectories(simulator, dataset)
+    scale = output_scale(simulator, trajectories, dataset.metadata) if trajectories else None
+    if scale is not None and not 1 / SCALE_MARGIN < scale < SCALE_MARGIN:
+        raise InputError(
+            f"{path} does not record its training noise, and with the usual {NOISE_STD:g} its accelerations are "
+            f"{1 / scale:.2g} times those of {dataset.path}; pass the --noise_std that it was trained with, "
+            f"which seems to be {'larger' if scale > 1 else 'smaller'}"
+        )
 
 
 def _renamed(name: str) -> str:
@@ -142,12 +166,11 @@ def _better_edge_update(candidates: dict[Any, Simulator], dataset: Dataset, path
         f"{path} does not say whether its edge latents were doubled, and {{}}. Pass --edge_update doubled (the KAN "
         "branch of geoelements/gns, and its main before December 2024) or --edge_update residual"
     )
-    split = next((split for split in ("valid", "test", "train") if dataset.has(split)), None)
-    if split is None:
+    trajectories = _trial_trajectories(candidates["residual"], dataset)
+    if not trajectories:
         raise InputError(ask.format(f"{dataset.path} has no trajectories to decide by"))
-    dataset = matched_dataset(dataset, candidates["residual"].calibration)
     errors = {
-        update: np.mean([one_step_mse(simulator, each, dataset.metadata, 5) for each in dataset.split(split)[:3]])
+        update: np.mean([one_step_mse(simulator, each, dataset.metadata, 5) for each in trajectories])
         for update, simulator in candidates.items()
     }
     found = ", ".join(f"{update} {error:.2e}" for update, error in errors.items())
@@ -155,5 +178,5 @@ def _better_edge_update(candidates: dict[Any, Simulator], dataset: Dataset, path
     untrained = float(candidates[best].features.acceleration_std.square().mean())
     if not CLEAR_MARGIN * errors[best] < min(errors[other], untrained):
         raise InputError(ask.format(f"its one-step errors do not decide it ({found})"))
-    log.info("Chose --edge_update %s by one-step error on the %s split (%s)", best, split, found)
+    log.info("Chose --edge_update %s by one-step error (%s)", best, found)
     return best

@@ -141,7 +141,7 @@ def check_particles(calibration: Calibration, particles: Trajectory) -> None:
     if calibration.extent and calibration.extent.unequal_masses is False and has_unequal_masses(particles):
         raise InputError(
             f"{origin}: its largest mass is {particles.weights.max() / particles.weights.min():.3g} times its "
-            f"smallest, and in training all were equal; {FINE_TUNE}"
+            f"smallest, and in training all were equal; convert it with --skip mass, or {FINE_TUNE}"
         )
     check_material(calibration, particles)
 

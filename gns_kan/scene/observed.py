@@ -14,7 +14,8 @@ def read_deposit(path: Path, scene: Scene, time: float, surface: bool) -> np.nda
     """From a file of such points, or in 2D of points along its `surface`."""
     points, bounds = read_points(path, scene.metadata.dim).positions, np.array(scene.metadata.bounds)
     slack = 2 * scene.metadata.radius
-    if ((points < bounds[:, 0] - slack) | (points > bounds[:, 1] + slack)).any():
+    lower, upper = scene.metadata.wall_positions.T
+    if ((points < lower - slack) | (points > upper + slack)).any():
         raise InputError(f"{path}: has points outside the bounds of {scene.path}; check their unit")
     if not surface:
         return points

@@ -1,5 +1,6 @@
 import os
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 from tests.helpers import first_frames
+from tests.model.scenes import blocks, trained
 
 PARITY = [("gns_mlp", "residual"), ("gns_mlp_material", "residual"), ("kan_branch", "doubled")]
 
@@ -116,6 +118,17 @@ def test_a_bare_state_dict_gives_its_sizes_and_the_data_its_edge_update(tmp_path
     assert torch.equal(loaded(positions, types, material), source(positions, types, material))
     with pytest.raises(InputError, match=r"bare\.pt is a bare.*--data_path"):
         gns_kan.load(tmp_path / "bare.pt")
+
+
+@pytest.mark.parametrize(("noise", "advice"), [(2e-4, "smaller"), (6.7e-4, None), (2e-3, "larger")])
+def test_a_bare_state_dict_that_was_trained_with_other_noise_is_not_run_with_the_usual(tmp_path, noise, advice):
+    data = blocks(tmp_path / "data")
+    plain = [f"--{name}={value}" for name, value in PLAIN_GNS.items()] + ["--known_gravity=false", "--blocks=1"]
+    model = trained(data, tmp_path / "run", *plain, "--activation=relu", f"--noise_std={noise}", steps=250)
+    torch.save(bare_state_dict(gns_kan.load(model)), tmp_path / "bare.pt")
+    with pytest.raises(InputError, match=f"--noise_std .* seems to be {advice}") if advice else nullcontext():
+        gns_kan.load(tmp_path / "bare.pt", data)
+    assert gns_kan.load(tmp_path / "bare.pt", data, noise_std=noise).calibration.noise_std == noise
 
 
 def test_a_checkpoint_needs_nothing_else(tmp_path):
