@@ -13,12 +13,13 @@ from gns_kan.model import checkpoint
 from gns_kan.model.folder import find, write_validation_errors
 from gns_kan.model.matching import matched_dataset
 from gns_kan.model.settings import PLAIN_GNS
+from gns_kan.mpm.generation import generate
 from gns_kan.rollout import rollout
 from gns_kan.runtime import archives
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 from tests.helpers import first_frames
-from tests.model.scenes import blocks, trained
+from tests.model.scenes import trained
 
 PARITY = [("gns_mlp", "residual"), ("gns_mlp_material", "residual"), ("kan_branch", "doubled")]
 
@@ -120,11 +121,13 @@ def test_a_bare_state_dict_gives_its_sizes_and_the_data_its_edge_update(tmp_path
         gns_kan.load(tmp_path / "bare.pt")
 
 
-@pytest.mark.parametrize(("noise", "advice"), [(2e-4, "smaller"), (6.7e-4, None), (2e-3, "larger")])
+@pytest.mark.parametrize(("noise", "advice"), [(3e-4, "smaller"), (6.7e-4, None), (1.5e-3, "larger")])
 def test_a_bare_state_dict_that_was_trained_with_other_noise_is_not_run_with_the_usual(tmp_path, noise, advice):
-    data = blocks(tmp_path / "data")
+    data = tmp_path / "data"
+    generate(data, train=6, valid=3, test=0, frames=60, cells=20)
     plain = [f"--{name}={value}" for name, value in PLAIN_GNS.items()] + ["--known_gravity=false", "--blocks=1"]
-    model = trained(data, tmp_path / "run", *plain, "--activation=relu", f"--noise_std={noise}", steps=250)
+    sizes = ["--activation=relu", "--mlp_hidden_dim=32", "--favour_impacts=false", "--robust_loss=false"]
+    model = trained(data, tmp_path / "run", *plain, *sizes, f"--noise_std={noise}", steps=500)
     torch.save(bare_state_dict(gns_kan.load(model)), tmp_path / "bare.pt")
     with pytest.raises(InputError, match=f"--noise_std .* seems to be {advice}") if advice else nullcontext():
         gns_kan.load(tmp_path / "bare.pt", data)
