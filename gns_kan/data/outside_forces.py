@@ -113,18 +113,22 @@ def negligible_acceleration(metadata: Metadata, gravity: np.ndarray) -> float:
     return NEGLIGIBLE * float(np.linalg.norm(np.append(metadata.acc_std, gravity)))
 
 
-def free_fall(trajectory: Trajectory, metadata: Metadata) -> np.ndarray | None:
-    """[dim]: the acceleration per frame squared of the bodies that touch nothing, if at least three agree on one."""
+def free_fall(trajectory: Trajectory, metadata: Metadata, tolerance: float) -> np.ndarray | None:
+    """[dim]: the acceleration per frame squared of the bodies that touch nothing.
+
+    None unless at least three agree on it within `tolerance`, and the positions have the digits to show that.
+    """
     frames, particles, _ = trajectory.positions.shape
     count = np.clip(MOST_POINTS // (10 * particles), 3, 8)
     early = np.unique(np.geomspace(1, frames - 2, count).astype(int))  # most flights are at the start
-    chosen = (_moment(trajectory, frame, metadata) for frame in early)
+    chosen = [_moment(trajectory, frame, metadata) for frame in early]
+    rounding = np.finfo(trajectory.positions.dtype).eps * np.abs(chosen[0].position).max()
     accelerations = np.concatenate([moment.means(moment.free_bodies).acceleration for moment in chosen])
-    if len(accelerations) < 3:
+    if len(accelerations) < 3 or rounding > tolerance:
         return None
     centre = np.median(accelerations, axis=0)
     spread = np.quantile(np.linalg.norm(accelerations - centre, axis=1), 0.8)
-    return centre if spread <= 0.02 * np.linalg.norm(centre) else None
+    return centre if spread <= tolerance else None
 
 
 def moments(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Moment]:

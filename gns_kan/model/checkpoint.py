@@ -1,6 +1,6 @@
 """Our model files: weights, architecture and statistics, as tensors and plain values only."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ def restore(content: dict[str, Any], path: Path) -> Simulator:
     try:
         architecture = Architecture(**content["architecture"])
         calibration = Calibration.from_dict(content["calibration"], str(path))
+        if content.get("format_version") == 1 and calibration.known_gravity and not architecture.galilean:
+            calibration = replace(calibration, outside_forces_seen=True)  # which is why training turned `galilean` off
         return with_weights(Simulator(architecture, calibration), content["weights"], path)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: not a model checkpoint ({type(error).__name__}: {error})") from None

@@ -14,7 +14,7 @@ from gns_kan.data.conversion.particle_types import default_type
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.materials import RELATIVE_MASS, has_unequal_masses, relative_masses
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.outside_forces import free_fall
+from gns_kan.data.outside_forces import free_fall, negligible_acceleration
 from gns_kan.data.spacing import starting_packing
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
@@ -121,9 +121,12 @@ def check_trajectories(calibration: Calibration, trajectories: Sequence[Trajecto
     stated = gravity_per_frame([], metadata) is not None
     if calibration.gravity is None or calibration.outside_forces_seen or (stated and not calibration.known_gravity):
         return  # free flight in training need not have been under `calibration.gravity` alone
+    gravity = np.array(calibration.gravity)
+    tolerance = max(GRAVITY_TOLERANCE * float(np.linalg.norm(gravity)), negligible_acceleration(metadata, gravity))
+    frame_time = metadata.dt or calibration.metadata.frame_time
     for trajectory in trajectories[:: len(trajectories) // 32 + 1]:
-        if (seen := free_fall(trajectory, metadata)) is not None:
-            frame_time = metadata.dt or calibration.metadata.frame_time
+        seen = free_fall(trajectory, metadata, tolerance)
+        if seen is not None and np.linalg.norm(seen - gravity) > tolerance:
             _check_gravity(seen, calibration.gravity, frame_time, f"{trajectory.name}: free flight shows a gravity of")
 
 
@@ -203,13 +206,10 @@ def _spacing_error(calibration: Calibration, spacing: float, origin: str) -> Inp
 def _check_gravity(gravity: np.ndarray, trained: list[float] | None, frame_time: float, subject: str) -> None:
     """Both are per frame squared."""
     if trained is not None and np.linalg.norm(gravity - trained) > GRAVITY_TOLERANCE * np.linalg.norm(trained):
-        given, expected = (_vector(np.divide(vector, frame_time**2)) for vector in (gravity, trained))
+        both = np.array([gravity, trained]) / frame_time**2
+        both[np.abs(both) < 1e-3 * np.abs(both).max()] = 0
+        given, expected = (f"({', '.join(f'{value:.3g}' for value in vector)})" for vector in both)
         raise InputError(f"{subject} {given}, and the model's is {expected}; check the axes and units, or {FINE_TUNE}")
-
-
-def _vector(values: np.ndarray) -> str:
-    shown = np.where(np.abs(values) < 1e-3 * np.abs(values).max(), 0, values)
-    return f"({', '.join(f'{value:.3g}' for value in shown)})"
 
 
 def _feature_columns(calibration: Calibration, metadata: Metadata, count: int, origin: str) -> list[int]:

@@ -46,7 +46,8 @@ TILTED = (9.81 * math.sin(math.radians(20)), -9.81 * math.cos(math.radians(20)))
 
 
 @pytest.mark.parametrize(
-    ("gravity", "shown"), [((0, -1.62), "(0, -1.62)"), (TILTED, "(3.36, -9.22)"), ((-9.81, 0), "(-9.81, 0)")]
+    ("gravity", "shown"),
+    [((0, -1.62), "(0, -1.62)"), (TILTED, "(3.36, -9.22)"), ((-9.81, 0), "(-9.81, 0)"), ((0, 0), "(0, 0)")],
 )
 @pytest.mark.parametrize("stated", ["truly", None, [0, -9.81]], ids=["stated", "unstated", "copied"])
 def test_other_gravity_is_refused(model, refusal, tmp_path, gravity, shown, stated):
