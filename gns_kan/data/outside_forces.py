@@ -131,6 +131,13 @@ def free_fall(trajectory: Trajectory, metadata: Metadata, tolerance: float) -> n
     return centre if spread <= tolerance else None
 
 
+def starts_in_flight(trajectory: Trajectory, metadata: Metadata) -> bool:
+    """Whether most of the moving particles of the first frame are in bodies that touch nothing."""
+    points = trajectory.positions[0].astype(np.float64)
+    is_free = _is_free(points, trajectory.moving, _cells_and_bodies(points, metadata)[1], metadata)
+    return bool(is_free.sum() > trajectory.moving.sum() / 2)
+
+
 def moments(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Moment]:
     """A sample of frames, spread over the trajectories in which something moves."""
     usable = [trajectory for trajectory in trajectories if trajectory.moving.any()]
@@ -152,10 +159,8 @@ def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
     window = trajectory.positions[frame - 1 : frame + 2]
     points = window[1].astype(np.float64)
     before, after = velocities(window, metadata.box)
-    lower, upper = metadata.wall_positions.T
-    near_wall = (np.minimum(points - lower, upper - points) < CLEARANCE * metadata.radius) & (metadata.box == 0)
     cell, body = _cells_and_bodies(points, metadata)
-    is_free = np.bincount(body, near_wall.any(axis=1) | ~trajectory.moving)[body] == 0
+    is_free = _is_free(points, trajectory.moving, body, metadata)
     mass = relative_masses(trajectory)
     return Moment(
         trajectory=trajectory,
@@ -165,6 +170,13 @@ def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
         free_bodies=_averaging(np.flatnonzero(is_free), body, mass),
         cells=_averaging(np.flatnonzero(trajectory.moving), cell, mass),
     )
+
+
+def _is_free(points: np.ndarray, moving: np.ndarray, body: np.ndarray, metadata: Metadata) -> np.ndarray:
+    """[particles]: whether its `body` is clear of the walls, and has no kinematic particle."""
+    lower, upper = metadata.wall_positions.T
+    near_wall = (np.minimum(points - lower, upper - points) < CLEARANCE * metadata.radius) & (metadata.box == 0)
+    return np.bincount(body, near_wall.any(axis=1) | ~moving)[body] == 0
 
 
 def _averaging(rows: np.ndarray, group: np.ndarray, mass: np.ndarray) -> Averaging:

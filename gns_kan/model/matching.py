@@ -14,7 +14,7 @@ from gns_kan.data.conversion.particle_types import default_type
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.materials import RELATIVE_MASS, has_unequal_masses, relative_masses
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.outside_forces import free_fall, negligible_acceleration
+from gns_kan.data.outside_forces import free_fall, negligible_acceleration, starts_in_flight
 from gns_kan.data.spacing import starting_packing
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
@@ -116,7 +116,7 @@ def check_conditions(calibration: Calibration, metadata: Metadata, origin: str, 
 def check_trajectories(calibration: Calibration, trajectories: Sequence[Trajectory], metadata: Metadata) -> None:
     """Refuse trajectories whose particles, or whose motion, show other conditions than those of training."""
     for trajectory in trajectories:
-        check_particles(calibration, trajectory)
+        check_particles(calibration, trajectory, metadata)
     check_spacings(calibration, trajectories)
     stated = gravity_per_frame([], metadata) is not None
     if calibration.gravity is None or calibration.outside_forces_seen or (stated and not calibration.known_gravity):
@@ -130,8 +130,8 @@ def check_trajectories(calibration: Calibration, trajectories: Sequence[Trajecto
             _check_gravity(seen, calibration.gravity, frame_time, f"{trajectory.name}: free flight shows a gravity of")
 
 
-def check_particles(calibration: Calibration, particles: Trajectory) -> None:
-    """Refuse types that training lacked, masses that the model would not see, and features in another unit."""
+def check_particles(calibration: Calibration, particles: Trajectory, metadata: Metadata) -> None:
+    """Refuse types, unequal masses and free flight if training had none, and features in another unit."""
     origin, known = particles.name, calibration.particle_types
     for kind in np.setdiff1d(particles.particle_types, known):
         if kind == KINEMATIC:
@@ -145,6 +145,11 @@ def check_particles(calibration: Calibration, particles: Trajectory) -> None:
         raise InputError(
             f"{origin}: its largest mass is {particles.weights.max() / particles.weights.min():.3g} times its "
             f"smallest, and in training all were equal; convert it with --skip mass, or {FINE_TUNE}"
+        )
+    if not calibration.knows_flight and starts_in_flight(particles, metadata):
+        raise InputError(
+            f"{origin}: starts in free flight, and the model's training data neither gave gravity nor showed it; "
+            "add gravity and dt to that data's metadata.json, and train again"
         )
     check_material(calibration, particles)
 
@@ -176,9 +181,9 @@ def check_spacings(calibration: Calibration, trajectories: Sequence[Trajectory])
         raise _spacing_error(calibration, spacing, trajectory.name)
 
 
-def check_state(calibration: Calibration, state: Trajectory) -> None:
+def check_state(calibration: Calibration, state: Trajectory, metadata: Metadata) -> None:
     """The check for a few frames from any moment of a flow, which may be a thin layer or a spray."""
-    check_particles(calibration, state)
+    check_particles(calibration, state, metadata)
     packing, spacings = starting_packing(state), calibration.spacing_range
     if packing and spacings:
         crowded = packing.spacing < spacings[0] / MEASURED_SPACING_FACTOR

@@ -207,6 +207,6 @@ def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index:
         scene.check(shifts)
     types = torch.tensor([each.particle_type for each in substances])[part]
     filled = Trajectory(str(scene.path), origin.detach().numpy()[None], types.numpy(), material.detach().numpy())
-    check_particles(simulator.calibration, filled)
+    check_particles(simulator.calibration, filled, scene.metadata)
     until = torch.tensor([each.until / scene.dt for each in scene.parts], dtype=torch.float64)[part]
     return origin, velocity, types, material, torch.full_like(part, index), born, until, part

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES
+from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
@@ -163,8 +164,7 @@ def rollout(
     material = _material_columns(simulator, material, len(positions))
     arguments = simulator, positions, particle_types, steps, material, bounds, prescribed, batch
     frames = torch.stack(list(rollout_frames(*arguments, checkpoint=checkpoint)))
-    metadata = simulator.calibration.metadata
-    metadata = metadata if bounds is None else metadata.with_walls_at(_array(bounds))
+    metadata = _metadata_within(simulator, bounds)
     watch = Watch(_array(frames), _as_trajectory(positions, particle_types, material), metadata, simulator.calibration)
     warn(watch.start.name, watch.final_notes().warnings)
     return frames
@@ -190,7 +190,13 @@ def _check_start(simulator: Simulator, positions: Any, types: Any, material: Any
     scenes = particles.batch.unique()
     for scene in scenes[:: len(scenes) // 100 + 1]:
         own = particles.rows(particles.batch == scene)
-        check_state(simulator.calibration, _as_trajectory(own.history[:, -1:], own.types, own.material))
+        state = _as_trajectory(own.history[:, -1:], own.types, own.material)
+        check_state(simulator.calibration, state, _metadata_within(simulator, bounds))
+
+
+def _metadata_within(simulator: Simulator, bounds: Any) -> Metadata:
+    metadata = simulator.calibration.metadata
+    return metadata if bounds is None else metadata.with_walls_at(_array(bounds))
 
 
 def _as_trajectory(positions: Any, types: Any, material: Any) -> Trajectory:

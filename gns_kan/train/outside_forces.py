@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gns_kan.data.outside_forces import find_outside_forces
+from gns_kan.data.outside_forces import find_outside_forces, starts_in_flight
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.features import Features
@@ -33,6 +33,11 @@ def with_outside_forces(
     evidence = find_outside_forces(trajectories, calibration.metadata, gravity)
     if not evidence.shown:
         law = None if evidence.in_free_flight else calibration.force_law
+        knows_flight = calibration.known_gravity or evidence.in_free_flight or law is not None
+        knows_flight = knows_flight or any(starts_in_flight(run, calibration.metadata) for run in trajectories)
+        if architecture.pair_forces and not knows_flight:
+            log.info("The data neither gives gravity nor shows it, so the model will refuse a start in free flight")
+            calibration = replace(calibration, knows_flight=False)
         return architecture, replace(calibration, outside_forces_seen=law is not None, force_law=law)
     calibration = replace(calibration, outside_forces_seen=True, force_law=None)
     if asked := [name for name in SYMMETRIES if given.get(name)]:

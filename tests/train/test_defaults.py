@@ -16,6 +16,7 @@ from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.samples import Samples
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.model.folder import find, validation_errors
+from gns_kan.mpm.generation import generate
 from gns_kan.rollout import load_scene, rollout, rollout_scene
 from gns_kan.train.loss import Inputs, Loss
 from gns_kan.train.settings import with_preset
@@ -132,6 +133,18 @@ def test_pair_forces_conserve_the_momentum_of_unequal_grains(tmp_path, with_radi
     np.testing.assert_allclose(centre, true_centre, rtol=0, atol=1e-8)
     assert gns_kan.load(model).calibration.material_names == ["radius" if with_radius else "relative_mass"]
     assert main(["export", f"--model_file={model}", f"--output_file={tmp_path / 'export.pt'}"]) == 0
+
+
+def test_a_model_that_never_saw_gravity_does_not_let_a_block_hang_in_the_air(tmp_path):
+    generate(tmp_path / "data", "columns", train=2, valid=0, test=1, frames=60)
+    fields = json.loads((tmp_path / "data" / "metadata.json").read_text())
+    (tmp_path / "data" / "metadata.json").write_text(json.dumps(fields | {"gravity": None}))
+    model = trained(tmp_path / "data", tmp_path / "run")
+    assert np.isfinite(predicted(model, tmp_path / "data", tmp_path / "out")).all()
+    simulator = gns_kan.load(model)
+    scene = helpers.scene_file(tmp_path, "bodies: {block: {box: {x: [0.2, 0.3], y: [0.2, 0.3]}}}")
+    with pytest.raises(ValueError, match=r"starts in free flight, .* neither gave gravity nor showed it"):
+        rollout_scene(simulator, load_scene(scene, simulator), 1)
 
 
 def test_an_open_side_holds_nothing_back(tmp_path):
