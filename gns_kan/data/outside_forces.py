@@ -20,6 +20,8 @@ CLEARANCE = 3.0
 """In radii. An MPM grid joins particles to walls and to each other over about this distance."""
 NEGLIGIBLE = 0.01
 """Of the data's typical acceleration."""
+UNMISTAKABLE = 10
+"""Times that: a deviation of free flight that counts even if it follows no pattern."""
 MOST_TRAJECTORIES = 32
 MOST_FRAMES = 40
 MOST_POINTS = 4_000_000
@@ -40,6 +42,8 @@ class Groups(NamedTuple):
     """The speed times the velocity."""
     position: np.ndarray
     type_shares: np.ndarray
+    size: np.ndarray
+    """[groups]: the number of particles."""
 
 
 class Averaging(NamedTuple):
@@ -72,6 +76,7 @@ class Moment(NamedTuple):
             quadratic_drag=shares @ (np.linalg.norm(velocity, axis=1, keepdims=True) * velocity),
             position=shares @ self.position[rows],
             type_shares=shares @ np.eye(PARTICLE_TYPES)[self.trajectory.particle_types[rows]],
+            size=np.diff(shares.indptr),
         )
 
 
@@ -93,8 +98,11 @@ def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, 
     free, cells = map(_joined, zip(*means, strict=True))
     tolerance = negligible_acceleration(metadata, gravity)
     if len(free.position) >= FEWEST_GROUPS:
-        if np.quantile(np.linalg.norm(free.acceleration - gravity, axis=1), 0.95) > tolerance:
-            by_position = np.quantile(_misfit(free, "velocity"), 0.9) > tolerance
+        deviation = upper_level(np.linalg.norm(free.acceleration - gravity, axis=1), free.size)
+        # A small deviation that follows no pattern is rounding.
+        is_patterned = upper_level(_misfit(free, "position"), free.size) < deviation / 2
+        if deviation > (tolerance if is_patterned else UNMISTAKABLE * tolerance):
+            by_position = upper_level(_misfit(free, "velocity"), free.size) > max(tolerance, LEFT_OVER * deviation)
             return Evidence("position" if by_position else "velocity", in_free_flight=True)
         if np.linalg.norm(free.velocity.std(axis=0)) > 0.2 * np.linalg.norm(metadata.vel_std):  # a drag would show
             return Evidence("nothing", in_free_flight=True)
@@ -107,6 +115,11 @@ def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, 
         if varying > tolerance and beside_velocity < LEFT_OVER * varying:
             return Evidence("velocity", in_free_flight=False)
     return Evidence("nothing", in_free_flight=False)
+
+
+def upper_level(values: np.ndarray, sizes: np.ndarray) -> float:
+    """The value that groups of `sizes` particles stay under, but for a twentieth of the particles."""
+    return float(np.quantile(values, 0.95, weights=sizes, method="inverted_cdf"))
 
 
 def negligible_acceleration(metadata: Metadata, gravity: np.ndarray) -> float:
@@ -134,7 +147,9 @@ def free_fall(trajectory: Trajectory, metadata: Metadata, tolerance: float) -> n
 def starts_in_flight(trajectory: Trajectory, metadata: Metadata) -> bool:
     """Whether most of the moving particles of the first frame are in bodies that touch nothing."""
     points = trajectory.positions[0].astype(np.float64)
-    is_free = _is_free(points, trajectory.moving, _cells_and_bodies(points, metadata)[1], metadata)
+    clearance = CLEARANCE * metadata.radius
+    _, body = _cells_and_bodies(points, metadata, clearance)
+    is_free = _is_free(points, trajectory.moving, body, metadata, clearance)
     return bool(is_free.sum() > trajectory.moving.sum() / 2)
 
 
@@ -159,8 +174,10 @@ def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
     window = trajectory.positions[frame - 1 : frame + 2]
     points = window[1].astype(np.float64)
     before, after = velocities(window, metadata.box)
-    cell, body = _cells_and_bodies(points, metadata)
-    is_free = _is_free(points, trajectory.moving, body, metadata)
+    longest_move = np.linalg.norm([before, after], axis=2).max()  # nothing may be touched between the frames either
+    clearance = CLEARANCE * metadata.radius + longest_move
+    cell, body = _cells_and_bodies(points, metadata, clearance)
+    is_free = _is_free(points, trajectory.moving, body, metadata, clearance)
     mass = relative_masses(trajectory)
     return Moment(
         trajectory=trajectory,
@@ -172,10 +189,12 @@ def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
     )
 
 
-def _is_free(points: np.ndarray, moving: np.ndarray, body: np.ndarray, metadata: Metadata) -> np.ndarray:
+def _is_free(
+    points: np.ndarray, moving: np.ndarray, body: np.ndarray, metadata: Metadata, clearance: float
+) -> np.ndarray:
     """[particles]: whether its `body` is clear of the walls, and has no kinematic particle."""
     lower, upper = metadata.wall_positions.T
-    near_wall = (np.minimum(points - lower, upper - points) < CLEARANCE * metadata.radius) & (metadata.box == 0)
+    near_wall = (np.minimum(points - lower, upper - points) < clearance) & (metadata.box == 0)
     return np.bincount(body, near_wall.any(axis=1) | ~moving)[body] == 0
 
 
@@ -188,14 +207,14 @@ def _averaging(rows: np.ndarray, group: np.ndarray, mass: np.ndarray) -> Averagi
     return Averaging(rows, csr_array((shares, (number, np.arange(len(rows)))), shape=(len(groups), len(rows))))
 
 
-def _cells_and_bodies(points: np.ndarray, metadata: Metadata) -> tuple[np.ndarray, np.ndarray]:
-    """The number of each point's cell, and of its body. A body is a set of cells that touch."""
+def _cells_and_bodies(points: np.ndarray, metadata: Metadata, clearance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each point's cell, and of its body. A body is a set of touching cells of side `clearance`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
 
     periodic = metadata.box > 0
-    side = np.full(metadata.dim, CLEARANCE * metadata.radius)
+    side = np.full(metadata.dim, clearance)
     cells_in_period = np.maximum(1, metadata.box // side) * periodic
     side[periodic] = metadata.box[periodic] / cells_in_period[periodic]
     indices = np.floor(points / side)
@@ -215,7 +234,8 @@ def _misfit(groups: Groups, known: str) -> np.ndarray:
         columns += [groups.velocity, groups.quadratic_drag]
     if known == "position":
         scaled = (groups.position - groups.position.mean(axis=0)) / np.ptp(groups.position, axis=0).clip(min=1e-300)
-        powers = [power for power in product(range(DEGREE + 1), repeat=scaled.shape[1]) if 0 < sum(power) <= DEGREE]
+        degree = DEGREE if len(scaled) >= 20 * FEWEST_GROUPS else 1  # or it would fit anything
+        powers = [power for power in product(range(degree + 1), repeat=scaled.shape[1]) if 0 < sum(power) <= degree]
         columns += [np.prod(scaled**power, axis=1, keepdims=True) for power in powers]
     inputs = np.concatenate(columns, axis=1)
     inputs /= np.linalg.norm(inputs, axis=0).clip(min=1e-300)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.outside_forces import MOST_GROUPS, moments, negligible_acceleration, robust_fit
+from gns_kan.data.outside_forces import MOST_GROUPS, moments, negligible_acceleration, robust_fit, upper_level
 from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
 
 Standardise = Callable[[Tensor], Tensor]
@@ -87,7 +87,8 @@ def fit_force_law(
         speed=float(np.linalg.norm(np.append(metadata.vel_std, metadata.vel_mean))),
         coefficients=np.zeros((*shape, dim)).tolist(),
     )
-    forces, products, accelerations = FittedForces(blank), [], []
+    forces = FittedForces(blank)
+    products, accelerations, counts = [], [], []
     for moment in moments(trajectories, metadata):
         rows, shares = moment.free_bodies if flying else moment.cells
         if len(rows):
@@ -96,8 +97,9 @@ def fit_force_law(
             types = torch.tensor(moment.trajectory.particle_types[rows])
             products.append(shares @ forces.products(position, velocity, types, material).flatten(1).numpy())
             accelerations.append(shares @ moment.acceleration[rows] - gravity)
+            counts.append(np.diff(shares.indptr))
     step = sum(map(len, products)) // MOST_GROUPS + 1
-    inputs, targets = np.concatenate(products)[::step], np.concatenate(accelerations)[::step]
+    inputs, targets, sizes = (np.concatenate(parts)[::step] for parts in (products, accelerations, counts))
     moving_types = np.unique(np.concatenate([run.particle_types[run.moving] for run in trajectories]))
     if not inputs.reshape(-1, *shape)[:, moving_types, 0].any(axis=0).all():
         return None  # some type never flies
@@ -107,7 +109,7 @@ def fit_force_law(
             coefficients = np.zeros((len(used), dim))
             coefficients[used] = robust_fit(inputs[:, used], targets, cutoff=1e-4)
             misfit = np.linalg.norm(inputs @ coefficients - targets, axis=1)
-            if np.quantile(misfit, 0.95) <= negligible_acceleration(metadata, gravity):
+            if upper_level(misfit, sizes) <= negligible_acceleration(metadata, gravity):
                 return replace(blank, coefficients=coefficients.reshape(*shape, dim).tolist())
     return None
 

@@ -5,7 +5,7 @@ import pytest
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.outside_forces import find_outside_forces
-from gns_kan.data.statistics import gravity_per_frame
+from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.mpm.generation import generate
 from tests import helpers
@@ -42,6 +42,15 @@ def test_a_periodic_flow_whose_forces_sum_to_zero_is_not_taken_to_be_free_of_the
 def test_a_collapse_without_free_flight_keeps_the_symmetries(tmp_path):
     generate(tmp_path / "columns", "columns", train=4, valid=0, test=0, frames=100)
     assert evidence(tmp_path / "columns") == ("nothing", False)
+
+
+@pytest.mark.parametrize(("stride", "digits"), [(16, 15), (1, 4)])
+def test_neither_impacts_between_frames_nor_rounding_pass_for_outside_forces(tmp_path, stride, digits):
+    generate(tmp_path / "sand", train=12, valid=0, test=0, frames=120)
+    data = Dataset(tmp_path / "sand", frame_stride=stride)
+    runs = [replace(run, positions=run.positions.round(digits)) for run in data.split("train")]
+    metadata = replace(data.metadata, **motion_statistics(runs))
+    assert not find_outside_forces(runs, metadata, gravity_per_frame([], metadata)).shown
 
 
 def test_sand_from_another_solver_has_none(shared):
