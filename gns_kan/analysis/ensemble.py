@@ -41,7 +41,7 @@ class Map:
         self.edges = [self.lower[k] + self.cell[k] * np.arange(self.shape[k] + 1) for k in range(2)]
 
     def cells(self, points: np.ndarray) -> np.ndarray:
-        """The flat index of each of the points [points, dim] that is not NaN, or beyond an open side."""
+        """The flat index of each of the points [points, dim]. Those that are NaN or beyond an open side are skipped."""
         places = (points[~np.isnan(points[:, 0])][:, self.axes] - self.lower) // self.cell
         beyond = ((places < 0) & self.open[:, 0]) | ((places >= self.shape) & self.open[:, 1])
         places = places[~beyond.any(axis=1)]
@@ -120,7 +120,7 @@ def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iter
 def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ranks: Ranks) -> Ensemble:
     first = members[0][0]
     for scene, values in members:
-        if _frame_of(scene) != _frame_of(first):
+        if _bounds_and_spacing(scene) != _bounds_and_spacing(first):
             raise InputError(f"{scene.path}: its bounds or spacing are not those of {first.path}, as one map needs")
         Course.of(simulator, [(scene, values)], steps)  # so that an impossible one is refused before the work
     grid = Map(first.metadata)
@@ -134,7 +134,7 @@ def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ra
     return Ensemble(members, outcomes, grid)
 
 
-def _frame_of(scene: Scene) -> tuple[Any, ...]:
+def _bounds_and_spacing(scene: Scene) -> tuple[Any, ...]:
     return scene.metadata.bounds, scene.metadata.wall_positions.tolist(), scene.spacing
 
 

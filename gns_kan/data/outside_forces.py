@@ -13,6 +13,7 @@ import numpy as np
 
 from gns_kan.data.materials import relative_masses
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.spacing import point_tree
 from gns_kan.data.statistics import velocities
 from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
 
@@ -26,7 +27,8 @@ MOST_TRAJECTORIES = 32
 MOST_FRAMES = 40
 MOST_POINTS = 4_000_000
 """Particles times frames that are looked at."""
-FEWEST_GROUPS, MOST_GROUPS = 10, 20_000
+FEWEST_GROUPS = 10
+MOST_GROUPS = 20_000
 LEFT_OVER = 0.2
 """Velocity or position explains the accelerations within a flow if it leaves under this share of them."""
 DEGREE = 4
@@ -53,8 +55,13 @@ class Averaging(NamedTuple):
     shares: Any
     """A sparse matrix [groups, rows]."""
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """[groups]: the number of particles in each."""
+        return np.diff(self.shares.indptr)
 
-class Moment(NamedTuple):
+
+class FrameMotion(NamedTuple):
     """One frame of a trajectory. The arrays are [particles, dim]."""
 
     trajectory: Trajectory
@@ -76,7 +83,7 @@ class Moment(NamedTuple):
             quadratic_drag=shares @ (np.linalg.norm(velocity, axis=1, keepdims=True) * velocity),
             position=shares @ self.position[rows],
             type_shares=shares @ np.eye(PARTICLE_TYPES)[self.trajectory.particle_types[rows]],
-            size=np.diff(shares.indptr),
+            size=averaging.sizes,
         )
 
 
@@ -93,23 +100,23 @@ class Evidence(NamedTuple):
 
 def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray) -> Evidence:
     """`gravity` [dim], per frame squared, is the acceleration that needs no explaining."""
-    sampled = moments(trajectories, metadata)
-    means = [(moment.means(moment.free_bodies), moment.means(moment.cells)) for moment in sampled]
+    sampled = sampled_frames(trajectories, metadata)
+    means = [(motion.means(motion.free_bodies), motion.means(motion.cells)) for motion in sampled]
     free, cells = map(_joined, zip(*means, strict=True))
     tolerance = negligible_acceleration(metadata, gravity)
     if len(free.position) >= FEWEST_GROUPS:
-        deviation = upper_level(np.linalg.norm(free.acceleration - gravity, axis=1), free.size)
+        deviation = percentile_95(np.linalg.norm(free.acceleration - gravity, axis=1), free.size)
         # A small deviation that follows no pattern is rounding.
-        is_patterned = upper_level(_misfit(free, "position"), free.size) < deviation / 2
+        is_patterned = percentile_95(_misfit(free, "position"), free.size) < deviation / 2
         if deviation > (tolerance if is_patterned else UNMISTAKABLE * tolerance):
-            by_position = upper_level(_misfit(free, "velocity"), free.size) > max(tolerance, LEFT_OVER * deviation)
+            by_position = percentile_95(_misfit(free, "velocity"), free.size) > max(tolerance, LEFT_OVER * deviation)
             return Evidence("position" if by_position else "velocity", in_free_flight=True)
         if np.linalg.norm(free.velocity.std(axis=0)) > 0.2 * np.linalg.norm(metadata.vel_std):  # a drag would show
             return Evidence("nothing", in_free_flight=True)
     if len(cells.position) >= 10 * FEWEST_GROUPS:
-        varying, beside_velocity, beside_both = (
-            np.median(_misfit(cells, known)) for known in ("nothing", "velocity", "position")
-        )
+        varying = np.median(_misfit(cells, "nothing"))
+        beside_velocity = np.median(_misfit(cells, "velocity"))
+        beside_both = np.median(_misfit(cells, "position"))
         if beside_velocity > tolerance and beside_both < LEFT_OVER * beside_velocity:
             return Evidence("position", in_free_flight=False)
         if varying > tolerance and beside_velocity < LEFT_OVER * varying:
@@ -117,8 +124,8 @@ def find_outside_forces(trajectories: Sequence[Trajectory], metadata: Metadata, 
     return Evidence("nothing", in_free_flight=False)
 
 
-def upper_level(values: np.ndarray, sizes: np.ndarray) -> float:
-    """The value that groups of `sizes` particles stay under, but for a twentieth of the particles."""
+def percentile_95(values: np.ndarray, sizes: np.ndarray) -> float:
+    """The 95th percentile of the groups' `values`, in which each group counts by its number of particles."""
     return float(np.quantile(values, 0.95, weights=sizes, method="inverted_cdf"))
 
 
@@ -134,9 +141,9 @@ def free_fall(trajectory: Trajectory, metadata: Metadata, tolerance: float) -> n
     frames, particles, _ = trajectory.positions.shape
     count = np.clip(MOST_POINTS // (10 * particles), 3, 8)
     early = np.unique(np.geomspace(1, frames - 2, count).astype(int))  # most flights are at the start
-    chosen = [_moment(trajectory, frame, metadata) for frame in early]
+    chosen = [_frame_motion(trajectory, frame, metadata) for frame in early]
     rounding = np.finfo(trajectory.positions.dtype).eps * np.abs(chosen[0].position).max()
-    accelerations = np.concatenate([moment.means(moment.free_bodies).acceleration for moment in chosen])
+    accelerations = np.concatenate([motion.means(motion.free_bodies).acceleration for motion in chosen])
     if len(accelerations) < 3 or rounding > tolerance:
         return None
     centre = np.median(accelerations, axis=0)
@@ -153,7 +160,7 @@ def starts_in_flight(trajectory: Trajectory, metadata: Metadata) -> bool:
     return bool(is_free.sum() > trajectory.moving.sum() / 2)
 
 
-def moments(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Moment]:
+def sampled_frames(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[FrameMotion]:
     """A sample of frames, spread over the trajectories in which something moves."""
     usable = [trajectory for trajectory in trajectories if trajectory.moving.any()]
     chosen = usable[:: len(usable) // MOST_TRAJECTORIES + 1]
@@ -161,7 +168,7 @@ def moments(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[
         frames, particles, _ = trajectory.positions.shape
         count = np.clip(MOST_POINTS // (particles * len(chosen)), 3, MOST_FRAMES)
         for frame in np.unique(np.linspace(1, frames - 2, count).astype(int)):
-            yield _moment(trajectory, frame, metadata)
+            yield _frame_motion(trajectory, frame, metadata)
 
 
 def _joined(parts: Sequence[Groups]) -> Groups:
@@ -170,7 +177,7 @@ def _joined(parts: Sequence[Groups]) -> Groups:
     return Groups(*(np.concatenate(field)[::step] for field in zip(*parts, strict=True)))
 
 
-def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
+def _frame_motion(trajectory: Trajectory, frame: int, metadata: Metadata) -> FrameMotion:
     window = trajectory.positions[frame - 1 : frame + 2]
     points = window[1].astype(np.float64)
     before, after = velocities(window, metadata.box)
@@ -179,7 +186,7 @@ def _moment(trajectory: Trajectory, frame: int, metadata: Metadata) -> Moment:
     cell, body = _cells_and_bodies(points, metadata, clearance)
     is_free = _is_free(points, trajectory.moving, body, metadata, clearance)
     mass = relative_masses(trajectory)
-    return Moment(
+    return FrameMotion(
         trajectory=trajectory,
         position=points,
         velocity=before,
@@ -211,7 +218,6 @@ def _cells_and_bodies(points: np.ndarray, metadata: Metadata, clearance: float) 
     """The number of each point's cell, and of its body. A body is a set of touching cells of side `clearance`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
 
     periodic = metadata.box > 0
     side = np.full(metadata.dim, clearance)
@@ -220,15 +226,17 @@ def _cells_and_bodies(points: np.ndarray, metadata: Metadata, clearance: float) 
     indices = np.floor(points / side)
     indices[:, periodic] %= cells_in_period[periodic]
     occupied, cell = np.unique(indices, axis=0, return_inverse=True)
-    tree = KDTree(occupied, boxsize=cells_in_period if periodic.any() else None)
-    pairs = tree.query_pairs(1.5, p=np.inf, output_type="ndarray")
+    pairs = point_tree(occupied, cells_in_period).query_pairs(1.5, p=np.inf, output_type="ndarray")
     touching = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(occupied), len(occupied)))
     body_of_cell = connected_components(touching, directed=False)[1]
     return cell.ravel(), body_of_cell[cell.ravel()]
 
 
 def _misfit(groups: Groups, known: str) -> np.ndarray:
-    """[groups]: what a fit of the acceleration leaves, if it knows "nothing", the "velocity" or the "position" too."""
+    """[groups]: the residual of a fit of the acceleration.
+
+    The fit has a constant for each type. `known` adds "nothing", the "velocity", or that and the "position".
+    """
     columns = [groups.type_shares]
     if known != "nothing":
         columns += [groups.velocity, groups.quadratic_drag]

@@ -32,7 +32,7 @@ class Calibration:
     outside_forces_seen: bool = False
     """Whether the training data showed other outside forces than that, such as a drag."""
     force_law: ForceLaw | None = None
-    """Of those forces, if free flight gave one. It is added to the network's output."""
+    """A formula for those forces, if a simple one fits them. It is added to the network's output."""
     knows_flight: bool = True
     """False if nothing told or showed the model how a body falls, so that one in flight would hang in the air."""
     extent: Extent | None = None

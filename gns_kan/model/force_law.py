@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.outside_forces import MOST_GROUPS, moments, negligible_acceleration, robust_fit, upper_level
+from gns_kan.data.outside_forces import MOST_GROUPS, negligible_acceleration, percentile_95, robust_fit, sampled_frames
 from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
 
 Standardise = Callable[[Tensor], Tensor]
@@ -79,7 +79,8 @@ def fit_force_law(
     If none are `flying`, it must explain the cells of the flow instead.
     `standardise` scales the material [particles, features] of moving particles as the model does.
     """
-    bounds, dim = np.array(metadata.bounds), metadata.dim
+    bounds = np.array(metadata.bounds)
+    dim = metadata.dim
     shape = PARTICLE_TYPES + 2 * trajectories[0].material.shape[1], 1 + 3 * dim
     blank = ForceLaw(
         centre=bounds.mean(axis=1).tolist(),
@@ -89,15 +90,17 @@ def fit_force_law(
     )
     forces = FittedForces(blank)
     products, accelerations, counts = [], [], []
-    for moment in moments(trajectories, metadata):
-        rows, shares = moment.free_bodies if flying else moment.cells
+    for motion in sampled_frames(trajectories, metadata):
+        averaging = motion.free_bodies if flying else motion.cells
+        rows, shares = averaging
         if len(rows):
-            position, velocity = torch.tensor(moment.position[rows]), torch.tensor(moment.velocity[rows])
-            material = standardise(torch.tensor(moment.trajectory.material[rows]))
-            types = torch.tensor(moment.trajectory.particle_types[rows])
+            position = torch.tensor(motion.position[rows])
+            velocity = torch.tensor(motion.velocity[rows])
+            material = standardise(torch.tensor(motion.trajectory.material[rows]))
+            types = torch.tensor(motion.trajectory.particle_types[rows])
             products.append(shares @ forces.products(position, velocity, types, material).flatten(1).numpy())
-            accelerations.append(shares @ moment.acceleration[rows] - gravity)
-            counts.append(np.diff(shares.indptr))
+            accelerations.append(shares @ motion.acceleration[rows] - gravity)
+            counts.append(averaging.sizes)
     step = sum(map(len, products)) // MOST_GROUPS + 1
     inputs, targets, sizes = (np.concatenate(parts)[::step] for parts in (products, accelerations, counts))
     moving_types = np.unique(np.concatenate([run.particle_types[run.moving] for run in trajectories]))
@@ -109,7 +112,7 @@ def fit_force_law(
             coefficients = np.zeros((len(used), dim))
             coefficients[used] = robust_fit(inputs[:, used], targets, cutoff=1e-4)
             misfit = np.linalg.norm(inputs @ coefficients - targets, axis=1)
-            if upper_level(misfit, sizes) <= negligible_acceleration(metadata, gravity):
+            if percentile_95(misfit, sizes) <= negligible_acceleration(metadata, gravity):
                 return replace(blank, coefficients=coefficients.reshape(*shape, dim).tolist())
     return None
 

@@ -80,21 +80,23 @@ def convert(
         update: with_weights(Simulator(replace(architecture, edge_update=update), calibration), weights, path)
         for update in ([edge_update] if edge_update else get_args(EdgeUpdate))
     }
-    simulator = candidates[edge_update or _better_edge_update(candidates, dataset, path)]
-    if noise_is_assumed:
-        _refuse_other_noise(simulator, dataset, path)
+    if edge_update and not noise_is_assumed:
+        return candidates[edge_update]
+    trajectories = _trial_trajectories(calibration, dataset)
+    simulator = candidates[edge_update or _better_edge_update(candidates, trajectories, dataset, path)]
+    if noise_is_assumed and trajectories:
+        _refuse_other_noise(simulator, trajectories, dataset, path)
     return simulator
 
 
-def _trial_trajectories(simulator: Simulator, dataset: Dataset) -> list[Trajectory]:
+def _trial_trajectories(calibration: Calibration, dataset: Dataset) -> list[Trajectory]:
     """A few on which to try what the file does not say; none, if the dataset has only its metadata."""
     split = next((split for split in ("valid", "test", "train") if dataset.has(split)), None)
-    return matched_dataset(dataset, simulator.calibration).split(split)[:3] if split else []
+    return matched_dataset(dataset, calibration).split(split)[:3] if split else []
 
 
-def _refuse_other_noise(simulator: Simulator, dataset: Dataset, path: Path) -> None:
-    trajectories = _trial_trajectories(simulator, dataset)
-    scale = output_scale(simulator, trajectories, dataset.metadata) if trajectories else None
+def _refuse_other_noise(simulator: Simulator, trajectories: list[Trajectory], dataset: Dataset, path: Path) -> None:
+    scale = output_scale(simulator, trajectories, dataset.metadata)
     if scale is not None and not 1 / SCALE_MARGIN < scale < SCALE_MARGIN:
         raise InputError(
             f"{path} does not record its training noise, and with the usual {NOISE_STD:g} its accelerations are "
@@ -161,12 +163,13 @@ def _shapes(weights: dict[str, Any], activation: Activation) -> tuple[Architectu
     return architecture, node_inputs, len(weights[f"decoder.function.layers.{hidden_layers}.{matrix}"])
 
 
-def _better_edge_update(candidates: dict[Any, Simulator], dataset: Dataset, path: Path) -> EdgeUpdate:
+def _better_edge_update(
+    candidates: dict[Any, Simulator], trajectories: list[Trajectory], dataset: Dataset, path: Path
+) -> EdgeUpdate:
     ask = (
         f"{path} does not say whether its edge latents were doubled, and {{}}. Pass --edge_update doubled (the KAN "
         "branch of geoelements/gns, and its main before December 2024) or --edge_update residual"
     )
-    trajectories = _trial_trajectories(candidates["residual"], dataset)
     if not trajectories:
         raise InputError(ask.format(f"{dataset.path} has no trajectories to decide by"))
     errors = {

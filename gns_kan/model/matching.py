@@ -16,7 +16,6 @@ from gns_kan.data.materials import RELATIVE_MASS, has_unequal_masses, relative_m
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.outside_forces import free_fall, negligible_acceleration, starts_in_flight
 from gns_kan.data.spacing import starting_packing
-from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.runtime.errors import InputError
@@ -46,7 +45,6 @@ class MatchedDataset(Dataset):
         self.source = source
         self.calibration = calibration
         self.learning = learning
-        self._matched: dict[str, list[Trajectory]] = {}
         self.metadata = replace(
             source.metadata,
             material_names=calibration.metadata.material_names or source.metadata.material_names,
@@ -55,12 +53,12 @@ class MatchedDataset(Dataset):
         check_conditions(calibration, self.metadata, str(self.path), learning)
 
     def split(self, split: str) -> list[Trajectory]:
-        if split not in self._matched:
+        if split not in self._splits:
             trajectories = self._renamed(self.source.split(split), str(self.file(split)))
             if not self.learning:
                 check_trajectories(self.calibration, trajectories, self.metadata)
-            self._matched[split] = trajectories
-        return self._matched[split]
+            self._splits[split] = trajectories
+        return self._splits[split]
 
     def _renamed(self, trajectories: list[Trajectory], origin: str) -> list[Trajectory]:
         columns = _feature_columns(self.calibration, self.source.metadata, trajectories[0].material.shape[1], origin)
@@ -118,7 +116,7 @@ def check_trajectories(calibration: Calibration, trajectories: Sequence[Trajecto
     for trajectory in trajectories:
         check_particles(calibration, trajectory, metadata)
     check_spacings(calibration, trajectories)
-    stated = gravity_per_frame([], metadata) is not None
+    stated = metadata.gravity is not None and metadata.dt is not None
     if calibration.gravity is None or calibration.outside_forces_seen or (stated and not calibration.known_gravity):
         return  # free flight in training need not have been under `calibration.gravity` alone
     gravity = np.array(calibration.gravity)
@@ -132,7 +130,8 @@ def check_trajectories(calibration: Calibration, trajectories: Sequence[Trajecto
 
 def check_particles(calibration: Calibration, particles: Trajectory, metadata: Metadata) -> None:
     """Refuse types, unequal masses and free flight if training had none, and features in another unit."""
-    origin, known = particles.name, calibration.particle_types
+    origin = particles.name
+    known = calibration.particle_types
     for kind in np.setdiff1d(particles.particle_types, known):
         if kind == KINEMATIC:
             raise InputError(f"{origin}: has obstacles (kinematic particles), and training had none; {FINE_TUNE}")
@@ -155,6 +154,7 @@ def check_particles(calibration: Calibration, particles: Trajectory, metadata: M
 
 
 def check_material(calibration: Calibration, particles: Trajectory) -> None:
+    """Refuse a feature that seems to be in another unit, or that departs from a value that training never varied."""
     if not calibration.extent or not particles.moving.any():
         return
     statistics = calibration.material_statistics
@@ -184,7 +184,8 @@ def check_spacings(calibration: Calibration, trajectories: Sequence[Trajectory])
 def check_state(calibration: Calibration, state: Trajectory, metadata: Metadata) -> None:
     """The check for a few frames from any moment of a flow, which may be a thin layer or a spray."""
     check_particles(calibration, state, metadata)
-    packing, spacings = starting_packing(state), calibration.spacing_range
+    packing = starting_packing(state)
+    spacings = calibration.spacing_range
     if packing and spacings:
         crowded = packing.spacing < spacings[0] / MEASURED_SPACING_FACTOR
         orderly = packing.closest > 0.45 * packing.spacing  # a spray has 0.2 to 0.3
@@ -219,11 +220,14 @@ def _check_gravity(gravity: np.ndarray, trained: list[float] | None, frame_time:
 
 def _feature_columns(calibration: Calibration, metadata: Metadata, count: int, origin: str) -> list[int]:
     """For each of the model's features, its column among the data's `count` features and then its relative masses."""
-    wanted, given = calibration.material_names, metadata.feature_names(count)
+    wanted = calibration.material_names
+    given = metadata.feature_names(count)
     masses = [count] if wanted[-1:] == [RELATIVE_MASS] and RELATIVE_MASS not in given else []
     wanted = wanted[: len(wanted) - len(masses)]
+    if wanted == given:
+        return list(range(count)) + masses
     if sorted(wanted) == sorted(given):
-        return list(range(count)) + masses if wanted == given else [given.index(name) for name in wanted] + masses
+        return [given.index(name) for name in wanted] + masses
     numbered = [f"feature_{index + 1}" for index in range(count)]
     if len(wanted) == count and (wanted == numbered or (given == numbered and count == 1)):
         if count > 1:
@@ -240,7 +244,8 @@ def _model_types(calibration: Calibration, metadata: Metadata, trajectory: Traje
 
     Where both name their source's types, the names decide, but for a number that the user chose in `convert`.
     """
-    trained, types = calibration.metadata.type_names or {}, trajectory.particle_types.copy()
+    trained = calibration.metadata.type_names or {}
+    types = trajectory.particle_types.copy()
     for name, number in (metadata.type_names or {}).items():
         rows = trajectory.particle_types == number
         chosen = name.isdigit() and number != default_type(int(name))

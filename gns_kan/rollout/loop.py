@@ -187,11 +187,12 @@ def _material_columns(simulator: Simulator, material: Any, particles: int) -> An
 def _check_start(simulator: Simulator, positions: Any, types: Any, material: Any, bounds: Any, batch: Any) -> None:
     particles = Particles.of(simulator.embedding.weight.device, positions, types, material, batch)
     simulator.checked(particles.history, particles.types, particles.material, bounds)
+    metadata = _metadata_within(simulator, bounds)
     scenes = particles.batch.unique()
     for scene in scenes[:: len(scenes) // 100 + 1]:
         own = particles.rows(particles.batch == scene)
         state = _as_trajectory(own.history[:, -1:], own.types, own.material)
-        check_state(simulator.calibration, state, _metadata_within(simulator, bounds))
+        check_state(simulator.calibration, state, metadata)
 
 
 def _metadata_within(simulator: Simulator, bounds: Any) -> Metadata:

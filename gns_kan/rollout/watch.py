@@ -32,6 +32,14 @@ def warn(name: str, warnings: list[str]) -> None:
         log.warning("Warning: %s: the rollout %s", name, warning)
 
 
+def _unmet_walls(calibration: Calibration, metadata: Metadata) -> list[tuple[int, int, np.float64]]:
+    """The axis, the side (1 for upper) and the position of each wall that no particle came near in training."""
+    if not (calibration.extent and calibration.extent.walls_met):
+        return []
+    unmet = ~np.array(calibration.extent.walls_met) & ~np.c_[calibration.metadata.periodic]
+    return [(axis, side, metadata.wall_positions[axis, side]) for axis, side in np.argwhere(unmet)]
+
+
 class Watch:
     """Passes on `frames` [particles, dim], which follow those of `start`, and takes notes as they go by."""
 
@@ -50,6 +58,7 @@ class Watch:
         self._floor = has_floor(self._gravity, metadata) and start.moving.any()
         self._weights = start.weights / max(1, start.moving.sum())
         self._first_energy = self._lowest_energy = np.nan
+        self._unmet_walls = _unmet_walls(calibration, metadata)
         self._check_material(self._number)
 
     def notes(self) -> Notes:
@@ -102,13 +111,12 @@ class Watch:
 
     def _check_walls(self, points: np.ndarray) -> None:
         """The network has not learned a wall that it never saw, and only the wall limit keeps particles inside it."""
-        extent, trained = self.calibration.extent, self.calibration.metadata
-        if extent and extent.walls_met and "wall" not in self._findings:
-            for axis, side in np.argwhere(~np.array(extent.walls_met) & ~np.c_[trained.periodic]):
-                gaps = (points[:, axis] - self.metadata.wall_positions[axis, side]) * (-1 if side else 1)
-                if (gaps < trained.boundary_augment * trained.radius).any():
-                    wall = f"the {('lower', 'upper')[side]} wall in {'xyz'[axis]}"
-                    self._outside("wall", self._number, f"it reaches {wall}, which nothing did in training")
+        trained = self.calibration.metadata
+        for axis, side, position in self._unmet_walls if "wall" not in self._findings else ():
+            gaps = position - points[:, axis] if side else points[:, axis] - position
+            if (gaps < trained.boundary_augment * trained.radius).any():
+                wall = f"the {('lower', 'upper')[side]} wall in {'xyz'[axis]}"
+                self._outside("wall", self._number, f"it reaches {wall}, which nothing did in training")
 
     def _check_material(self, frame: int) -> None:
         ranges = self.calibration.extent.material if self.calibration.extent else []

@@ -1,3 +1,5 @@
+"""Training: the loop, the optimiser and TensorBoard."""
+
 from gns_kan.runtime.lazy import lazy_attributes
 
 __all__ = ["training_loss", "training_samples"]

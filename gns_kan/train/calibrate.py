@@ -129,7 +129,7 @@ def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
 def _with_masses(
     calibration: Calibration, trajectories: Sequence[Trajectory], architecture: Architecture
 ) -> Calibration:
-    """Pair forces need unequal masses. They follow from a material feature, which is added if none tells them."""
+    """Pair forces need the masses, where they differ. A material feature gives them, and is added if need be."""
     if not (architecture.pair_forces and any(map(has_unequal_masses, trajectories))):
         return calibration
     names = calibration.material_names
@@ -154,12 +154,16 @@ def _with_extent(calibration: Calibration, trajectories: Sequence[Trajectory]) -
 def _with_old_knowledge(new: Calibration, old: Calibration) -> Calibration:
     """With the `old` scaling of each feature that had one, and with kinematic particles if `old` knew them."""
     assert new.extent and new.material_statistics
-    mean, std = np.array(new.material_statistics.mean), np.array(new.material_statistics.std)
-    old_mean, old_std = np.zeros((2, old.material_features)), np.ones((2, old.material_features))
+    mean = np.array(new.material_statistics.mean)
+    std = np.array(new.material_statistics.std)
+    old_mean = np.zeros((2, old.material_features))
+    old_std = np.ones_like(old_mean)
     if old.material_statistics:
-        old_mean, old_std = np.array(old.material_statistics.mean), np.array(old.material_statistics.std)
+        old_mean = np.array(old.material_statistics.mean)
+        old_std = np.array(old.material_statistics.std)
     scaled = np.nonzero(old_std)
-    mean[scaled], std[scaled] = old_mean[scaled], old_std[scaled]
+    mean[scaled] = old_mean[scaled]
+    std[scaled] = old_std[scaled]
     types = set(new.extent.particle_types) | ({KINEMATIC} & set(old.particle_types))
     extent = replace(new.extent, particle_types=sorted(types))
     return replace(new, extent=extent, material_statistics=MaterialStatistics(mean.tolist(), std.tolist()))

@@ -72,7 +72,9 @@ def starting_point(
     dataset_at: Callable[[int], Dataset], architecture: Architecture, recipe: Recipe, run: Run, given: Mapping[str, Any]
 ) -> Start:
     """`dataset_at` opens the data at a frame stride. `given` has the settings that the user chose."""
-    saved, trained, stride = _saved(run), None, recipe.frame_stride
+    saved = _saved(run)
+    stride = recipe.frame_stride
+    trained = None
     if run.init_from and not saved:
         bare_settings = {name: given.get(name) for name in ("edge_update", "noise_std", "activation")}
         trained = load(run.init_from, dataset_at(stride), **bare_settings)
