@@ -196,6 +196,21 @@ def test_a_points_file_gives_each_grain_its_features(model, tmp_path):
         rollout_scene(simulator, load_scene(tmp_path / "scene.yaml", simulator), 1, {"sand.r": 0.003})
 
 
+def test_a_points_file_gives_a_feature_that_is_named_mass(tmp_path):
+    def masses(random):
+        return random.uniform(1, 2, 64)
+
+    model = trained(blocks(tmp_path / "data", {"material_names": ["mass"]}, material=masses), tmp_path / "run")
+    grains = block(0, material=masses)
+    table = np.column_stack([grains.positions[0], grains.material])
+    np.savetxt(tmp_path / "grains.csv", table, delimiter=",", header="x,y,mass", comments="")
+    (tmp_path / "scene.yaml").write_text("materials: {sand: {mass: 1.5}}\nbodies: {heap: {points: grains.csv}}")
+    command = ["rollout", f"--model_file={model}", f"--scene={tmp_path / 'scene.yaml'}", "--steps=1"]
+    assert main([*command, f"--output_path={tmp_path}"]) == 0
+    with h5py.File(tmp_path / "scene.h5") as file:
+        np.testing.assert_allclose(file["material_property"], table[:, 2])
+
+
 def test_a_points_file_gives_friction_angles_in_degrees(tmp_path):
     points = np.indices((6, 6)).reshape(2, -1).T / 128 + 0.1
     angles = np.linspace(25, 40, 36)
