@@ -6,9 +6,9 @@ from itertools import islice
 import numpy as np
 import torch
 
-from gns_kan.data.batches import Batches, Order
-from gns_kan.data.extent import Extent
+from gns_kan.data.batches import Batches, BatchSampler
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
@@ -35,7 +35,7 @@ def metadata(dim=2, **changes):
 
 def extent(overshoot=((0, 0), (0, 0)), **changes):
     fields = {"top_speed": 0.03, "energy_rise": 0.0, "particle_types": [3, 6], "material": []}
-    return Extent(overshoot=np.array(overshoot, float).tolist(), **fields | changes)
+    return TrainingRange(overshoot=np.array(overshoot, float).tolist(), **fields | changes)
 
 
 def coasting(**calibration):
@@ -48,7 +48,7 @@ def coasting(**calibration):
 
 def batch(samples, size=2, step=0):
     """The loss's inputs at a step of a run."""
-    share = next(islice(Order(samples, seed=0).shares(size), step, None))
+    share = next(islice(BatchSampler(samples, seed=0).shares(size), step, None))
     return Inputs.of(Batches(samples, seed=0)[share][0][0])
 
 

@@ -65,8 +65,8 @@ class Block(nn.Module):
     def forward(self, nodes, edges, senders, receivers):
         joined = torch.cat([nodes.index_select(0, receivers), nodes.index_select(0, senders), edges], dim=1)
         messages = self.edge_norm(self.edge_function(joined))
-        inbox = torch.zeros_like(nodes).index_add(0, receivers, messages)
-        return nodes + self.node_norm(self.node_function(torch.cat([inbox, nodes], dim=1))), edges + messages
+        aggregated = torch.zeros_like(nodes).index_add(0, receivers, messages)
+        return nodes + self.node_norm(self.node_function(torch.cat([aggregated, nodes], dim=1))), edges + messages
 
 
 class Simulator(nn.Module):

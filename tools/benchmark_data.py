@@ -18,13 +18,13 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmark import Case, workload
 
-from gns_kan.analysis.movie import write_movie
-from gns_kan.data.batches import Order
+from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.samples import Samples
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model import checkpoint
 from gns_kan.model.settings import Architecture
+from gns_kan.pictures.movie import write_movie
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.settings import build
@@ -78,7 +78,7 @@ def stream(folder: Path, gigabytes: float) -> None:
     start = starting_point(lambda _: dataset, sizes, recipe, run, {})
     simulator = checkpoint.restore(start.model, folder)
     print(f"{dataset.file('train').stat().st_size / 1e9:.2f} GB, checked in {time.perf_counter() - begun:.0f} s")
-    orders = start.order(dataset), Order(Samples(scenes, **start.sampling), 0, start.repeats)
+    orders = start.order(dataset), BatchSampler(Samples(scenes, **start.sampling), 0, start.repeats)
     steppers, times = [Stepper(simulator, order, recipe, run, Ranks()) for order in orders], ([], [])
     for step in range(80):
         begun = time.perf_counter()

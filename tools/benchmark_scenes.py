@@ -24,8 +24,8 @@ from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.mpm.generation import generate
 from gns_kan.rollout import load_scene, rollout_scene
-from gns_kan.rollout.course import Course
-from gns_kan.rollout.split import split_among
+from gns_kan.rollout.domain_decomposition import split_among
+from gns_kan.rollout.scene_rollout import SceneBatch
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.ranks import join_ranks
 from gns_kan.runtime.settings import build
@@ -55,7 +55,7 @@ def split_steps(path: Path, preset: str, rank: int, size: int) -> tuple[float, f
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT="29533")
     simulator = Simulator(build(Architecture, PRESETS[preset]), gns_kan.load("pretrained").calibration)
     with join_ranks(torch.device("cpu")) as ranks:
-        course = Course.of(simulator, [(load_scene(path, simulator), {})], 3 if preset == "small" else 2)
+        course = SceneBatch.of(simulator, [(load_scene(path, simulator), {})], 3 if preset == "small" else 2)
         times = [time.perf_counter() for _ in course.frames(split_among(simulator, ranks))]
     return float(torch.tensor(times, dtype=torch.float64).diff().min()), peak()
 

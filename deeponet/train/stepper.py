@@ -9,7 +9,7 @@ from torch import Tensor
 from deeponet.model.network import DeepONet
 from deeponet.train.examples import Examples
 from deeponet.train.settings import Recipe
-from gns_kan.nn.soap import SOAP
+from gns_kan.optim.soap import SOAP
 
 WARM_UP = 0.02
 """The share of a run over which the fitted schedule rises."""

@@ -67,8 +67,8 @@ def run(given: dict[str, Any]) -> None:
     if len(set(homes.values())) < len(homes):
         raise InputError(f"--models {' '.join(homes)} would share run folders; rename one")
 
-    from gns_kan.analysis.comparison import write_comparison
     from gns_kan.data.dataset import Dataset
+    from gns_kan.pictures.comparison import write_comparison
     from gns_kan.train.folder import LOCK_PATIENCE
 
     with open_results(folder, ["compare.json", "compare.html"], study.overwrite, patience=LOCK_PATIENCE) as results:
@@ -104,10 +104,10 @@ def _training_flags(name: str) -> dict[str, Any] | None:
 
 def _measure(source: Path, given: dict[str, Any], cache: Path | None = None) -> dict[str, Any]:
     """Evaluate a checkpoint, or a folder's best. The `cache` serves while that file, the data and the flags stay."""
-    from gns_kan.analysis.comparison import training_history
-    from gns_kan.analysis.evaluation import evaluate
     from gns_kan.commands.opening import model_and_data
+    from gns_kan.evaluation.metrics import evaluate
     from gns_kan.model.folder import find, validation_errors
+    from gns_kan.pictures.comparison import training_history
 
     if source.is_dir():
         source = find(source, "best" if validation_errors(source) else "latest")

@@ -15,8 +15,8 @@ GROUPS = (Conversion,)
 def run(given: dict[str, Any]) -> None:
     settings = build(Conversion, given)
 
-    from gns_kan.analysis.inspection import describe_dataset
     from gns_kan.data.conversion.convert import convert
+    from gns_kan.pictures.inspection import describe_dataset
 
     convert(settings)
     log.info("Wrote %s", settings.output_path)

@@ -34,9 +34,9 @@ GROUPS = Demo, Hardware
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.analysis.evaluation import evaluate
-    from gns_kan.analysis.report import write_report
     from gns_kan.commands.opening import model_and_data
+    from gns_kan.evaluation.metrics import evaluate
+    from gns_kan.pictures.report import write_report
 
     demo = build(Demo, given)
     folder = Path(demo.output_path or unused_name(Path("demo")))

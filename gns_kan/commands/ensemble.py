@@ -55,10 +55,10 @@ def run(given: dict[str, Any]) -> None:
     job = build(Members, given)
     assert job.scene and job.steps
 
-    from gns_kan.analysis.ensemble import run_ensemble
-    from gns_kan.analysis.ranges import parse_ranges, samples
     from gns_kan.commands.opening import model_and_ranks
-    from gns_kan.rollout.course import load_scene
+    from gns_kan.rollout.scene_rollout import load_scene
+    from gns_kan.studies.ensemble import run_ensemble
+    from gns_kan.studies.ranges import parse_ranges, samples
 
     folder = Path(job.output_path)
     draws = samples(parse_ranges(job.vary), job.samples, job.seed) if job.vary else [{}]
@@ -86,7 +86,7 @@ def run(given: dict[str, Any]) -> None:
 def _write_reach(folder: Path, ensemble: Any) -> None:
     import numpy as np
 
-    from gns_kan.analysis.ensemble import FORMAT_VERSION
+    from gns_kan.studies.ensemble import FORMAT_VERSION
 
     grid = ensemble.map
     edges = {f"{'xyz'[axis]}_edges": values for axis, values in zip(grid.axes, grid.edges, strict=True)}

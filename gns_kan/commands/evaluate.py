@@ -42,9 +42,9 @@ GROUPS = ModelSource, Report, Hardware, Launch
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.analysis.evaluation import evaluate
-    from gns_kan.analysis.report import write_report
     from gns_kan.commands.opening import model_and_data
+    from gns_kan.evaluation.metrics import evaluate
+    from gns_kan.pictures.report import write_report
 
     report = build(Report, given)
     folder = Path(report.output_path)

@@ -30,7 +30,7 @@ GROUPS = (Inspect,)
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.analysis.inspection import describe
+    from gns_kan.pictures.inspection import describe
 
     job = build(Inspect, given)
     path = Path(job.path).expanduser()

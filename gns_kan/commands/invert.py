@@ -75,9 +75,9 @@ def run(given: dict[str, Any]) -> None:
     if not (job.scene or given.get("data_path")):
         raise InputError("give --scene or --data_path")
 
-    from gns_kan.analysis.inversion import invert
-    from gns_kan.analysis.ranges import parse_ranges
     from gns_kan.commands.opening import model_and_ranks
+    from gns_kan.studies.inversion import invert
+    from gns_kan.studies.ranges import parse_ranges
 
     ranges = parse_ranges(job.vary or [])
     with open_results(folder, names, job.overwrite) as results:
@@ -99,15 +99,15 @@ def run(given: dict[str, Any]) -> None:
 
 def _of_scene(job: Inversion, simulator: Any, ranges: Any) -> tuple[Any, Any, Any]:
     """What predicts, what was observed, and what warns of a rollout with some values that looks wrong."""
-    from gns_kan.analysis import inversion, trials
     from gns_kan.model.matching import check_conditions
-    from gns_kan.rollout.course import Course, load_scene, rollout_scene
     from gns_kan.rollout.files import read_rollout
+    from gns_kan.rollout.scene_rollout import SceneBatch, load_scene, rollout_scene
     from gns_kan.scene.observed import read_deposit
+    from gns_kan.studies import inversion, trials
 
     scene, steps = load_scene(str(job.scene), simulator), job.steps or 0
     for each in ranges:
-        Course.of(simulator, [(scene, {each.name: end}) for end in (each.lowest, each.highest)], 1)  # or it refuses
+        SceneBatch.of(simulator, [(scene, {each.name: end}) for end in (each.lowest, each.highest)], 1)  # or it refuses
     if job.runout is not None:
         observation = inversion.observed_runout(job.runout, steps, scene.metadata)
     elif job.trajectory:
@@ -129,11 +129,11 @@ def _of_scene(job: Inversion, simulator: Any, ranges: Any) -> tuple[Any, Any, An
 
 
 def _of_dataset(job: Inversion, simulator: Any, data_path: str) -> tuple[Any, Any, Any]:
-    from gns_kan.analysis import inversion, trials
-    from gns_kan.analysis.diagnostics import final_runout
     from gns_kan.data.dataset import Dataset
     from gns_kan.data.trajectory import INITIAL_FRAMES
+    from gns_kan.evaluation.diagnostics import final_runout
     from gns_kan.model.matching import matched_dataset
+    from gns_kan.studies import inversion, trials
 
     dataset = matched_dataset(Dataset(data_path), simulator.calibration)
     if job.index >= len(trajectories := dataset.split(job.split)):

@@ -46,7 +46,7 @@ ENDINGS = {"gif": ".gif", "mp4": ".mp4", "vtu": "_vtu/"}
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.analysis.paraview import series_files
+    from gns_kan.pictures.paraview import series_files
 
     job = build(Render, given)
     files: list[Path] = []
@@ -67,8 +67,8 @@ def run(given: dict[str, Any]) -> None:
 
 def write(file: Path, target: Path, job: Render) -> None:
     """Render the rollout in `file`."""
-    from gns_kan.analysis.movie import write_movie
-    from gns_kan.analysis.paraview import write_series
+    from gns_kan.pictures.movie import write_movie
+    from gns_kan.pictures.paraview import write_series
     from gns_kan.rollout.files import read_rollout
 
     rollout = read_rollout(file)

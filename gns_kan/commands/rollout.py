@@ -93,9 +93,9 @@ def _resumable(
 
     Rank 0 has the lock on `name` until `held` is closed.
     """
-    from gns_kan.analysis.earlier import files_of_dataset, files_of_scene
-    from gns_kan.rollout.journal import Journal
-    from gns_kan.rollout.split import split_among
+    from gns_kan.pictures.earlier import files_of_dataset, files_of_scene
+    from gns_kan.rollout.domain_decomposition import split_among
+    from gns_kan.rollout.resume_cache import ResumeCache
     from gns_kan.runtime.ranks import Ranks
 
     output = build(Output, given)
@@ -103,7 +103,7 @@ def _resumable(
     name = Path(name).name
     names = [path.name for path in paths]
     names += [path.stem + render.ENDINGS[kind] for path in paths for kind in output.renderings]
-    journal = Journal(folder / f"{name}.unfinished", simulator, build(Hardware, given).precision)
+    journal = ResumeCache(folder / f"{name}.unfinished", simulator, build(Hardware, given).precision)
     together = ranks if output.split_scene else Ranks()
 
     def begin() -> Results:
@@ -121,7 +121,7 @@ def _resumable(
 
     results = ranks.on_leader(begin)
     try:
-        yield lambda: journal.keeping(split_among(simulator, together), together), results
+        yield lambda: journal.wrap(split_among(simulator, together), together), results
     except (KeyboardInterrupt, Stopped):
         log.info("The frames so far are kept in %s; the same command goes on from them", journal.folder)
         raise
@@ -134,9 +134,9 @@ def _dataset(given: dict[str, Any], output: Output, held: ExitStack) -> tuple[Re
     """Returns the results and their files, on rank 0."""
     from gns_kan.commands.opening import model_and_data
     from gns_kan.data.trajectory import INITIAL_FRAMES
+    from gns_kan.rollout.dataset_rollout import costs, predict
     from gns_kan.rollout.files import write_rollout
-    from gns_kan.rollout.scenes import costs, predict
-    from gns_kan.rollout.watch import warn
+    from gns_kan.rollout.monitor import warn
 
     with model_and_data(given) as (simulator, _, dataset, ranks):
         trajectories, name = dataset.split(output.split), output.output_filename or "rollout"
@@ -158,7 +158,7 @@ def _dataset(given: dict[str, Any], output: Output, held: ExitStack) -> tuple[Re
 
         with _resumable(given, simulator, ranks, name, paths, held) as (new_step, staged):
             everything = list(range(len(paths)))
-            results: Any = work(everything) if output.split_scene else ranks.shared(work, costs(trajectories))
+            results: Any = work(everything) if output.split_scene else ranks.map_balanced(work, costs(trajectories))
     if not ranks.leader:
         return None
     for path, (error, notes) in zip(paths, results, strict=True):
@@ -170,12 +170,12 @@ def _dataset(given: dict[str, Any], output: Output, held: ExitStack) -> tuple[Re
 
 def _scene(given: dict[str, Any], output: Output, new: NewScene, held: ExitStack) -> tuple[Results, list[Path]] | None:
     """Returns the results and their file, on rank 0."""
-    from gns_kan.analysis.outcome import Tally, runouts
     from gns_kan.commands.opening import model_and_ranks
+    from gns_kan.evaluation.outcome import Tally, runouts
     from gns_kan.mpm.checking import solve
-    from gns_kan.rollout.course import Course, load_scene
     from gns_kan.rollout.files import write_rollout
-    from gns_kan.rollout.watch import Watch, warn
+    from gns_kan.rollout.monitor import RolloutMonitor, warn
+    from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
     from gns_kan.runtime.progress import with_progress
 
     assert new.scene and new.steps
@@ -183,13 +183,15 @@ def _scene(given: dict[str, Any], output: Output, new: NewScene, held: ExitStack
         if ranks.size > 1 and not output.split_scene:
             raise InputError("one scene is work for one rank; pass --split_scene true to divide it")
         scene, calibration = load_scene(new.scene, simulator), simulator.calibration
-        course, name = Course.of(simulator, [(scene, {})], new.steps), output.output_filename or scene.path.stem
+        course, name = SceneBatch.of(simulator, [(scene, {})], new.steps), output.output_filename or scene.path.stem
         start, path = course.start(), output.path(name)
         with _resumable(given, simulator, ranks, name, [path], held) as (new_step, staged):
             truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
             frames = (frame.cpu().numpy() for frame in course.frames(new_step()))
             tally = Tally(next(frames), start.moving)
-            watch = Watch(tally.of(with_progress("Rollout", frames, new.steps)), start, scene.metadata, calibration)
+            watch = RolloutMonitor(
+                tally.of(with_progress("Rollout", frames, new.steps)), start, scene.metadata, calibration
+            )
             if ranks.leader:
                 file = staged.staging / path.name
                 error = write_rollout(file, watch, start, new.steps, scene.metadata, truth, watch.notes)

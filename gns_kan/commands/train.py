@@ -48,14 +48,14 @@ def _train(given: dict[str, Any]) -> None:
     from gns_kan.commands.opening import prepare
     from gns_kan.data.dataset import Dataset
     from gns_kan.runtime.ranks import join_ranks
-    from gns_kan.train.folder import claim
-    from gns_kan.train.loop import Training
-    from gns_kan.train.start import Start, starting_point
+    from gns_kan.train.folder import lock_run_folder
+    from gns_kan.train.start import ResumeState, starting_point
+    from gns_kan.train.trainer import Training
 
     device, data_path = prepare(hardware), Path(settings.data_path or Path(settings.model_path, "sand"))
     dataset_at = cache(lambda frame_stride: Dataset(data_path, "train", frame_stride))
 
-    def begin() -> Start:
+    def begin() -> ResumeState:
         if generated:
             log.info("No --data_path: training the %s preset on generated sand, kept in %s", preset, data_path)
             if not (data_path / "metadata.json").exists():
@@ -63,7 +63,7 @@ def _train(given: dict[str, Any]) -> None:
 
                 generate(data_path)
         dataset_at(recipe.frame_stride)  # a wrong --data_path leaves no folder behind
-        held.enter_context(claim(Path(settings.model_path)))
+        held.enter_context(lock_run_folder(Path(settings.model_path)))
         return starting_point(dataset_at, architecture, recipe, settings, given)
 
     with ExitStack() as held, join_ranks(device) as ranks:
@@ -73,11 +73,11 @@ def _train(given: dict[str, Any]) -> None:
 
 def _validate(given: dict[str, Any]) -> None:
     from gns_kan.commands.opening import model_and_data
-    from gns_kan.rollout.scenes import costs, rollout_errors
+    from gns_kan.rollout.dataset_rollout import costs, rollout_errors
 
     with model_and_data(given) as (simulator, path, dataset, ranks):
         scenes = dataset.split("valid")
-        errors: list[Any] = ranks.shared(
+        errors: list[Any] = ranks.map_balanced(
             lambda jobs: rollout_errors(simulator, [scenes[job] for job in jobs], dataset.metadata), costs(scenes)
         )
     log.info("Mean rollout MSE of %s on valid: %.3e", path, sum(errors) / len(errors))

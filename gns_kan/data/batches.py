@@ -11,18 +11,18 @@ from torch_geometric.data import Batch
 from gns_kan.data.samples import Samples
 
 
-class Share(NamedTuple):
+class RankBatch(NamedTuple):
     """What one rank computes in one step."""
 
     parts: list[list[tuple[int, int]]]
     """For each forward and backward pass, its draws: their numbers in the run, and their samples' indices."""
     loss_weight: float
     """Makes the ranks' mean of their summed losses a mean over the moving particles of them all."""
-    drawn: int
+    samples_seen: int
     """Samples that all ranks have drawn by the end of the step."""
 
 
-class Order:
+class BatchSampler:
     """One endless sequence of samples, which the seed alone decides. An epoch has sample k `repeats[k]` times."""
 
     def __init__(self, samples: Samples, seed: int, repeats: np.ndarray | int = 1) -> None:
@@ -37,7 +37,7 @@ class Order:
 
     def shares(
         self, size: int, first: int = 0, rank: int = 0, ranks: int = 1, passes: int = 1, particles: int | None = None
-    ) -> Iterator[Share]:
+    ) -> Iterator[RankBatch]:
         """Each step's share. On average a pass has `size` samples, or else as many as fit in `particles`."""
         samples, slots, draws = self.samples, ranks * passes, self.draws(first)
         following = next(draws)
@@ -54,7 +54,7 @@ class Order:
                 parts[slot := int(loads.argmin())].append(draw)
                 loads[slot] += samples.counts(draw[1])[0]
             moving = sum(samples.counts(index)[1] for _, index in step)
-            yield Share(parts[rank::ranks], ranks / max(1, moving), following[0])
+            yield RankBatch(parts[rank::ranks], ranks / max(1, moving), following[0])
 
 
 class Batches(torch.utils.data.Dataset[tuple[list[Batch], int]]):
@@ -63,10 +63,10 @@ class Batches(torch.utils.data.Dataset[tuple[list[Batch], int]]):
     def __init__(self, samples: Samples, seed: int) -> None:
         self.samples, self.seed = samples, seed
 
-    def __getitem__(self, share: Share) -> tuple[list[Batch], int]:
+    def __getitem__(self, share: RankBatch) -> tuple[list[Batch], int]:
         batches = []
         for part in share.parts:
             graphs = [self.samples.sample(index, np.random.default_rng([self.seed, 1, draw])) for draw, index in part]
             batches.append(Batch.from_data_list(graphs))
             batches[-1].loss_weight = torch.tensor(share.loss_weight, dtype=torch.float32)
-        return batches, share.drawn
+        return batches, share.samples_seen

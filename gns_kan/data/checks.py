@@ -10,8 +10,8 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.rounding import rounding_step
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.data.trajectory_statistics import survey
 
 STATISTICS_FACTOR = 10
 MOST_NEIGHBOURS = 1000

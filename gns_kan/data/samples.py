@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import nearest_image
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory_statistics import survey
 from gns_kan.graph import radius_graph
 from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, coarse_graph
 

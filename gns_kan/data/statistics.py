@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory_statistics import survey
 
 
 def nearest_image(offsets: np.ndarray, box: np.ndarray | None) -> np.ndarray:

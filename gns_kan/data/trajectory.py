@@ -1,6 +1,6 @@
 """One simulation: the particles' positions over time, and what the particles are."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,6 +30,8 @@ class Trajectory:
     """[particles, features], float32; there may be no features."""
     mass: np.ndarray | None = None
     """[particles], float64; None where all are equal."""
+    fields: Mapping[str, np.ndarray | StoredFrames] = field(default_factory=dict)
+    """Outputs of the solver, such as pressure, by name. Each is [frames, particles, width], float32."""
     surveys: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """What `survey` has found."""
 
@@ -51,8 +53,8 @@ class Trajectory:
 
     def part(self, frames: slice) -> "Trajectory":
         """Some of its frames, without reading or copying them."""
-        stored = self.positions
-        return replace(self, positions=stored.part(frames) if isinstance(stored, StoredFrames) else stored[frames])
+        fields = {name: _part(values, frames) for name, values in self.fields.items()}
+        return replace(self, positions=_part(self.positions, frames), fields=fields)
 
     @classmethod
     def checked(
@@ -83,6 +85,10 @@ class Trajectory:
                 raise InputError(f"{name}: mass must be one number above 0 for each particle")
             mass = mass[:, 0] if np.ptp(mass) > 1e-6 * mass.max() else None
         return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass)
+
+
+def _part(values: np.ndarray | StoredFrames, frames: slice) -> np.ndarray | StoredFrames:
+    return values.part(frames) if isinstance(values, StoredFrames) else values[frames]
 
 
 def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str]) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gns_kan.data.extent import Extent
 from gns_kan.data.materials import MassLaw, MaterialStatistics
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import PARTICLE_TYPES
 from gns_kan.model.force_law import ForceLaw
 
@@ -35,7 +35,7 @@ class Calibration:
     """A formula for those forces, if a simple one fits them. It is added to the network's output."""
     knows_flight: bool = True
     """False if nothing told or showed the model how a body falls, so that one in flight would hang in the air."""
-    extent: Extent | None = None
+    extent: TrainingRange | None = None
     """Unknown for a bare state dict."""
     wall_limit: bool = False
     """Whether particles are held within the bounds plus the extent's overshoot."""
@@ -75,7 +75,7 @@ class Calibration:
         metadata = values["metadata"] | ({"frame_stride": stride} if stride else {})
         values["metadata"] = Metadata.from_dict(metadata, origin)
         parts = {
-            "extent": Extent,
+            "extent": TrainingRange,
             "material_statistics": MaterialStatistics,
             "mass_law": MassLaw,
             "force_law": ForceLaw,

@@ -67,21 +67,21 @@ class Block(nn.Module):
         return self.step(nodes, edges, senders, receivers)
 
     def step(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
-        projected = self.edge_function.project_table(nodes)
-        inbox = torch.zeros_like(nodes)
+        projected = self.edge_function.project_nodes(nodes)
+        aggregated = torch.zeros_like(nodes)
         for piece in range(len(edges)):
-            messages = self.edge_function.on_pairs(projected, receivers[piece], senders[piece], edges[piece])
+            messages = self.edge_function.edge_messages(projected, receivers[piece], senders[piece], edges[piece])
             messages = self.edge_norm(messages.to(nodes))
-            inbox.index_add_(0, receivers[piece], messages)
+            aggregated.index_add_(0, receivers[piece], messages)
             change = edges[piece] if self.doubled else messages
             edges[piece] = edges[piece] + change if torch.is_grad_enabled() else edges[piece].add_(change)
         if len(edges) <= 8:
-            return self._update_nodes(nodes, inbox)
-        parts, received = nodes.chunk(len(edges) // 4), inbox.chunk(len(edges) // 4)
+            return self._update_nodes(nodes, aggregated)
+        parts, received = nodes.chunk(len(edges) // 4), aggregated.chunk(len(edges) // 4)
         return torch.cat([self._update_nodes(parts[k], received[k]) for k in range(len(parts))])
 
-    def _update_nodes(self, nodes: Tensor, inbox: Tensor) -> Tensor:
-        return nodes + self.node_norm(self.node_function(torch.cat([inbox, nodes], dim=1)).to(nodes))
+    def _update_nodes(self, nodes: Tensor, aggregated: Tensor) -> Tensor:
+        return nodes + self.node_norm(self.node_function(torch.cat([aggregated, nodes], dim=1)).to(nodes))
 
 
 def whole_step(block: Block, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, Tensor]:

@@ -58,7 +58,7 @@ def simulate(
         contacts = *map(np.concatenate, zip(*touched, *walls, strict=True)), float(material.wall_friction)
         _advance(particles, grid, sides, contacts, law, pull, cell, dt / substeps, substeps)
         for each in obstacles:  # loose grains carry no pressure, and would seep in
-            rows, depth, normals = each.shape.sunken(x + lower - each.shift((frame + 1) * dt), SINKING * cell / 2)
+            rows, depth, normals = each.shape.penetration(x + lower - each.shift((frame + 1) * dt), SINKING * cell / 2)
             x[rows] += depth[:, None] * normals
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.nn.kernels import basis_product
-from gns_kan.nn.kernels.blocked import block_rows, in_traced_blocks
+from gns_kan.nn.kernels.kan_torch import block_rows, in_traced_blocks
 from gns_kan.nn.network import Network
 from gns_kan.nn.spline import Grid, basis, uniform_grid
 

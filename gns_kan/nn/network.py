@@ -22,15 +22,17 @@ class Network(nn.Module):
         """The network's output, given the first layer's."""
         raise NotImplementedError
 
-    def project_table(self, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Prepare `on_pairs`: apply the first layer to each row of `table` once, however many pairs it is in."""
+    def project_nodes(self, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Prepare `edge_messages`: apply the first layer to each row of `table` once, however many pairs it is in."""
         width = table.shape[1]
         weight = self.first_weight()
         left, right, own = weight.split([width, width, weight.shape[0] - 2 * width])
         as_left, as_right = self.first_product(table, torch.cat([left, right], dim=-1)).chunk(2, dim=1)
         return self.add_first_bias(as_left).contiguous(), as_right.contiguous(), own
 
-    def on_pairs(self, projected: tuple[Tensor, Tensor, Tensor], left: Tensor, right: Tensor, own: Tensor) -> Tensor:
+    def edge_messages(
+        self, projected: tuple[Tensor, Tensor, Tensor], left: Tensor, right: Tensor, own: Tensor
+    ) -> Tensor:
         """`self(cat([table[left], table[right], own], 1))`, without building that input."""
         as_left, as_right, weight = projected
         hidden = as_left.index_select(0, left)

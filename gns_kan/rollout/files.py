@@ -16,7 +16,7 @@ from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import Trajectory, position_dtype
-from gns_kan.rollout.watch import Notes
+from gns_kan.rollout.monitor import RolloutWarnings
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.hdf5 import new_hdf5
@@ -32,7 +32,7 @@ class Rollout:
     truth: Trajectory | None
     metadata: Metadata
     given_frames: int
-    notes: Notes | None = None
+    notes: RolloutWarnings | None = None
     """What `rollout` said of it. Other tools' files, and our older ones, have none."""
 
     def panels(self) -> dict[str, Trajectory]:
@@ -52,7 +52,7 @@ def write_rollout(
     steps: int,
     metadata: Metadata,
     truth: Any = None,
-    notes: Callable[[], Notes] | None = None,
+    notes: Callable[[], RolloutWarnings] | None = None,
 ) -> float | None:
     """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the mean squared error, given a `truth`.
 
@@ -134,13 +134,13 @@ def read_rollout(path: Path) -> Rollout:
     return Rollout(predicted, truth, metadata, len(start.positions), _stored_notes(content.get("notes"), path))
 
 
-def _stored_notes(text: Any, path: Path) -> Notes | None:
+def _stored_notes(text: Any, path: Path) -> RolloutWarnings | None:
     if text is None:
         return None
     try:
         stored = json.loads(text)
         warnings = [str(warning) for warning in stored["warnings"]]
-        return Notes(int(stored["wall_escapes"]), int(stored["wall_limit_hits"]), warnings)
+        return RolloutWarnings(int(stored["wall_escapes"]), int(stored["wall_limit_hits"]), warnings)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(f"{path}: its notes are damaged: {first_line(error)}") from None
 

@@ -12,8 +12,8 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.steps import Step, inferring, recomputing
-from gns_kan.rollout.watch import Watch, warn
+from gns_kan.rollout.monitor import RolloutMonitor, warn
+from gns_kan.rollout.steps import Step, checkpointed_step, inference_step
 from gns_kan.runtime.errors import InputError
 
 
@@ -54,12 +54,17 @@ class Particles(NamedTuple):
         return self._replace(history=torch.cat([self.history[:, :-1], newest[:, None]], dim=1))
 
 
-Drive = Callable[[int, Particles], Particles]
+BoundaryUpdate = Callable[[int, Particles], Particles]
 """What acts on the particles from outside after step 1, 2 and so on: it moves, adds or takes some."""
 
 
 def states(
-    step: Step, particles: Particles, steps: int, bounds: Any = None, drive: Drive | None = None, first_frame: int = 1
+    step: Step,
+    particles: Particles,
+    steps: int,
+    bounds: Any = None,
+    drive: BoundaryUpdate | None = None,
+    first_frame: int = 1,
 ) -> Iterator[Particles]:
     """Yield the particles after each step. `first_frame` numbers the first of those in messages."""
     for index in range(steps):
@@ -73,7 +78,7 @@ def states(
         yield particles
 
 
-def following_path(prescribed: Any) -> Drive:
+def following_path(prescribed: Any) -> BoundaryUpdate:
     """Kinematic particles take their rows of `prescribed` [steps, particles, dim]."""
     return lambda step, particles: particles.moved(particles.types == KINEMATIC, torch.as_tensor(prescribed[step - 1]))
 
@@ -143,8 +148,8 @@ def check_steps(steps: int, particles: int, dim: int) -> None:
 def step_for(simulator: Simulator, inputs: Sequence[Any], checkpoint: bool = True) -> Step:
     """One with gradients only if any of `inputs` asks for them."""
     if torch.is_grad_enabled() and any(isinstance(each, Tensor) and each.requires_grad for each in inputs):
-        return recomputing(simulator) if checkpoint else simulator
-    return inferring(simulator)
+        return checkpointed_step(simulator) if checkpoint else simulator
+    return inference_step(simulator)
 
 
 def rollout(
@@ -165,7 +170,9 @@ def rollout(
     arguments = simulator, positions, particle_types, steps, material, bounds, prescribed, batch
     frames = torch.stack(list(rollout_frames(*arguments, checkpoint=checkpoint)))
     metadata = _metadata_within(simulator, bounds)
-    watch = Watch(_array(frames), _as_trajectory(positions, particle_types, material), metadata, simulator.calibration)
+    watch = RolloutMonitor(
+        _array(frames), _as_trajectory(positions, particle_types, material), metadata, simulator.calibration
+    )
     warn(watch.start.name, watch.final_notes().warnings)
     return frames
 

@@ -13,7 +13,7 @@ Step = Callable[[Tensor, Tensor, Tensor, Any, Tensor | None], Tensor]
 """Takes and gives what `Simulator.forward` does."""
 
 
-def inferring(simulator: Simulator, step: Step | None = None) -> Step:
+def inference_step(simulator: Simulator, step: Step | None = None) -> Step:
     """The simulator's step, or another that uses it. Its weights must not change from one call to the next."""
     packed: dict[Any, Tensor] = {}
 
@@ -24,7 +24,7 @@ def inferring(simulator: Simulator, step: Step | None = None) -> Step:
     return run
 
 
-def recomputing(simulator: Simulator) -> Step:
+def checkpointed_step(simulator: Simulator) -> Step:
     """Keeps only its inputs for the backward pass. Torch's own checkpoint would keep each step's graph too."""
     weights = [each for each in simulator.parameters() if each.requires_grad]
     return lambda *arguments: _Recomputed.apply(simulator, *arguments, *weights)

@@ -15,7 +15,7 @@ def padded_size(size: int, steps_per_doubling: int) -> int:
     return -(-size // unit) * unit
 
 
-class Replayer:
+class CudaGraphRunner:
     """Calls `function(*tensors)`, recording one graph for each set of shapes.
 
     It runs on the GPU that is current when this is made, and must not wait for it. All graphs share their memory, so

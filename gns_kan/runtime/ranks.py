@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process among the others. All but `exchange` goes between CPUs, so no GPU is waited for."""
+    """This process among the others. All but `all_to_all` goes between CPUs, so no GPU is waited for."""
 
     rank: int = 0
     size: int = 1
@@ -35,14 +35,14 @@ class Ranks:
     def leader(self) -> bool:
         return self.rank == 0
 
-    def combine(self, values: torch.Tensor, how: str = "SUM") -> torch.Tensor:
+    def all_reduce(self, values: torch.Tensor, how: str = "SUM") -> torch.Tensor:
         """The "SUM" or the "MAX" over ranks, on the CPU."""
         total = values.to("cpu", copy=True)
         if self.size > 1:
             dist.all_reduce(total, getattr(dist.ReduceOp, how), self.group)
         return total
 
-    def exchange(self, rows: torch.Tensor, sent: list[int], taken: list[int]) -> torch.Tensor:
+    def all_to_all(self, rows: torch.Tensor, sent: list[int], taken: list[int]) -> torch.Tensor:
         """Send each rank in turn so many of `rows`, and return what each sends. GPUs send straight to each other."""
         result = rows.new_empty(sum(taken), *rows.shape[1:])
         dist.all_to_all_single(result, rows.contiguous(), taken, sent, None if rows.is_cuda else self.group)
@@ -63,7 +63,7 @@ class Ranks:
             raise InputError(outcome[1])
         return outcome[0]
 
-    def shared(self, work: Callable[[list[int]], Sequence[Item]], costs: Sequence[float]) -> list[Item | None]:
+    def map_balanced(self, work: Callable[[list[int]], Sequence[Item]], costs: Sequence[float]) -> list[Item | None]:
         """Each rank does `work` on some of the jobs, of about equal cost in all. All get the results, in order.
 
         A job for which its rank returned nothing has None.
@@ -98,7 +98,7 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
         group = dist.new_group(backend="gloo", timeout=patience)
         ranks = Ranks(rank, size, group, cores_of(placements[rank], placements))
         yield ranks
-        ranks.combine(torch.zeros(1))  # no rank closes its connections while another still uses them
+        ranks.all_reduce(torch.zeros(1))  # no rank closes its connections while another still uses them
     finally:
         dist.destroy_process_group()
 

@@ -16,7 +16,7 @@ from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.entries import Entry
 from gns_kan.scene.points import Points, read_points
-from gns_kan.scene.scene import Part, Scene, Substance
+from gns_kan.scene.scene import Part, Scene, SceneMaterial
 from gns_kan.scene.shapes import Box, Cloud, Line, Polygon, Shape, Surface, ground, sunk
 
 FORMAT_VERSION = 1
@@ -95,7 +95,7 @@ def material_keys(features: Sequence[str]) -> list[str]:
     return ["friction_angle" if name == FRICTION else name for name in features]
 
 
-def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], given: Any = None) -> Substance:
+def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], given: Any = None) -> SceneMaterial:
     names = material_keys(features)
     fields = entry.fields(["type", *names]) if given is None else given
     moving = [kind for kind in types if kind != KINEMATIC]
@@ -112,7 +112,7 @@ def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], give
             values.append(math.tan(math.radians(fields[name].number(0, 89))))
         else:
             values.append(fields[name].number())
-    return Substance(int(kind), values)
+    return SceneMaterial(int(kind), values)
 
 
 def _part(entry: Entry, section: str, materials: list[str], metadata: Metadata) -> Part:

@@ -21,7 +21,7 @@ TALLEST_BODY = 10
 """Times the longest side of the training data's box. The pressures in such a body are far past any in training."""
 
 
-class Substance(NamedTuple):
+class SceneMaterial(NamedTuple):
     particle_type: int
     features: list[float]
     """NaN for one that the material leaves to its bodies' files."""
@@ -49,7 +49,7 @@ class Part:
         raise InputError(f"{self.place}: {cause}")
 
 
-class Filling(NamedTuple):
+class InitialParticles(NamedTuple):
     """Every particle that a scene will hold, in the order in which they appear. Time is in steps."""
 
     origin: np.ndarray
@@ -67,7 +67,7 @@ class Scene:
     path: Path
     metadata: Metadata
     """The model's, with the scene's own bounds, spacing and solver settings."""
-    materials: dict[str, Substance]
+    materials: dict[str, SceneMaterial]
     parts: list[Part]
     seed: int = 0
     training_size: float = math.inf
@@ -89,7 +89,7 @@ class Scene:
     def obstacles(self) -> list[Obstacle]:
         return [Obstacle(part.shape, part.velocity, part.until) for part in self.parts if part.solid]
 
-    def substance(self, part: Part) -> Substance:
+    def substance(self, part: Part) -> SceneMaterial:
         """An obstacle has the first material's features, as generated data has the sand's."""
         first = next(iter(self.materials.values()))
         return self.materials.get(part.material, first._replace(particle_type=KINEMATIC))
@@ -146,8 +146,8 @@ class Scene:
                 for point in points[other.shape.distance(points) < 0][:1] + shift[other.name]:
                     part.refuse(f"it overlaps {other.name} at {np.round(point, 6).tolist()}")
 
-    def filling(self, steps: int) -> Filling:
-        rows: list[Filling] = []
+    def filling(self, steps: int) -> InitialParticles:
+        rows: list[InitialParticles] = []
         lower, upper = np.array(self.metadata.bounds).T
         for index, part in enumerate(self.parts):
             if part.role == "outlet":
@@ -169,9 +169,9 @@ class Scene:
             for column, values in part.own_features.items():
                 material[:, column] = values
             velocity = np.broadcast_to(velocity, points.shape)
-            rows.append(Filling(points, velocity, np.full(len(points), index), born, material))
-        whole = Filling(*map(np.concatenate, zip(*rows, strict=True)))
+            rows.append(InitialParticles(points, velocity, np.full(len(points), index), born, material))
+        whole = InitialParticles(*map(np.concatenate, zip(*rows, strict=True)))
         for column in whole.material.T:  # what obstacles cannot take from the first material
             column[np.isnan(column)] = np.nanmean(column)
         order = np.argsort(whole.born, kind="stable")
-        return Filling(*(field[order] for field in whole))
+        return InitialParticles(*(field[order] for field in whole))

@@ -25,7 +25,7 @@ class Shape:
         slopes = np.stack([self.distance(points + each) - self.distance(points - each) for each in steps], axis=1)
         return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(min=1e-6 * step)
 
-    def sunken(self, points: np.ndarray, allowed: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def penetration(self, points: np.ndarray, allowed: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows of the points that lie deeper in it than `allowed`, by how much, and the ways out."""
         excess = -self.distance(points) - allowed
         rows = np.flatnonzero(excess > 0)

@@ -10,7 +10,6 @@ import torch
 
 from gns_kan.data.checks import findings
 from gns_kan.data.dataset import Dataset
-from gns_kan.data.extent import measure_extent
 from gns_kan.data.materials import (
     RELATIVE_MASS,
     MassLaw,
@@ -22,6 +21,7 @@ from gns_kan.data.materials import (
 from gns_kan.data.metadata import STATISTICS
 from gns_kan.data.spacing import particle_spacing
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
+from gns_kan.data.training_range import measure_extent
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.matching import MatchedDataset, check_material, check_spacings
@@ -37,7 +37,7 @@ NOISE_PER_ACCELERATION = 3.0
 """The default `noise_std`, over the root mean square of `acc_std`."""
 
 
-def vet(dataset: Dataset, recipe: Recipe) -> None:
+def validate_dataset(dataset: Dataset, recipe: Recipe) -> None:
     """Give the dataset's metadata what the recipe overrides, and stop at what would waste the run."""
     trajectories, changes = dataset.split("train"), dict[str, Any]({"radius": recipe.radius or dataset.metadata.radius})
     if recipe.recompute_statistics or dataset.frame_stride > 1:

@@ -23,7 +23,7 @@ LOCK_PATIENCE = 6.0
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
+def lock_run_folder(folder: Path) -> Iterator[None]:
     """Hold the folder for this run."""
     with lock_folder(folder, LOCK_PATIENCE):
         for stem in ("model", "train_state"):

@@ -13,7 +13,7 @@ from gns_kan.graph.coarse import CoarseGraph
 from gns_kan.model.network import Block, run_through, whole_step
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import compiled
-from gns_kan.runtime.cuda_graphs import Replayer, padded_size
+from gns_kan.runtime.cuda_graphs import CudaGraphRunner, padded_size
 from gns_kan.runtime.devices import autocast
 
 KNEE = 0.3
@@ -122,7 +122,7 @@ class _WithGradients(torch.autograd.Function):
         return None, *(part.view(shape) for part, shape in zip(flat, ctx.shapes, strict=True))
 
 
-class ReplayedLoss(nn.Module):
+class CudaGraphLoss(nn.Module):
     """`loss` on a GPU, with its forward and backward pass in one CUDA graph for each padded size."""
 
     def __init__(self, loss: Loss) -> None:
@@ -130,7 +130,7 @@ class ReplayedLoss(nn.Module):
         self.loss, self.weights = loss, list(loss.parameters())
         # The recording uses the same memory under other names, which have none of DDP's hooks or streams.
         self.aliases = {name: weight.detach().requires_grad_() for name, weight in loss.named_parameters()}
-        self.replay = Replayer(self._gradients_then_loss)
+        self.replay = CudaGraphRunner(self._gradients_then_loss)
         self.buffer = self.weights[0].new_empty(sum(weight.numel() for weight in self.weights) + 1)
 
     def _gradients_then_loss(self, *tensors: Tensor) -> Tensor:

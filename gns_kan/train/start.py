@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.data.batches import Order
+from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.samples import Samples
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory_statistics import survey
 from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import best_step, find, saved_steps, validation_checksum, validation_errors
 from gns_kan.model.loading import load
@@ -22,7 +22,7 @@ from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import intact
 from gns_kan.runtime.errors import InputError
-from gns_kan.train.calibrate import fine_tuned_simulator, new_simulator, vet
+from gns_kan.train.calibrate import fine_tuned_simulator, new_simulator, validate_dataset
 from gns_kan.train.outside_forces import DECIDED_BY_DATA, SYMMETRIES
 from gns_kan.train.settings import Recipe, Run
 
@@ -47,7 +47,7 @@ class Saved(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Start:
+class ResumeState:
     """Rank 0 works this out and sends it to the others, so only it reads the run's folder and all of the data."""
 
     model: dict[str, Any]
@@ -64,13 +64,13 @@ class Start:
     def frame_stride(self) -> int:
         return self.identity["frame_stride"]
 
-    def order(self, dataset: Dataset) -> Order:
-        return Order(Samples(dataset.split("train"), **self.sampling), self.identity["seed"], self.repeats)
+    def order(self, dataset: Dataset) -> BatchSampler:
+        return BatchSampler(Samples(dataset.split("train"), **self.sampling), self.identity["seed"], self.repeats)
 
 
 def starting_point(
     dataset_at: Callable[[int], Dataset], architecture: Architecture, recipe: Recipe, run: Run, given: Mapping[str, Any]
-) -> Start:
+) -> ResumeState:
     """`dataset_at` opens the data at a frame stride. `given` has the settings that the user chose."""
     saved = _saved(run)
     stride = recipe.frame_stride
@@ -84,7 +84,7 @@ def starting_point(
         elif trained:
             stride = matching_stride(dataset_at(1), trained.calibration)
     dataset = dataset_at(stride)
-    vet(dataset, recipe)
+    validate_dataset(dataset, recipe)
 
     if saved:
         simulator = checkpoint.restore(saved.model, saved.path)
@@ -110,7 +110,7 @@ def starting_point(
     repeats = Samples(matched.split("train"), **sampling).impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
     validation = _validation_history(matched, simulator, run, model["step"])
-    return Start(model, saved.state if saved else None, identity, validation, sampling, repeats)
+    return ResumeState(model, saved.state if saved else None, identity, validation, sampling, repeats)
 
 
 def _checksum(trajectories: Sequence[Trajectory], dataset: Dataset) -> int:

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from gns_kan.data.batches import Batches, Order
+from gns_kan.data.batches import Batches, BatchSampler
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import explaining_compile_errors
-from gns_kan.nn.soap import SOAP
+from gns_kan.optim.soap import SOAP
 from gns_kan.runtime.devices import tensor_cores
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import follow_rank
-from gns_kan.train.loss import Loss, ReplayedLoss, collate
+from gns_kan.train.loss import CudaGraphLoss, Loss, collate
 from gns_kan.train.settings import Recipe, Run
-from gns_kan.train.unroll import Pool, UnrolledLoss
+from gns_kan.train.unroll import RolloutBuffer, UnrolledLoss
 
 
 class Stepper:
@@ -26,24 +26,24 @@ class Stepper:
     def __init__(
         self,
         simulator: Simulator,
-        order: Order,
+        order: BatchSampler,
         recipe: Recipe,
         run: Run,
         ranks: Ranks,
         precision: str = "auto",
-        drawn: int = 0,
+        samples_seen: int = 0,
     ) -> None:
         gpu = simulator.embedding.weight.is_cuda
         replayed = gpu and run.cuda_graphs and not recipe.unroll_steps
-        self.order, self.drawn, self.parameters = order, drawn, list(simulator.parameters())
+        self.order, self.samples_seen, self.parameters = order, samples_seen, list(simulator.parameters())
         self.precision = precision if precision != "auto" else "tf32" if gpu else "fp32"
         loss = Loss(simulator, self.precision, run.checkpoint_activations, recipe.robust_loss)
         with torch.cuda.device_of(self.parameters[0]):  # which need not be the current GPU
-            self.loss: nn.Module = ReplayedLoss(loss) if replayed else loss
+            self.loss: nn.Module = CudaGraphLoss(loss) if replayed else loss
         self.pool, self.count = None, recipe.batch_size * ranks.size
         if steps := recipe.unroll_steps:
             self.loss = UnrolledLoss(simulator, steps, self.precision, run.checkpoint_activations)
-            self.pool = Pool(order, steps, ranks, self.parameters[0].device)
+            self.pool = RolloutBuffer(order, steps, ranks, self.parameters[0].device)
         self.unshared: Any = nullcontext
         if ranks.group is not None:
             option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
@@ -56,7 +56,7 @@ class Stepper:
             else torch.optim.Adam(self.parameters, recipe.lr_init, fused=True)
         )
         shares = order.shares(
-            recipe.batch_size, drawn, ranks.rank, ranks.size, recipe.accumulate, recipe.batch_particles
+            recipe.batch_size, samples_seen, ranks.rank, ranks.size, recipe.accumulate, recipe.batch_particles
         )
         workers = _default_workers(gpu, ranks) if run.loader_workers is None else run.loader_workers
         self.batches: Any = iter(
@@ -91,9 +91,9 @@ class Stepper:
 
     def _backward(self) -> Tensor:
         if self.pool:
-            self.drawn += self.count
-            return self.pool.backward(self.loss, self.drawn, self.count)
-        (passes, self.drawn), losses = next(self.batches), []
+            self.samples_seen += self.count
+            return self.pool.backward(self.loss, self.samples_seen, self.count)
+        (passes, self.samples_seen), losses = next(self.batches), []
         for inputs in passes:
             with nullcontext() if inputs is passes[-1] else self.unshared():
                 loss = self.loss(*inputs)
@@ -103,7 +103,11 @@ class Stepper:
 
     def state(self) -> dict[str, Any]:
         """What `restore` takes."""
-        return {"drawn": self.drawn, "optimizer": self.optimizer.state_dict(), "pool": self.pool and self.pool.slots}
+        return {
+            "drawn": self.samples_seen,
+            "optimizer": self.optimizer.state_dict(),
+            "pool": self.pool and self.pool.slots,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(state["optimizer"])

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gns_kan.data.batches import Order
+from gns_kan.data.batches import BatchSampler
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.graph import nearest_image
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.loop import Particles, following_path, states
-from gns_kan.rollout.steps import recomputing
+from gns_kan.rollout.steps import checkpointed_step
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
@@ -28,7 +28,7 @@ FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
 
 
-class Underway(NamedTuple):
+class PartialRollout(NamedTuple):
     trajectory: int
     frame: int
     """The next to predict."""
@@ -55,7 +55,7 @@ class UnrolledLoss(nn.Module):
         """`truth` is [1 + steps, particles, dim]. Also returns the history at the end."""
         features, total = self.simulator.features, torch.zeros_like(truth[0, :, 0])
         box, moving = features.box(features.bounds.to(truth)), start.types != KINEMATIC
-        step = recomputing(self.simulator) if self.checkpoint else self.simulator
+        step = checkpointed_step(self.simulator) if self.checkpoint else self.simulator
         before, state = nearest_image(start.positions - truth[0], box), start
         try:
             with autocast(truth.device, self.precision):
@@ -71,10 +71,10 @@ class UnrolledLoss(nn.Module):
         return (means + FLOOR**2).sqrt().sum(), state.history.detach()
 
 
-class Pool:
+class RolloutBuffer:
     """The rollouts under way. Every rank holds all of them, so that a run goes on with any number of ranks."""
 
-    def __init__(self, order: Order, steps: int, ranks: Ranks, device: torch.device) -> None:
+    def __init__(self, order: BatchSampler, steps: int, ranks: Ranks, device: torch.device) -> None:
         self.trajectories: Sequence[Trajectory] = order.samples.trajectories
         self.history, self.seed, self.steps, self.ranks = order.samples.history, order.seed, steps, ranks
         self.device, self.slots = device, dict[int, Any]()
@@ -82,9 +82,9 @@ class Pool:
             if len(each.positions) < self.history + steps:
                 raise InputError(f"{each.name}: has {len(each.positions)} frames, too few for --unroll_steps {steps}")
 
-    def backward(self, loss: nn.Module, drawn: int, count: int) -> Tensor:
+    def backward(self, loss: nn.Module, samples_seen: int, count: int) -> Tensor:
         """Take `count` rollouts a stretch further among the ranks, and return this rank's part of the loss."""
-        random = np.random.default_rng([self.seed, 2, drawn])
+        random = np.random.default_rng([self.seed, 2, samples_seen])
         slots = random.choice(POOL * count, count, replace=False).tolist()
         chosen = [self._continued(slot, random) for slot in slots]
         losses = []
@@ -96,24 +96,24 @@ class Pool:
             losses[0].backward()
             return [end.clone() for end in ends.cpu().split([len(part.history) for part in parts])]
 
-        ends = self.ranks.shared(work, [len(each.history) for each in chosen])
+        ends = self.ranks.map_balanced(work, [len(each.history) for each in chosen])
         for slot, each, end in zip(slots, chosen, ends, strict=True):
             self.slots[slot] = each.trajectory, each.frame + self.steps, end
         return losses[0].detach()
 
-    def _continued(self, slot: int, random: np.random.Generator) -> Underway:
+    def _continued(self, slot: int, random: np.random.Generator) -> PartialRollout:
         """The slot's rollout. One that has ended gives way to a new one; a slot's first begins at any frame."""
         if slot in self.slots:
-            rollout = Underway(*self.slots[slot])
+            rollout = PartialRollout(*self.slots[slot])
             if rollout.frame + self.steps <= len(self.trajectories[rollout.trajectory].positions):
                 return rollout
         which = int(random.integers(len(self.trajectories)))
         positions = self.trajectories[which].positions
         starts = len(positions) - self.steps - self.history + 1
         frame = self.history + int(random.integers(min(starts, self.steps) if slot in self.slots else starts))
-        return Underway(which, frame, torch.tensor(positions[frame - self.history : frame]).transpose(0, 1))
+        return PartialRollout(which, frame, torch.tensor(positions[frame - self.history : frame]).transpose(0, 1))
 
-    def _stretch(self, rollout: Underway, batch: int) -> tuple[Particles, Tensor]:
+    def _stretch(self, rollout: PartialRollout, batch: int) -> tuple[Particles, Tensor]:
         true = self.trajectories[rollout.trajectory]
         scene = np.full(len(true.particle_types), batch)
         start = Particles.of(self.device, rollout.history, true.particle_types, true.material, scene)

@@ -10,7 +10,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.scenes import costs, predict, rollout_mse
+from gns_kan.rollout.dataset_rollout import costs, predict, rollout_mse
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import StopRequest
 
@@ -33,7 +33,7 @@ def validate(
     """The same on all ranks; None if a signal cut it short."""
     from torch.utils.tensorboard._utils import figure_to_image
 
-    from gns_kan.analysis.figures import snapshots  # matplotlib would add to the time until the first step
+    from gns_kan.pictures.figures import snapshots  # matplotlib would add to the time until the first step
 
     def work(jobs: list[int]) -> list[Result]:
         results = []
@@ -48,5 +48,5 @@ def validate(
                 results.append(Result(*errors, watch.notes().wall_limit_hits, picture))
         return results
 
-    results = [result for result in ranks.shared(work, costs(trajectories)) if result]
+    results = [result for result in ranks.map_balanced(work, costs(trajectories)) if result]
     return results if len(results) == len(trajectories) else None

@@ -172,7 +172,7 @@ def test_a_failure_leaves_the_earlier_report_whole(inputs, tmp_path, monkeypatch
 
     for name in ("metrics.json", "report.html"):
         (tmp_path / name).write_text("earlier")
-    monkeypatch.setattr("gns_kan.analysis.report.write_report", full)
+    monkeypatch.setattr("gns_kan.pictures.report.write_report", full)
     assert start(inputs, "evaluate", f"--output_path={tmp_path}", "--overwrite") == 1
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier", "earlier"]
 

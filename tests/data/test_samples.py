@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric.loader import DataLoader
 
-from gns_kan.data.batches import Order
-from gns_kan.data.extent import measure_extent
+from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
+from gns_kan.data.training_range import measure_extent
 from tests import helpers
 from tests.helpers import falling
 
@@ -40,7 +40,7 @@ def scenes_of(*counts):
 
 
 def test_an_epoch_has_each_window_once_and_goes_on_from_any_draw():
-    order = Order(scenes_of(10, 20), seed=1)
+    order = BatchSampler(scenes_of(10, 20), seed=1)
     draws = list(islice(order.draws(0), 40))
     assert sorted(index for _, index in draws[16:32]) == list(range(16))
     assert list(islice(order.draws(21), 19)) == draws[21:]
@@ -48,7 +48,7 @@ def test_an_epoch_has_each_window_once_and_goes_on_from_any_draw():
 
 @given(ranks=st.integers(1, 4), passes=st.integers(1, 2), size=st.integers(1, 3), first=st.integers(0, 99))
 def test_ranks_share_one_sequence_and_their_loads_differ_by_less_than_a_scene(ranks, passes, size, first):
-    order = Order(samples := scenes_of(10, 20, 200, 90), seed=1)
+    order = BatchSampler(samples := scenes_of(10, 20, 200, 90), seed=1)
     [whole] = (alone := next(order.shares(size * ranks * passes, first))).parts
     shares = [next(order.shares(size, first, rank, ranks, passes)) for rank in range(ranks)]
     parts = [part for share in shares for part in share.parts]
@@ -56,11 +56,11 @@ def test_ranks_share_one_sequence_and_their_loads_differ_by_less_than_a_scene(ra
     loads = [sum(samples.counts(index)[0] for _, index in part) for part in parts]
     assert 0 < min(loads) >= max(loads) - max(samples.counts(index)[0] for _, index in whole)
     assert shares[-1].loss_weight == pytest.approx(ranks / sum(samples.counts(index)[0] - 3 for _, index in whole))
-    assert shares[-1].drawn == alone.drawn == first + len(whole)
+    assert shares[-1].samples_seen == alone.samples_seen == first + len(whole)
 
 
 def test_a_particle_budget_fills_batches_and_admits_a_larger_scene_alone():
-    order = Order(samples := scenes_of(10, 20, 200), seed=1)
+    order = BatchSampler(samples := scenes_of(10, 20, 200), seed=1)
     steps = [[samples.counts(k)[0] for _, k in share.parts[0]] for share in islice(order.shares(1, particles=60), 30)]
     assert all(sum(step) <= 60 or step == [200] for step in steps)
     assert max(map(len, steps)) > 2
@@ -70,7 +70,7 @@ def test_an_impact_is_drawn_most_often_and_no_window_is_left_out():
     scene = falling(frames=40)
     scene.positions[21:] = scene.positions[20]
     samples = Samples([scene, replace(scene, particle_types=np.full(60, 3))], helpers.metadata(), 4, 0)
-    counts = np.bincount(Order(samples, 0, samples.impact_repeats()).epoch)
+    counts = np.bincount(BatchSampler(samples, 0, samples.impact_repeats()).epoch)
     assert len(counts) == len(samples)
     assert counts.min() == 1
     assert counts.argmax() == np.argmax([sample.acceleration.norm() for sample in samples]) == 21 - 4
@@ -103,7 +103,7 @@ def test_overshoot_counts_moving_particles():
 
 
 def test_statistics_are_numpys_whatever_is_read_at_a_time(monkeypatch):
-    monkeypatch.setattr("gns_kan.data.survey.STRETCH", 500)
+    monkeypatch.setattr("gns_kan.data.trajectory_statistics.STRETCH", 500)
     scene = helpers.trajectory(frames=23, kinematic=9)
     velocity = np.diff(scene.positions[:, 9:].astype(float), axis=0)
     found = motion_statistics([scene])

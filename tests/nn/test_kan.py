@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 
 from gns_kan.nn import KAN, MLP, KANLinear, frozen, record_off_grid, use_kernel
-from gns_kan.nn.kernels import blocked
+from gns_kan.nn.kernels import kan_torch
 from gns_kan.nn.spline import basis, basis_backward, uniform_grid
 from tests import reference
 from tests.helpers import relative_error
@@ -84,8 +84,8 @@ def test_compiled_blocks_match_the_recursion_and_compile_once():
             layer, plain = lively(KANLinear(n_in, 7)), reference.KANLinear(n_in, 7)
             plain.load_state_dict(layer.state_dict())
             x, grad = torch.randn(rows, n_in), torch.randn(rows, 7)
-            assert x.numel() * 9 > blocked.COMPILE_FROM
-            assert rows > blocked.block_rows(x, layer.weight())
+            assert x.numel() * 9 > kan_torch.COMPILE_FROM
+            assert rows > kan_torch.block_rows(x, layer.weight())
             with torch.compiler.set_stance(stance):
                 actual = outputs_and_gradients(layer, x, grad)
             for pair in zip(actual, outputs_and_gradients(plain, x, grad), strict=True):
@@ -156,9 +156,9 @@ def test_on_pairs_is_the_network_on_joined_inputs(kind):
     network, table, own = kind([13, 7, 6, 4]), torch.randn(9, 5), torch.randn(40, 3)
     left, right = torch.randint(9, (2, 40))
     expected = network(torch.cat([table[left], table[right], own], dim=1))
-    torch.testing.assert_close(network.on_pairs(network.project_table(table), left, right, own), expected)
+    torch.testing.assert_close(network.edge_messages(network.project_nodes(table), left, right, own), expected)
     with pytest.raises((ValueError, RuntimeError), match="40"):
-        network.on_pairs(network.project_table(table), left, right, own[:, :2])
+        network.edge_messages(network.project_nodes(table), left, right, own[:, :2])
 
 
 def test_frozen_weights_end_with_the_block():

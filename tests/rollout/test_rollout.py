@@ -8,10 +8,10 @@ import torch
 
 from gns_kan import radius_graph
 from gns_kan.nn import use_kernel
-from gns_kan.nn.kernels.blocked import COMPILE_FROM
+from gns_kan.nn.kernels.kan_torch import COMPILE_FROM
 from gns_kan.rollout import rollout, rollout_frames
+from gns_kan.rollout.dataset_rollout import predict
 from gns_kan.rollout.files import write_rollout
-from gns_kan.rollout.scenes import predict
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 from tests.helpers import first_frames

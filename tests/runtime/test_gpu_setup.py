@@ -13,9 +13,9 @@ from gns_kan.commands import main
 from gns_kan.data.samples import Samples
 from gns_kan.model.network import whole_step
 from gns_kan.nn.compiling import compiled
-from gns_kan.nn.kernels import blocked
-from gns_kan.runtime.cuda_graphs import Replayer
-from gns_kan.train.loss import Loss, ReplayedLoss
+from gns_kan.nn.kernels import kan_torch
+from gns_kan.runtime.cuda_graphs import CudaGraphRunner
+from gns_kan.train.loss import CudaGraphLoss, Loss
 from tests import helpers
 from tests.train.runs import flags
 
@@ -85,10 +85,10 @@ def test_nothing_is_compiled_within_a_recording(cuda_calls, monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     monkeypatch.setattr("gns_kan.nn.kernels._choice", "torch")
-    kernels = tuple(compiled(function, 0, -1) for function in blocked._EAGER)
-    monkeypatch.setattr("gns_kan.nn.kernels.blocked._COMPILED", kernels)
+    kernels = tuple(compiled(function, 0, -1) for function in kan_torch._EAGER)
+    monkeypatch.setattr("gns_kan.nn.kernels.kan_torch._COMPILED", kernels)
     monkeypatch.setattr("gns_kan.train.loss.whole_step", compiled(whole_step, 0))
-    loss = ReplayedLoss(Loss(helpers.simulator(blocks=1, coarse_blocks=0)))
+    loss = CudaGraphLoss(Loss(helpers.simulator(blocks=1, coarse_blocks=0)))
     loss(*helpers.batch(Samples([helpers.trajectory(200)], helpers.metadata(), 6, 0)).padded())
     torch.compiler.reset()
     assert "compile" in cuda_calls
@@ -96,7 +96,7 @@ def test_nothing_is_compiled_within_a_recording(cuda_calls, monkeypatch):
 
 
 def test_a_graph_is_replayed_on_the_device_that_it_was_made_for(cuda_calls):
-    replay = Replayer(torch.neg)
+    replay = CudaGraphRunner(torch.neg)
     replay(torch.ones(2))
     cuda_calls.clear()
     replay(torch.ones(2))

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
 
 KERNELS_OF_BOTH_PACKAGES = """
 import numba, torch
-import deeponet, gns_kan.analysis.movie, gns_kan.data.survey, gns_kan.mpm.solver, gns_kan.nn.kernels.sparse
+import deeponet, gns_kan.pictures.movie, gns_kan.data.trajectory_statistics, gns_kan.mpm.solver
+import gns_kan.nn.kernels.kan_numba
 import matplotlib.figure
 from deeponet.model.dense_splines import DenseKANLinear
 from torch._inductor.runtime.cache_dir_utils import cache_dir

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gns_kan.data.batches import Order
+from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
@@ -57,7 +57,7 @@ def stepper_as_on_a_gpu(monkeypatch, ranks):
     options = {}
     monkeypatch.setattr(torch.nn.Parameter, "is_cuda", True)
     monkeypatch.setattr(torch.utils.data, "DataLoader", lambda _, **given: options.update(given) or [])
-    order = Order(Samples([helpers.trajectory()], helpers.metadata(), 6, 0, coarse=True), 0)
+    order = BatchSampler(Samples([helpers.trajectory()], helpers.metadata(), 6, 0, coarse=True), 0)
     return Stepper(helpers.simulator(), order, Recipe(), Run(cuda_graphs=False), ranks), options
 
 

@@ -4,13 +4,13 @@ from functools import partial
 import pytest
 import torch
 
-from gns_kan.data.batches import Order
+from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
 from gns_kan.model.network import whole_step
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.loss import Loss, ReplayedLoss
+from gns_kan.train.loss import CudaGraphLoss, Loss
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
 from tests import helpers, reference
@@ -71,10 +71,10 @@ def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, 
     """All of it but the recording: blocks traced once for all sizes, and gradients handed back to autograd."""
     simulator = helpers.simulator()
     plain = Loss(simulator)
-    monkeypatch.setattr("gns_kan.train.loss.Replayer", lambda function: function)
+    monkeypatch.setattr("gns_kan.train.loss.CudaGraphRunner", lambda function: function)
     monkeypatch.setattr("gns_kan.train.loss.whole_step", compiled(whole_step, 0))
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
-    replayed = ReplayedLoss(Loss(simulator, precision, checkpointed))
+    replayed = CudaGraphLoss(Loss(simulator, precision, checkpointed))
     for step in range(4):
         inputs = helpers.batch(samples(), step=step)
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
@@ -89,7 +89,7 @@ def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, 
 def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch, use_kan, kernel, checkpointed):
     monkeypatch.setattr("gns_kan.nn.kernels._choice", kernel)
     on_cpu = Loss(helpers.simulator(use_kan=use_kan))
-    replayed = ReplayedLoss(Loss(copy.deepcopy(on_cpu.simulator).cuda(), checkpoint_activations=checkpointed))
+    replayed = CudaGraphLoss(Loss(copy.deepcopy(on_cpu.simulator).cuda(), checkpoint_activations=checkpointed))
     for step in range(12):
         inputs = helpers.batch(samples(kinematic=5), step=step)
         for actual, expected in zip(gradients(replayed, inputs.padded()), gradients(on_cpu, inputs), strict=True):
@@ -103,7 +103,7 @@ def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch
 def test_a_step_does_not_wait_for_the_gpu():
     scenes = Samples([helpers.trajectory(frames=4)], helpers.metadata(), 3, 0, coarse=True)
     stepper = Stepper(
-        helpers.simulator().cuda(), Order(scenes, 0), Recipe(optimizer="adam"), Run(loader_workers=1), Ranks()
+        helpers.simulator().cuda(), BatchSampler(scenes, 0), Recipe(optimizer="adam"), Run(loader_workers=1), Ranks()
     )
     first = stepper.step(1e-3)
     torch.cuda.set_sync_debug_mode("error")
@@ -118,7 +118,7 @@ def test_a_step_does_not_wait_for_the_gpu():
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
 def test_a_step_without_a_finite_gradient_changes_no_weight(device, optimizer):
     simulator, scenes = helpers.simulator().to(device), samples()
-    stepper = Stepper(simulator, Order(scenes, 0), Recipe(optimizer=optimizer), Run(loader_workers=0), Ranks())
+    stepper = Stepper(simulator, BatchSampler(scenes, 0), Recipe(optimizer=optimizer), Run(loader_workers=0), Ranks())
     stepper.step(1e-3)
     before, sample = copy.deepcopy(simulator.state_dict()), scenes.sample
     scenes.sample = lambda *arguments: sample(*arguments).apply(lambda target: target / 0, "acceleration")
@@ -134,7 +134,7 @@ def test_accumulated_gradients_are_those_of_the_joined_batch():
     for recipe in (Recipe(batch_size=6), Recipe(batch_size=2, accumulate=3)):
         torch.manual_seed(0)
         simulator = helpers.simulator()
-        outcome = Stepper(simulator, Order(samples(kinematic=7), 0), recipe, Run(), Ranks()).step(0)
+        outcome = Stepper(simulator, BatchSampler(samples(kinematic=7), 0), recipe, Run(), Ranks()).step(0)
         results.append([outcome, *(parameter.grad for parameter in simulator.parameters())])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
@@ -145,6 +145,6 @@ def test_training_learns_to_undo_the_noise(use_kan):
         Samples([helpers.falling()], helpers.metadata(), 3, 4e-3, coarse=True),
         helpers.simulator(use_kan=use_kan),
     )
-    stepper = Stepper(simulator, Order(scenes, 0), Recipe(batch_size=2), Run(), Ranks())
+    stepper = Stepper(simulator, BatchSampler(scenes, 0), Recipe(batch_size=2), Run(), Ranks())
     losses = torch.stack([stepper.step(3e-3)[0] for _ in range(100)])
     assert losses[-10:].mean() < 0.3 * losses[:5].mean()

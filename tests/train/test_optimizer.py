@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from gns_kan.commands import main
-from gns_kan.nn.soap import SOAP
+from gns_kan.optim.soap import SOAP
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.schedule import learning_rate
 from gns_kan.train.settings import Recipe

@@ -23,7 +23,7 @@ EACH_RANK_SAVES = """
 import os, sys, torch
 from gns_kan.commands import main
 from gns_kan.data.batches import Batches
-from gns_kan.train.loop import Training
+from gns_kan.train.trainer import Training
 
 def finish(self, finish=Training.finish):
     finish(self)
@@ -157,9 +157,9 @@ sys.exit(job.wait())
 
 def test_an_interim_checkpoint_is_there_until_the_next_one(sand, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr("gns_kan.train.loop.INTERIM_SECONDS", 0)
-    monkeypatch.setattr("gns_kan.train.loop.LOG_STEPS", 1)
-    monkeypatch.setattr("gns_kan.train.loop.learning_rate", lambda *_: seen.append(saved_steps(tmp_path)) or 1e-3)
+    monkeypatch.setattr("gns_kan.train.trainer.INTERIM_SECONDS", 0)
+    monkeypatch.setattr("gns_kan.train.trainer.LOG_STEPS", 1)
+    monkeypatch.setattr("gns_kan.train.trainer.learning_rate", lambda *_: seen.append(saved_steps(tmp_path)) or 1e-3)
     assert main(["train", *flags(sand, tmp_path, "--use_kan=0", "--ntraining_steps=6", "--nsave_steps=3")]) == 0
     assert seen == [[], [1], [2], [3], [3, 4], [3, 5]]
     assert saved_steps(tmp_path) == [3, 6]

@@ -10,8 +10,8 @@ import numpy as np
 from gns_kan.data.conversion.walls import Side, is_wall, likely_floor
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import gravity_per_frame
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory_statistics import survey
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

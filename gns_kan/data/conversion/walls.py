@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gns_kan.data.spacing import nearest_distance, point_tree
-from gns_kan.data.survey import survey
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory_statistics import survey
 
 SINKING = 3.0
 """Spacings by which a few particles may get further than those that lie against a wall, as in MPM."""

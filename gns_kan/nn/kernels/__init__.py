@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gns_kan.nn.spline import Grid
 
-_MODULES = {"torch": "blocked", "numba": "sparse", "triton": "fused"}
+_MODULES = {"torch": "kan_torch", "numba": "kan_numba", "triton": "kan_triton"}
 _choice = "auto"
 
 

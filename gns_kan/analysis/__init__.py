@@ -1,1 +1,0 @@
-"""Energies, metrics, figures and the report."""

@@ -1,0 +1,82 @@
+"""One pass over a trajectory, a stretch of frames at a time, that all of its statistics come from."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.runtime.progress import progress_bar
+
+STRETCH = 2**23
+"""Coordinates read at a time."""
+
+
+class TrajectoryStatistics(NamedTuple):
+    """Of the moving particles. Velocities and accelerations are per frame."""
+
+    moving: int
+    centre: np.ndarray
+    """[frames, dim]: the centre of mass."""
+    square_speed: np.ndarray
+    """[frames - 1]: its mean, weighted by mass."""
+    velocity: np.ndarray
+    """[frames - 1, 2, dim]: the sum, and the sum of squares."""
+    acceleration: np.ndarray
+    """[frames - 2, 2, dim]: the same."""
+    spans: np.ndarray
+    """[frames, dim, 2]: the lowest and highest coordinate."""
+    top_speed: float
+
+    @property
+    def span(self) -> np.ndarray:
+        """[dim, 2]: the same over all frames."""
+        return np.stack([self.spans[..., 0].min(axis=0), self.spans[..., 1].max(axis=0)], axis=1)
+
+
+def survey(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> list[TrajectoryStatistics]:
+    """`box` [dim] has the period of each axis, or 0. Results are kept with the trajectories."""
+    periods = (0.0,) * trajectories[0].positions.shape[2] if box is None else tuple(map(float, box))
+    unread = [each for each in trajectories if periods not in each.surveys]
+    with progress_bar("Reading", total=sum(math.prod(each.positions.shape) for each in unread)) as bar:
+        for trajectory in unread:
+            trajectory.surveys[periods] = _survey(trajectory, periods, bar)
+    return [each.surveys[periods] for each in trajectories]
+
+
+def _survey(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> TrajectoryStatistics:
+    (frames, count, dim), moving = trajectory.positions.shape, np.flatnonzero(trajectory.moving)
+    sums, span, speed = np.zeros((frames, 6, dim)), np.tile([np.inf, -np.inf], (frames, dim, 1)), 0.0
+    weights = trajectory.weights / max(1, len(moving))
+    last, length = np.zeros((len(moving), 2, dim)), max(1, STRETCH // (count * dim))
+    for first in range(0, frames, length):
+        stretch = np.ascontiguousarray(trajectory.positions[first : first + length])
+        speed = max(speed, _add(stretch, first, moving, weights, periods, last, sums, span))
+        bar.update(stretch.size)
+    return TrajectoryStatistics(
+        len(moving), sums[:, 0], sums[1:, 5].sum(axis=1), sums[1:, 1:3], sums[2:, 3:5], span, speed
+    )
+
+
+@njit(cache=True, nogil=True)
+def _add(positions: Any, first: int, moving: Any, weights: Any, periods: Any, last: Any, sums: Any, span: Any) -> float:
+    """Returns the top speed. `last` carries each particle's position and velocity from one stretch to the next."""
+    fastest = 0.0
+    for row in range(len(positions)):
+        frame = first + row
+        for k, particle in enumerate(moving):
+            square = 0.0
+            for axis in range(len(periods)):
+                x = np.float64(positions[row, particle, axis])
+                v = x - last[k, 0, axis] if frame > 0 else 0.0
+                if periods[axis] > 0:
+                    v -= periods[axis] * np.rint(v / periods[axis])
+                a = v - last[k, 1, axis]
+                last[k, 0, axis], last[k, 1, axis], square = x, v, square + v * v
+                for field, value in enumerate((weights[k] * x, v, v * v, a, a * a, weights[k] * v * v)):
+                    sums[frame, field, axis] += value
+                span[frame, axis, 0], span[frame, axis, 1] = min(span[frame, axis, 0], x), max(span[frame, axis, 1], x)
+            fastest = max(fastest, square)
+    return np.sqrt(fastest)

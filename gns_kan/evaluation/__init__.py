@@ -1,0 +1,1 @@
+"""A simulator's errors and diagnostics against true trajectories."""

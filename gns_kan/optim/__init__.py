@@ -1,0 +1,1 @@
+"""The optimiser, the learning rate schedule and the training budget, for both packages."""

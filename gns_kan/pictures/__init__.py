@@ -1,0 +1,1 @@
+"""Figures, movies, ParaView series and HTML reports."""

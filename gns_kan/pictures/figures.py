@@ -1,0 +1,115 @@
+"""Still figures. They are made without pyplot, so they need no display and leave no state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.evaluation.diagnostics import Diagnostics
+from gns_kan.evaluation.splines import LayerCurves
+from gns_kan.pictures.view import View
+
+TITLES = {
+    "kinetic": "Kinetic energy, $E_k / E_{p0}$",
+    "potential": "Potential energy, $E_p / E_{p0}$",
+    "dissipated": "Dissipated energy, $E_d / E_{p0}$",
+    "runout": "Runout, $(L - L_0) / L_0$",
+    "height": "Height, $H / H(0)$",
+}
+TIME = r"$t / \tau_c$"
+
+
+def snapshots(rows: Mapping[str, Trajectory], metadata: Metadata) -> Figure:
+    """Five moments of each trajectory, in a row."""
+    views = [View(each, metadata, most=5000) for each in rows.values()]
+    extent = views[0].upper - views[0].lower
+    panel = np.maximum(2 * extent / extent.max(), 0.8)  # inches
+    figure = Figure(figsize=(5 * panel[0] + 0.4, len(rows) * (panel[1] + 0.3)))
+    figure.subplots_adjust(0.04, 0.01, 1, 1 - 0.3 / figure.get_figheight(), wspace=0.02, hspace=0.3 / panel[1])
+    grid = figure.subplots(len(rows), 5, squeeze=False)
+    for row, view, (label, each) in zip(grid, views, rows.items(), strict=True):
+        size = np.clip((view.dot / extent.max() * 2 * 72) ** 2, 0.5, 40)
+        for axes, frame in zip(row, np.linspace(0, len(each.positions) - 1, 5).round().astype(int), strict=True):
+            axes.add_collection(LineCollection(list(view.walls - view.lower), colors="0.6", linewidths=0.7))
+            axes.scatter(*(view.project(each.positions[frame]) - view.lower).T, s=size, c=view.colours, linewidths=0)
+            axes.set(xlim=(0, extent[0]), ylim=(0, extent[1]), aspect="equal", xticks=[], yticks=[], frame_on=False)
+            axes.set_title(f"frame {frame}", fontsize=9, y=0.96)
+        row[0].set_ylabel(label)
+    return figure
+
+
+def panels(titles: Sequence[str], x_label: str, columns: int = 3) -> tuple[Figure, list[Any]]:
+    """A figure as wide as the page, with fixed margins, which draw several times faster than fitted ones."""
+    rows = -(-len(titles) // columns)
+    figure = Figure(figsize=(10.5, 2.7 * rows))
+    figure.subplots_adjust(0.06, 0.18 / rows, 0.99, 1 - 0.15 / rows, wspace=0.28, hspace=0.55)
+    axes = [figure.add_subplot(rows, columns, index + 1, xlabel=x_label) for index in range(len(titles))]
+    for each, title in zip(axes, titles, strict=True):
+        each.set_title(title, fontsize=11, y=1.06)
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def legend(axes: Any) -> None:
+    """Names are users' text, and are shown as they are."""
+    lines = [line for line in axes.lines if line.get_gid()]
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(axes.get_ylim())
+    axes.set_ylim(scale.inverted().transform([low, high + 0.14 * len(lines) * (high - low)]))  # room above the curves
+    for text in axes.legend(lines, [line.get_gid() for line in lines], frameon=False, fontsize=9).get_texts():
+        text.set_parse_math(False)
+
+
+def curves(truth: Diagnostics, models: Mapping[str, tuple[Diagnostics, np.ndarray]]) -> Figure:
+    """Diagnostics against the truth, and position error. Each model has its curves and its error per frame."""
+    titles = {name: title for name, title in TITLES.items() if getattr(truth, name) is not None}
+    if truth.potential is None:
+        titles = {"kinetic": "Kinetic energy over the truth's highest"}
+    momenta = [f"Momentum along {axis}" for axis in "xyz"[: truth.momentum.shape[1]]]
+    figure, axes = panels(
+        [*titles.values(), *momenta, "Mean squared position error"],
+        "frame" if truth.potential is None else TIME,
+        columns=4 if len(momenta) == 2 else 3,
+    )
+    lines = [("Truth", "black", truth), *((name, f"C{k}", each[0]) for k, (name, each) in enumerate(models.items()))]
+    for name, colour, each in lines:
+        for panel, curve in zip(axes, [*(getattr(each, kind) for kind in titles), *each.momentum.T], strict=False):
+            panel.plot(each.time, curve, color=colour, gid=name)
+    for index, (each, errors) in enumerate(models.values()):
+        axes[-1].plot(each.time[INITIAL_FRAMES:], errors, color=f"C{index}")
+    axes[-1].ticklabel_format(axis="y", scilimits=(-2, 3))
+    legend(axes[0])
+    return figure
+
+
+def energy_errors(models: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
+    """Each model's `Evaluation.energy_errors`: a line for the mean, and a band up to the 99th percentile."""
+    kinds = list(next(iter(models.values())))
+    figure, axes = panels([f"Error in {kind} energy" for kind in kinds], TIME if len(kinds) == 2 else "frame", 2)
+    for index, (name, bands) in enumerate(models.items()):
+        for panel, band in zip(axes, bands.values(), strict=True):
+            panel.plot(band["time"], band["mean"], color=f"C{index}", gid=name)
+            panel.fill_between(band["time"], band["mean"], band["p99"], color=f"C{index}", alpha=0.15, linewidth=0)
+    legend(axes[0])
+    return figure
+
+
+def kan_layers(layers: Sequence[LayerCurves]) -> Figure:
+    """Each layer's strongest curves, with its grid range shaded."""
+    rows = -(-len(layers) // 6)
+    figure = Figure(figsize=(10.5, 1.6 * rows))
+    figure.subplots_adjust(0.04, 0.16 / rows, 0.99, 1 - 0.22 / rows, wspace=0.32, hspace=0.62)
+    for index, layer in enumerate(layers):
+        axes = figure.add_subplot(rows, 6, index + 1, xticks=layer.grid_range)
+        axes.axvspan(*layer.grid_range, color="0.92")
+        axes.plot(layer.x, layer.curves.T, linewidth=0.9)
+        name = layer.name.replace(".function", "").replace("_function", "").replace(".layers.", ", layer ")
+        share = "" if layer.off_grid is None else f"\n{layer.off_grid:.0%} off the grid"
+        axes.set_title(name + share, fontsize=7.5, y=1)
+        axes.locator_params(axis="y", nbins=3)
+        axes.tick_params(labelsize=7)
+    return figure

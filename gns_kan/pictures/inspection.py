@@ -1,0 +1,213 @@
+"""What a dataset, a checkpoint or a rollout holds, and what looks wrong in it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gns_kan.data.checks import Finding, findings
+from gns_kan.data.dataset import SPLITS, Dataset
+from gns_kan.data.metadata import Metadata, read_metadata
+from gns_kan.data.neighbours import neighbour_counts
+from gns_kan.data.statistics import gravity_per_frame
+from gns_kan.data.stored import StoredFrames
+from gns_kan.data.training_range import measure_extent
+from gns_kan.data.trajectory import KINEMATIC, Trajectory
+from gns_kan.data.trajectory_statistics import survey
+from gns_kan.model.settings import PRESET_SIZES, Architecture
+from gns_kan.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from gns_kan.rollout.files import Rollout
+
+
+@dataclass
+class Description:
+    facts: dict[str, str]
+    findings: list[Finding] = field(default_factory=list)
+    picture: Callable[[], Any] | None = None
+    """Draws a matplotlib figure."""
+
+    def text(self) -> str:
+        problems = [f"{'Problem' if each.fatal else 'Warning'}: {each.text}" for each in self.findings]
+        return "\n".join(
+            [*(f"{name:14}{fact}" for name, fact in self.facts.items()), *(problems or ["Nothing looks wrong."])]
+        )
+
+
+def describe(path: Path) -> Description:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if path.suffix == ".pt" or any(path.glob("model-*.pt")):
+        return _describe_checkpoint(path)
+    if path.suffix == ".json":
+        return Description(_metadata_facts(read_metadata(path, "train")))
+    if path.is_dir() or path.stem in SPLITS:
+        return describe_dataset(path if path.is_dir() else path.parent)
+    return _describe_rollout(path)
+
+
+def describe_dataset(path: Path) -> Description:
+    dataset = Dataset(path, "train")
+    splits = {split: dataset.read(split) for split in SPLITS if dataset.has(split)}
+    if not splits:
+        raise InputError(f"{path}: holds no train, valid or test file")
+    metadata, first = dataset.metadata, next(iter(splits.values()))
+    found = list(findings(first, metadata))
+    facts = {split: _sizes(trajectories) for split, trajectories in splits.items()}
+    facts |= _particle_facts([each for split in splits.values() for each in split]) | _metadata_facts(metadata)
+    for trajectories in splits.values():
+        survey(trajectories, metadata.box)  # raises at a value that is not finite
+    if len(counts := neighbour_counts(first, metadata.radius, metadata.box)):
+        facts["neighbours"] = f"{counts.mean():.1f} on average, {counts.min()} to {counts.max()}, in a sample"
+        held = sum(each.positions.nbytes for each in first if not isinstance(each.positions, StoredFrames))
+        edges = (counts.mean() + 1) * max(len(each.particle_types) for each in first)
+        needs = [f"{_gigabytes(Architecture(**sizes), edges, held)} for {name}" for name, sizes in PRESET_SIZES.items()]
+        facts["memory"] = f"about {' and '.join(needs)}, to train on batches of two of the largest scene"
+    return Description(
+        facts, found, lambda: _moments({f"Scene {k}": each for k, each in enumerate(first[:3])}, metadata)
+    )
+
+
+def _gigabytes(sizes: Architecture, edges: float, held: int) -> str:
+    """Fitted to the peaks that tools/benchmark.py measures."""
+    hidden = sizes.kan_hidden_dim * sizes.kan_hidden_layers
+    if not sizes.use_kan:
+        hidden = 2 * sizes.mlp_hidden_dim * sizes.mlp_hidden_layers
+    return f"{0.6 + (held + 2 * edges * 8 * (sizes.blocks + 1) * (2 * sizes.latent_size + hidden)) / 1e9:.1f} GB"
+
+
+def _describe_checkpoint(path: Path) -> Description:
+    from gns_kan.evaluation.splines import layer_curves
+    from gns_kan.model import checkpoint, folder, geoelements
+    from gns_kan.pictures.figures import kan_layers
+
+    path = folder.find(path, "latest") if path.is_dir() else path
+    content = checkpoint.read(path)
+    if "optimizer" in content or "optimizer_state" in content:
+        return Description({"file": f"{path}, a training state; inspect the model file beside it"})
+    if geoelements.is_state_dict(content):
+        facts = {"file": f"{path}, a bare geoelements/gns state dict: its statistics come from --data_path"}
+        return Description(facts | _network_facts(geoelements.read_shapes(content, path)[0], content.values()))
+    simulator = checkpoint.restore(content, path)
+    calibration, errors = simulator.calibration, folder.validation_errors(path.parent)
+    facts = {"file": f"{path}, step {content['step']:,}"} | _network_facts(
+        simulator.architecture, simulator.parameters()
+    )
+    facts |= _metadata_facts(calibration.metadata_with_gravity) | {"noise_std": f"{calibration.noise_std:.3g}"}
+    if extent := calibration.extent:
+        ranges = zip(calibration.material_names, extent.material, strict=True)
+        material = "".join(f", {name} {low:.3g} to {high:.3g}" for name, (low, high) in ranges)
+        facts["trained on"] = f"types {extent.particle_types}, speeds to {extent.top_speed:.3g} a step{material}"
+    if calibration.outside_forces_seen:
+        facts["other forces"] = "by a fitted law" if calibration.force_law else "left to the network"
+    found = []
+    if (error := errors.get(content["step"])) is not None:
+        facts["validation"] = f"rollout MSE {error:.3e}"
+        if advice := folder.better_step(path.parent, content["step"]):
+            found.append(Finding(advice))
+    layers = layer_curves(simulator)
+    return Description(facts, found, (lambda: kan_layers(layers)) if layers else None)
+
+
+def _describe_rollout(path: Path) -> Description:
+    from gns_kan.rollout.files import read_rollout
+
+    rollout = read_rollout(path)
+    model, truth, metadata = rollout.predicted, rollout.truth, rollout.metadata
+    facts = {"rollout": _sizes([model])} | _particle_facts([model]) | _metadata_facts(metadata)
+    counts = neighbour_counts([model], metadata.radius, metadata.box)
+    facts["neighbours"] = f"{counts.mean() if len(counts) else 0:.1f} on average, in a sample"
+    if truth is not None:
+        facts["rollout MSE"] = f"{rollout.error():.3e}"
+    if notes := rollout.notes:
+        facts["walls"] = f"{notes.wall_escapes} wall escapes, and the wall limit acted {notes.wall_limit_hits} times"
+        found = [Finding(f"the rollout {text}") for text in notes.warnings]
+    else:
+        facts["warnings"] = "none are stored in this file, so it is judged without the model's training range"
+        found = _judge_without_model(rollout)
+    return Description(facts, found, lambda: _moments(rollout.panels(), metadata))
+
+
+def _judge_without_model(rollout: "Rollout") -> list[Finding]:
+    from gns_kan.model.calibration import Calibration
+    from gns_kan.rollout.monitor import RolloutMonitor
+
+    model = rollout.predicted
+    truth = rollout.truth
+    metadata = rollout.metadata
+    gravity = gravity_per_frame([truth] if truth else [], metadata)
+    extent = measure_extent([truth], metadata, gravity) if truth else None
+    known = Calibration(metadata=metadata, noise_std=0, gravity=None if gravity is None else gravity.tolist())
+    frames = (model.positions[k] for k in range(rollout.given_frames, len(model.positions)))
+    if extent:  # the truth stands for the training data, with room for a model that is merely imperfect
+        reach = (np.array(extent.overshoot) + metadata.radius).tolist()
+        known = replace(known, extent=replace(extent, overshoot=reach, top_speed=0))
+    watch = RolloutMonitor(frames, model.part(slice(rollout.given_frames)), metadata, known)
+    notes = watch.final_notes()
+    found = [Finding(f"the rollout {text}") for text in notes.warnings]
+    found += [Finding(f"{notes.wall_escapes} particles pass a wall by over a radius")] * bool(notes.wall_escapes)
+    return found
+
+
+def _moments(rows: dict[str, Trajectory], metadata: Metadata) -> Any:
+    from gns_kan.pictures.figures import snapshots
+
+    return snapshots(rows, metadata)
+
+
+def _span(values: Sequence[int]) -> str:
+    return f"{min(values):,}" + f" to {max(values):,}" * (min(values) != max(values))
+
+
+def _sizes(trajectories: Sequence[Trajectory]) -> str:
+    frames, counts, dims = zip(*(each.positions.shape for each in trajectories), strict=True)
+    dtype, noun = trajectories[0].positions.dtype, "trajectory" if len(frames) == 1 else "trajectories"
+    size = np.dot(frames, counts) * dims[0] * dtype.itemsize / 1e6
+    shape = f"{_span(frames)} frames and {_span(counts)} particles"
+    return f"{len(frames)} {noun} of {shape}, {dims[0]}D {dtype}, {size:,.1f} MB"
+
+
+def _particle_facts(trajectories: Sequence[Trajectory]) -> dict[str, str]:
+    counts = sum(np.bincount(each.particle_types, minlength=9) for each in trajectories)
+    shares = np.divide(counts, np.sum(counts))
+    facts = {"types": ", ".join(f"{k}{' (kinematic)' * (k == KINEMATIC)}: {x:.0%}" for k, x in enumerate(shares) if x)}
+    if trajectories[0].material.size:
+        lows, highs = (how([how(each.material, axis=0) for each in trajectories], axis=0) for how in (np.min, np.max))
+        facts["material"] = ", ".join(f"{low:.3g} to {high:.3g}" for low, high in zip(lows, highs, strict=True))
+    if masses := [each.mass for each in trajectories if each.mass is not None]:
+        facts["mass"] = f"{min(map(np.min, masses)):.3g} to {max(map(np.max, masses)):.3g}"
+    return facts
+
+
+def _metadata_facts(metadata: Metadata) -> dict[str, str]:
+    sides = zip("xyz", metadata.bounds, metadata.periodic, strict=False)
+    down = f"not given; down looks like {'-+'[metadata.down[1] > 0]}{'xyz'[metadata.down[0]]}"
+    unwalled = np.argwhere(np.isinf(metadata.wall_positions))
+    open_sides = [f"{('lower', 'upper')[side]} {'xyz'[axis]}" for axis, side in unwalled]
+    facts = {
+        "bounds": ", ".join(
+            f"{axis} {low:.10g} to {high:.10g}{' (periodic)' * wraps}" for axis, (low, high), wraps in sides
+        ),
+        "open sides": ", ".join(open_sides),
+        "frame time": f"{metadata.dt:g}" if metadata.dt else "not given",
+        "gravity": down if metadata.gravity is None else str(metadata.gravity),
+        "frame stride": str(metadata.frame_stride) if metadata.frame_stride > 1 else "",
+        "radius": f"{metadata.radius:g}",
+        "spacing": f"{metadata.spacing:g}" if metadata.spacing else "",
+        "features": ", ".join(metadata.material_names or []),
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
+    hidden = [sizes.kan_hidden_dim] * sizes.kan_hidden_layers
+    if not sizes.use_kan:
+        hidden = [sizes.mlp_hidden_dim] * sizes.mlp_hidden_layers
+    count = sum(each.numel() for each in weights)
+    network = f"{'KAN' if sizes.use_kan else 'MLP'}, hidden {hidden}, latent {sizes.latent_size}, {sizes.blocks} blocks"
+    network += f" and {sizes.coarse_blocks} coarse ones" * bool(sizes.coarse_blocks)
+    memory = f"about {10 * sizes.latent_size / 1e3:.1f} GB for each million edges in a rollout"
+    return {"network": f"{network}, {count:,} weights", "memory": memory}

@@ -1,0 +1,1 @@
+"""Studies that take many rollouts: back-analysis and ensembles."""

@@ -1,0 +1,60 @@
+"""The rollouts that a back-analysis tries: of a scene file, or from the first frames of a trajectory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.trajectory import INITIAL_FRAMES, KINEMATIC, Trajectory
+from gns_kan.model.scoring import batch_inputs
+from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.loop import rollout, rollout_frames, step_for
+from gns_kan.rollout.scene_rollout import feature_parameters, with_feature
+from gns_kan.runtime.errors import InputError
+from gns_kan.scene.scene import Scene
+from gns_kan.studies.ensemble import batches
+from gns_kan.studies.inversion import Frames, Predict
+
+
+def of_scene(simulator: Simulator, scene: Scene) -> Predict:
+    def predict(sets: Sequence[Mapping[str, Any]], numbers: Sequence[int]) -> Iterator[Frames]:
+        step = step_for(simulator, [value for values in sets for value in values.values()])
+        for course in batches(simulator, [(scene, values) for values in sets], max(numbers)):
+            kept = {number: frame for number, frame in enumerate(course.frames(step)) if number in numbers}
+            for index in range(len(course.scenes)):
+                own = (course.batch == index) & (course.types != KINEMATIC)
+                yield {number: frame[own & ~frame[:, 0].isnan()] for number, frame in kept.items()}
+
+    return predict
+
+
+class FromTrajectory:
+    """The material features are the parameters, each with one value for all particles."""
+
+    def __init__(self, simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> None:
+        self.simulator, self.moving = simulator, trajectory.moving
+        self.inputs: dict[str, Any] = batch_inputs(simulator, [(trajectory, INITIAL_FRAMES)], metadata)
+        self.inputs["steps"] = len(trajectory.positions) - INITIAL_FRAMES
+        self.inputs["prescribed"] = (
+            None if self.moving.all() else trajectory.part(slice(INITIAL_FRAMES, None)).positions
+        )
+
+    def predict(self, sets: Sequence[Mapping[str, Any]], numbers: Sequence[int]) -> Iterator[Frames]:
+        for values in sets:
+            frames = enumerate(rollout_frames(self.simulator, **self._inputs(values)), INITIAL_FRAMES)
+            first = {0: self.inputs["positions"][self.moving, 0]}
+            yield first | {number: frame[self.moving] for number, frame in frames if number in numbers}
+
+    def warn_of(self, values: Mapping[str, Any]) -> None:
+        rollout(self.simulator, **self._inputs(values))
+
+    def _inputs(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        material, known = self.inputs["material"], feature_parameters(self.simulator)
+        for name, value in values.items():
+            if name not in known:
+                raise InputError(f"--vary {name}: with --data_path, the parameters are {', '.join(known) or 'none'}")
+            material = with_feature(
+                self.simulator, material, torch.ones_like(material[:, 0], dtype=torch.bool), name, value
+            )
+        return self.inputs | {"material": material}

@@ -1,0 +1,68 @@
+"""The Triton kernels: on a GPU where there is one, and in any case interpreted and compiled."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from gns_kan.nn.spline import basis, uniform_grid
+from tests.helpers import relative_error
+
+triton = pytest.importorskip("triton")
+
+SHAPES = [(1, 3, 2, 5), (131, 30, 64, 5), (300, 128, 64, 5), (77, 70, 150, 11)]  # rows, inputs, outputs, grid size
+
+
+def errors(rows, inputs, outputs, size, device, dtype=torch.float32):
+    """Of the output and both gradients, against autograd on the definition in float64."""
+    from gns_kan.nn.kernels import kan_triton
+
+    grid = uniform_grid(size, 3, -1.0, 1.5)
+    x, weight, grad = (
+        1.5 * torch.randn(rows, inputs),
+        torch.randn(inputs, size + 4, outputs),
+        torch.randn(rows, outputs),
+    )
+    exact = x.double().requires_grad_(), weight.double().requires_grad_()
+    y = torch.einsum("rbi,ibo->ro", basis(exact[0], *grid), exact[1])
+    x, weight = x.to(device), weight.to(device, dtype)
+    results = kan_triton.forward(x, weight, grid), *kan_triton.backward(x, weight, grad.to(device), grid)
+    truths = y, *torch.autograd.grad(y, exact, grad.double())
+    return [relative_error(*pair) for pair in zip(results, truths, strict=True)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [*SHAPES, (30_011, 64, 128, 5)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("tf32", 2e-3), ("bf16", 8e-3)])
+def test_on_a_gpu(shape, precision, tolerance):
+    from gns_kan.runtime.devices import tensor_cores
+
+    with tensor_cores(precision):
+        found = errors(*shape, "cuda", torch.bfloat16 if precision == "bf16" else torch.float32)
+    assert all(error < tolerance for error in found), found
+
+
+def test_under_the_interpreter():
+    # Triton decides on import whether it interprets, so this takes a process of its own.
+    code = "from tests.nn.test_triton import *; print(*(e for shape in SHAPES for e in errors(*shape, 'cpu')))"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    output = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=Path(__file__).parents[2])
+    assert [float(error) < 2e-6 for error in output.split()] == [True] * 3 * len(SHAPES)
+
+
+@pytest.mark.parametrize(("capability", "weight", "instruction"), [(80, "*fp32", "mma.sync"), (90, "*bf16", "wgmma")])
+@pytest.mark.parametrize("name", ["forward_kernel", "input_gradient_kernel", "weight_gradient_kernel"])
+def test_compiles_to_tensor_core_code(name, capability, weight, instruction):
+    from triton.backends.compiler import GPUTarget
+
+    from gns_kan.nn.kernels import kan_triton
+
+    kernel = getattr(kan_triton, name)
+    constants = {"SPLINES": 8, "PRECISION": "tf32", "ROWS": 64, "INPUTS": 64, "OUTPUTS": 64}
+    kinds = dict.fromkeys(["rows", "inputs", "outputs", "share"], "i32") | {"scale": "fp32", "shift": "fp32"}
+    kinds |= dict.fromkeys(constants, "constexpr") | {"weight": weight}
+    source = triton.compiler.ASTSource(kernel, {key: kinds.get(key, "*fp32") for key in kernel.arg_names}, constants)
+    assert instruction in triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["ptx"]
