@@ -1,11 +1,55 @@
-"""Graph network particle simulators with Kolmogorov-Arnold or MLP updaters."""
+"""Graph network particle simulators with Kolmogorov-Arnold or MLP updaters.
+
+data = gns_kan.Dataset("sand")
+simulator = gns_kan.Trainer(data, "models", preset="small").fit()
+print(gns_kan.evaluate(simulator, data).summary())
+gns_kan.save(simulator, "sand.pt")
+"""
+
+from typing import TYPE_CHECKING
 
 from gns_kan.runtime.caches import use_writable_caches
 from gns_kan.runtime.lazy import lazy_attributes
 
 use_writable_caches()
 
-__all__ = ["load", "nn", "radius_graph"]
-__getattr__ = lazy_attributes(
-    __name__, {"load": "gns_kan.model.loading", "nn": "gns_kan.nn", "radius_graph": "gns_kan.graph"}
-)
+__all__ = [
+    "Callback",
+    "Dataset",
+    "Simulator",
+    "Trainer",
+    "evaluate",
+    "load",
+    "new_simulator",
+    "nn",
+    "radius_graph",
+    "save",
+]
+
+if TYPE_CHECKING:
+    from gns_kan import nn
+    from gns_kan.data.dataset import Dataset
+    from gns_kan.evaluation.interface import evaluate
+    from gns_kan.graph import radius_graph
+    from gns_kan.model.loading import load
+    from gns_kan.model.saving import save
+    from gns_kan.model.simulator import Simulator
+    from gns_kan.train.callbacks import Callback
+    from gns_kan.train.trainer import Trainer
+    from gns_kan.train.untrained import new_simulator
+else:
+    __getattr__, __dir__ = lazy_attributes(
+        __name__,
+        {
+            "Callback": "gns_kan.train.callbacks",
+            "Dataset": "gns_kan.data.dataset",
+            "Simulator": "gns_kan.model.simulator",
+            "Trainer": "gns_kan.train.trainer",
+            "evaluate": "gns_kan.evaluation.interface",
+            "load": "gns_kan.model.loading",
+            "new_simulator": "gns_kan.train.untrained",
+            "nn": "gns_kan.nn",
+            "radius_graph": "gns_kan.graph",
+            "save": "gns_kan.model.saving",
+        },
+    )

@@ -28,6 +28,7 @@ from gns_kan.pictures.movie import write_movie
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.settings import build
+from gns_kan.train.plan import TrainingPlan
 from gns_kan.train.settings import PRESETS, Recipe, Run
 from gns_kan.train.start import starting_point
 from gns_kan.train.stepper import Stepper
@@ -75,10 +76,10 @@ def stream(folder: Path, gigabytes: float) -> None:
         Dataset(folder / "data", "train"),
         build(Recipe, PRESETS["small"] | {"recompute_statistics": True}),
     )
-    start = starting_point(lambda _: dataset, sizes, recipe, run, {})
+    start = starting_point(TrainingPlan(architecture=sizes, recipe=recipe, run=run), lambda _: dataset)
     simulator = checkpoint.restore(start.model, folder)
     print(f"{dataset.file('train').stat().st_size / 1e9:.2f} GB, checked in {time.perf_counter() - begun:.0f} s")
-    orders = start.order(dataset), BatchSampler(Samples(scenes, **start.sampling), 0, start.repeats)
+    orders = start.batch_sampler(dataset), BatchSampler(Samples(scenes, **start.sampling), 0, start.repeats)
     steppers, times = [Stepper(simulator, order, recipe, run, Ranks()) for order in orders], ([], [])
     for step in range(80):
         begun = time.perf_counter()

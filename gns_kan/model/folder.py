@@ -58,7 +58,8 @@ def best_step(folder: Path) -> int | None:
 
 def better_step(folder: Path, step: int) -> str | None:
     """A sentence on the best checkpoint, if it is clearly better than that of `step`."""
-    errors, best = validation_errors(folder), best_step(folder)
+    errors = validation_errors(folder)
+    best = best_step(folder)
     if best is None or step not in errors or errors[step] < CLEARLY_BETTER * errors[best] or best == step:
         return None
     return (
@@ -85,7 +86,9 @@ def find(folder: Path, name: str, with_state: bool = False) -> Path:
             raise InputError(f"{folder}: no checkpoint has been validated, so none is best; use --model_file latest")
         return folder / f"model-{best}.pt"
     for step in reversed(steps):
-        paths = [folder / f"model-{step}.pt", *[folder / f"train_state-{step}.pt"] * with_state]
+        paths = [folder / f"model-{step}.pt"]
+        if with_state:
+            paths.append(folder / f"train_state-{step}.pt")
         if not (damaged := [path for path in paths if not intact(path)]):
             return paths[0]
         log.warning("Passing over step %d: %s is %s", step, damaged[0], "damaged" if damaged[0].exists() else "missing")

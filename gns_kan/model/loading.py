@@ -27,7 +27,7 @@ def load(
     A bare geoelements/gns state dict takes its statistics from `data_path`,
     and the other arguments say what it leaves out: see `ModelSource`.
     """
-    path = PRETRAINED if path == "pretrained" else Path(path)
+    path = PRETRAINED if path == "pretrained" else Path(path).expanduser()
     content = checkpoint.read(path)
     if not geoelements.is_state_dict(content):
         return checkpoint.restore(content, path).eval()

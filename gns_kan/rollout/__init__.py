@@ -1,12 +1,21 @@
 """Stepping a simulator through time."""
 
+from typing import TYPE_CHECKING
+
 from gns_kan.runtime.lazy import lazy_attributes
 
-_MODULES = {
-    "load_scene": "scene_rollout",
-    "rollout": "loop",
-    "rollout_frames": "loop",
-    "rollout_scene": "scene_rollout",
-}
 __all__ = ["load_scene", "rollout", "rollout_frames", "rollout_scene"]
-__getattr__ = lazy_attributes(__name__, {name: f"{__name__}.{module}" for name, module in _MODULES.items()})
+
+if TYPE_CHECKING:
+    from gns_kan.rollout.loop import rollout, rollout_frames
+    from gns_kan.rollout.scene_rollout import load_scene, rollout_scene
+else:
+    __getattr__, __dir__ = lazy_attributes(
+        __name__,
+        {
+            "load_scene": "gns_kan.rollout.scene_rollout",
+            "rollout": "gns_kan.rollout.loop",
+            "rollout_frames": "gns_kan.rollout.loop",
+            "rollout_scene": "gns_kan.rollout.scene_rollout",
+        },
+    )

@@ -52,7 +52,7 @@ def read_torch(path: Path, newest_version: int = FORMAT_VERSION) -> dict[str, An
     return content
 
 
-def with_weights(module: Module, weights: dict[str, torch.Tensor], path: Path) -> Module:
+def with_weights(module: Module, weights: dict[str, torch.Tensor], path: Path | str) -> Module:
     """Load a state dict that came from `path`."""
     try:
         module.load_state_dict(weights)

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
@@ -24,6 +25,19 @@ def share_of_cores(own: Sequence[int], on_host: Sequence[Sequence[int]]) -> int:
     """A rank's number of cores, given those that each rank on its host may use. Ranks divide what they share."""
     users = Counter(chain.from_iterable(on_host))
     return max(1, int(sum(Fraction(1, users[core]) for core in own)))
+
+
+def has_process_group() -> bool:
+    """Whether `torch.distributed` is set up in this process. This does not import torch."""
+    distributed = sys.modules.get("torch.distributed")
+    return distributed is not None and distributed.is_available() and distributed.is_initialized()
+
+
+def own_rank() -> int:
+    """This process's rank, or 0 if it is alone."""
+    if has_process_group():
+        return sys.modules["torch.distributed"].get_rank()
+    return int(os.environ.get("RANK", 0))
 
 
 def launched_tasks() -> int:
@@ -58,8 +72,9 @@ def _only_inherits_slurm_step() -> bool:
 
 def adopt_mpi_job() -> None:
     """If `mpiexec` or `srun` started several of this process, find the ranks and a place for them to meet."""
-    if "RANK" in os.environ or (tasks := launched_tasks()) == 1:
+    if "RANK" in os.environ or has_process_group() or (tasks := launched_tasks()) == 1:
         return
+    caller_uses_mpi = "mpi4py.MPI" in sys.modules
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -77,13 +92,27 @@ def adopt_mpi_job() -> None:
     with socket.socket() as probe:
         probe.bind(("", 0))
         host, port = world.bcast((host, os.environ.get("MASTER_PORT", probe.getsockname()[1])))
-    found = {"RANK": world.rank, "WORLD_SIZE": world.size, "LOCAL_RANK": node.rank, "LOCAL_WORLD_SIZE": node.size}
-    os.environ.update(
-        {name: str(value) for name, value in (found | {"MASTER_ADDR": host, "MASTER_PORT": port}).items()}
-    )
+    variables = {
+        "RANK": world.rank,
+        "WORLD_SIZE": world.size,
+        "LOCAL_RANK": node.rank,
+        "LOCAL_WORLD_SIZE": node.size,
+        "MASTER_ADDR": host,
+        "MASTER_PORT": port,
+    }
+    os.environ.update({name: str(value) for name, value in variables.items()})
     cores = allowed_cores()
-    os.environ.setdefault("OMP_NUM_THREADS", str(share_of_cores(cores, node.allgather(cores))))
-    MPI.Finalize()  # now, since at exit a rank that failed would wait in it for the others
+    _default_threads(share_of_cores(cores, node.allgather(cores)))
+    if not caller_uses_mpi:
+        MPI.Finalize()  # now, since at exit a rank that failed would wait in it for the others
+
+
+def _default_threads(threads: int) -> None:
+    """Use that many threads, unless OMP_NUM_THREADS says otherwise."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        if torch := sys.modules.get("torch"):  # which has read the variable already
+            torch.set_num_threads(min(threads, torch.get_num_threads()))
 
 
 def run_local_ranks(ranks: int, words: Sequence[str]) -> int:

@@ -1,12 +1,14 @@
 """Progress bars that also read well in a log file."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+from gns_kan.runtime.launch import own_rank
 
 Item = TypeVar("Item")
 
@@ -29,7 +31,7 @@ def progress_bar(label: str, total: float, initial: float = 0) -> "tqdm[Any]":
         desc=label,
         total=total,
         initial=initial,
-        disable=os.environ.get("RANK", "0") != "0",
+        disable=own_rank() != 0,
         delay=1 if terminal else 15,
         mininterval=0.2 if terminal else 15,
         miniters=0,
@@ -56,4 +58,25 @@ def log_to_console(package: str) -> None:
     """Print what `package` logs."""
     log = logging.getLogger(package)
     log.handlers = [_Console()]
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    log.setLevel(_console_level())
+
+
+@contextmanager
+def printing_log(package: str) -> Iterator[None]:
+    """Print what `package` logs in the block, unless the caller's own logging settings take care of it."""
+    log = logging.getLogger(package)
+    is_configured = log.hasHandlers() and (log.handlers or log.level or log.isEnabledFor(logging.INFO))
+    with ExitStack() as restore:
+        if not is_configured:
+            console = _Console()
+            restore.callback(log.removeHandler, console)
+            restore.callback(log.setLevel, log.level)
+            restore.callback(setattr, log, "propagate", log.propagate)
+            log.addHandler(console)
+            log.setLevel(log.level or _console_level())
+            log.propagate = False
+        yield
+
+
+def _console_level() -> int:
+    return logging.INFO if own_rank() == 0 else logging.ERROR

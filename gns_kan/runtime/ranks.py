@@ -2,27 +2,33 @@
 
 import json
 import os
+import socket
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from gns_kan.runtime.errors import InputError, first_line
-from gns_kan.runtime.launch import usable_cores
+from gns_kan.runtime.launch import allowed_cores, has_process_group, usable_cores
 from gns_kan.runtime.placement import Placement, cores_of, gradient_backend, network_interface, own_placement
 
 Item = TypeVar("Item")
 
+TIMEOUT = timedelta(hours=1)
+"""Long enough for rank 0 to read the data. A dead rank is noticed at once."""
+
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process among the others. All but `all_to_all` goes between CPUs, so no GPU is waited for."""
+    """This process among the others. All methods but `all_to_all` work on CPUs, so that they wait for no GPU."""
 
     rank: int = 0
     size: int = 1
@@ -68,7 +74,8 @@ class Ranks:
 
         A job for which its rank returned nothing has None.
         """
-        owners, loads = [0] * len(costs), [0.0] * self.size
+        owners = [0] * len(costs)
+        loads = [0.0] * self.size
         for job in sorted(range(len(costs)), key=lambda job: -costs[job]):
             owners[job] = loads.index(min(loads))
             loads[owners[job]] += costs[job]
@@ -81,29 +88,61 @@ class Ranks:
 
 @contextmanager
 def join_ranks(device: torch.device) -> Iterator[Ranks]:
-    """Join the job's process group, if there is one. Gradients go by NCCL between GPUs, and else by gloo."""
-    if "RANK" not in os.environ:
+    """Join the job's other ranks, if there are any. A process group that the caller has made is used, and kept."""
+    if has_process_group():
+        joining = _in_existing_group()
+    elif "RANK" in os.environ:
+        joining = _in_new_group(device)
+    else:
         yield Ranks()
         return
-    patience = timedelta(hours=1)  # for rank 0 to read the data; a dead rank is noticed at once
-    store, rank, size = next(dist.rendezvous("env://"))
-    # After an elastic restart the agent's store still holds the addresses of the ranks that died.
+    with joining as ranks:
+        yield ranks
+        ranks.all_reduce(torch.zeros(1))  # no rank closes its connections while another still uses them
+
+
+@contextmanager
+def _in_existing_group() -> Iterator[Ranks]:
+    group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    try:
+        own = Placement(socket.gethostname(), allowed_cores(), gpu=None, master_address="")
+        placements = [own] * dist.get_world_size()
+        dist.all_gather_object(placements, own, group)
+        yield Ranks(dist.get_rank(), len(placements), group, cores_of(own, placements))
+    finally:
+        dist.destroy_process_group(group)
+
+
+@contextmanager
+def _in_new_group(device: torch.device) -> Iterator[Ranks]:
+    """Gradients go by NCCL between GPUs, and else by gloo."""
+    store, rank, size = _rendezvous()
+    # The store still holds the addresses of an earlier group, as after an elastic restart or a first `fit`.
     store = dist.PrefixStore(f"attempt {_attempt(store, rank, size)}", store)
     store.set(f"placement {rank}", json.dumps(own_placement(device)))
     placements = [Placement(*json.loads(store.get(f"placement {other}"))) for other in range(size)]
     if "GLOO_SOCKET_IFNAME" not in os.environ and (interface := network_interface(placements)):
         os.environ["GLOO_SOCKET_IFNAME"] = interface
-    dist.init_process_group(gradient_backend(placements), None, patience, size, rank, store)
+    excepthook = sys.excepthook
+    dist.init_process_group(gradient_backend(placements), None, TIMEOUT, size, rank, store)
     try:
-        group = dist.new_group(backend="gloo", timeout=patience)
-        ranks = Ranks(rank, size, group, cores_of(placements[rank], placements))
-        yield ranks
-        ranks.all_reduce(torch.zeros(1))  # no rank closes its connections while another still uses them
+        group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+        yield Ranks(rank, size, group, cores_of(placements[rank], placements))
     finally:
         dist.destroy_process_group()
+        sys.excepthook = excepthook  # torch wraps it once more for each group
 
 
-def _attempt(store: Any, rank: int, size: int) -> str:
+@cache
+def _rendezvous() -> tuple[dist.Store, int, int]:
+    """The job's store, this rank and the number of ranks.
+
+    The store is kept, as a rank that joins again could otherwise reach rank 0's old one just before it closes.
+    """
+    return next(dist.rendezvous("env://"))
+
+
+def _attempt(store: dist.Store, rank: int, size: int) -> str:
     """A name that all ranks of this start agree on, and no earlier start used.
 
     Agents count restarts differently, so each rank leaves a fresh token until rank 0 has answered it.

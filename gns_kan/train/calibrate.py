@@ -39,7 +39,8 @@ NOISE_PER_ACCELERATION = 3.0
 
 def validate_dataset(dataset: Dataset, recipe: Recipe) -> None:
     """Give the dataset's metadata what the recipe overrides, and stop at what would waste the run."""
-    trajectories, changes = dataset.split("train"), dict[str, Any]({"radius": recipe.radius or dataset.metadata.radius})
+    trajectories = dataset.split("train")
+    changes: dict[str, Any] = {"radius": recipe.radius or dataset.metadata.radius}
     if recipe.recompute_statistics or dataset.frame_stride > 1:
         changes |= motion_statistics(trajectories, dataset.metadata.box)
     dataset.metadata = replace(dataset.metadata, **changes)
@@ -49,16 +50,16 @@ def validate_dataset(dataset: Dataset, recipe: Recipe) -> None:
         log.warning("Warning: %s: %s", dataset.path, finding.text)
 
 
-def new_simulator(
+def calibrated_simulator(
     dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int, given: Mapping[str, Any]
 ) -> Simulator:
-    """`given` has the settings that the user chose, which the data does not override."""
+    """An untrained one. `given` has the settings that the user chose, which the data does not override."""
     calibration = _with_masses(_calibrate(dataset, recipe), dataset.split("train"), architecture)
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_extent(calibration, trajectories)
     if recipe.outside_forces:
         architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     return Simulator(architecture, calibration)
 
 
@@ -69,7 +70,8 @@ def fine_tuned_simulator(
 
     It gains what the data needs and it lacks: masses, and a law of outside forces.
     """
-    architecture, old = trained.architecture, trained.calibration
+    architecture = trained.architecture
+    old = trained.calibration
     for name, value in vars(architecture).items():
         if given.get(name, value) != value:
             raise InputError(f"--{name} is {given[name]}, and {path} has {value}; leave the flag out")
@@ -103,7 +105,7 @@ def fine_tuned_simulator(
                 "train a new model, or pass --outside_forces false to leave them out"
             )
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     simulator = Simulator(architecture, calibration)
     _copy_weights(trained, simulator)
     return simulator
@@ -111,7 +113,8 @@ def fine_tuned_simulator(
 
 def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
     """What the recipe takes from the training split, but for what `_with_masses` and `_with_extent` add."""
-    metadata, trajectories = dataset.metadata, dataset.split("train")
+    metadata = dataset.metadata
+    trajectories = dataset.split("train")
     gravity = gravity_per_frame(trajectories, metadata)
     if gravity is not None and (metadata.gravity is None or metadata.dt is None):
         log.info("Gravity, estimated from free flight: %s per frame squared", np.array2string(gravity, precision=3))

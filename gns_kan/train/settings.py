@@ -3,8 +3,21 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gns_kan.model.settings import PLAIN_GNS, PRESET_SIZES
+from gns_kan.model.settings import PLAIN_GNS, PRESET_SIZES, Architecture
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
+from gns_kan.runtime.settings import Hardware, Launch
+
+Preset = Literal["base", "small", "kan-64", "mlp-128", "mlp-256", "mlp-128-128"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Job"""
+
+    mode: Literal["train", "valid", "rollout"] = "train"
+    """`valid` prints the rollout error on the valid split; `rollout` writes the test split's rollouts."""
+    preset: Preset = "base"
+    """The defaults of the other flags; those shown are of `base`. `small` learns in minutes on a CPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +60,10 @@ class Run:
             self, "ntraining_steps", "max_minutes", "nsave_steps", "keep_checkpoints", "validation_rollouts"
         )
         require_at_least_zero(self, "seed", "validation_interval", "loader_workers")
+
+    @property
+    def steps_between_validations(self) -> int:
+        return self.nsave_steps if self.validation_interval is None else self.validation_interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +128,8 @@ class Recipe:
                 "--unroll_steps takes its batches by --batch_size, without --accumulate or --batch_particles"
             )
 
+
+TRAINING_GROUPS = Job, Run, Recipe, Architecture, Hardware, Launch
 
 _PAPER = {
     **PLAIN_GNS,

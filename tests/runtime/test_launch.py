@@ -99,7 +99,7 @@ def join(monkeypatch, environment):
             store.set(f"attempt first/placement {rank}", json.dumps(placement))
         backends = []
         monkeypatch.setattr("gns_kan.runtime.ranks._attempt", lambda *_: "first")
-        monkeypatch.setattr(dist, "rendezvous", lambda _: iter([(store, 0, len(layout))]))
+        monkeypatch.setattr("gns_kan.runtime.ranks._rendezvous", lambda: (store, 0, len(layout)))
         monkeypatch.setattr(dist, "init_process_group", lambda backend, *_: backends.append(backend))
         for name in ("new_group", "all_reduce", "destroy_process_group"):
             monkeypatch.setattr(dist, name, lambda *_, **__: None)

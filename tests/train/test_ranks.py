@@ -12,6 +12,7 @@ import psutil
 import pytest
 import torch
 
+import gns_kan
 from gns_kan.commands import main
 from gns_kan.model.folder import saved_steps
 from tests.helpers import TINY
@@ -20,23 +21,24 @@ from tests.train.runs import MPIEXEC, TORCHRUN, TRAIN, curve, events, flags, run
 TRAIN_WITHOUT_FLAGS = "import json, sys; from gns_kan.commands import train; train.run(json.loads(sys.argv[1]))"
 
 EACH_RANK_SAVES = """
-import os, sys, torch
-from gns_kan.commands import main
+import os, sys, torch, gns_kan
 from gns_kan.data.batches import Batches
-from gns_kan.train.trainer import Training
+from gns_kan.runtime.flags import parse_flags
+from gns_kan.train.settings import TRAINING_GROUPS
 
-def finish(self, finish=Training.finish):
-    finish(self)
-    torch.save(self.simulator.state_dict(), self.folder / f"rank{self.ranks.rank}.weights")
+class SaveWeights(gns_kan.Callback):
+    def on_checkpoint(self, trainer, step, path):
+        torch.save(trainer.simulator.state_dict(), path.with_name(f"rank{int(not trainer.is_leader)}.weights"))
 
 def batches(self, share, batches=Batches.__getitem__):
     result = batches(self, share)
-    if share.drawn == 24 and os.environ.get("RANK", "1") == "1":
+    if share.samples_seen == 24 and os.environ.get("RANK", "1") == "1":
         result[0][0].acceleration[0] = torch.inf
     return result
 
-Training.finish, Batches.__getitem__ = finish, batches
-sys.exit(main(["train", *sys.argv[1:]]))
+Batches.__getitem__ = batches
+flags = parse_flags("script", None, TRAINING_GROUPS, sys.argv[1:])
+gns_kan.Trainer(flags.pop("data_path"), callbacks=[SaveWeights()], **flags).fit()
 """
 
 
@@ -157,9 +159,70 @@ sys.exit(job.wait())
 
 def test_an_interim_checkpoint_is_there_until_the_next_one(sand, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr("gns_kan.train.trainer.INTERIM_SECONDS", 0)
-    monkeypatch.setattr("gns_kan.train.trainer.LOG_STEPS", 1)
-    monkeypatch.setattr("gns_kan.train.trainer.learning_rate", lambda *_: seen.append(saved_steps(tmp_path)) or 1e-3)
-    assert main(["train", *flags(sand, tmp_path, "--use_kan=0", "--ntraining_steps=6", "--nsave_steps=3")]) == 0
+
+    class ListCheckpoints(gns_kan.Callback):
+        def on_step(self, trainer, step, loss):
+            seen.append(saved_steps(tmp_path))
+
+    monkeypatch.setattr("gns_kan.train.loop.INTERIM_SECONDS", 0)
+    monkeypatch.setattr("gns_kan.train.loop.LOG_STEPS", 1)
+    settings = TINY | {"use_kan": 0, "ntraining_steps": 6, "nsave_steps": 3, "validation_interval": 0}
+    gns_kan.Trainer(sand, tmp_path, callbacks=[ListCheckpoints()], **settings).fit()
     assert seen == [[], [1], [2], [3], [3, 4], [3, 5]]
     assert saved_steps(tmp_path) == [3, 6]
+
+
+WHOLE_SCRIPT = """
+import json, os, sys, torch, gns_kan
+import torch.distributed as dist
+
+data, folder, own_group, flags = sys.argv[1], sys.argv[2], sys.argv[3] == "True", json.loads(sys.argv[4])
+if own_group:
+    dist.init_process_group("gloo")
+losses = []
+
+class StopOnSecondRank(gns_kan.Callback):
+    def on_step(self, trainer, step, loss):
+        losses.append(loss)
+        if step == 3 and not trainer.is_leader:
+            trainer.stop()
+
+trainer = gns_kan.Trainer(data, folder, callbacks=[StopOnSecondRank()], **flags)
+trainer.fit()
+stopped_at = len(losses)
+simulator = trainer.fit()
+error = gns_kan.evaluate(simulator, data, "valid").summary()["rollout_mse"]
+if trainer.is_leader:
+    gns_kan.evaluate(simulator, data, "valid")
+    gns_kan.save(simulator, f"{folder}/leader.pt")
+assert dist.is_initialized() == own_group
+gns_kan.save(torch.nn.parallel.DistributedDataParallel(simulator) if own_group else simulator, f"{folder}/all.pt")
+torch.testing.assert_close(gns_kan.load(f"{folder}/all.pt").state_dict(), simulator.state_dict(), rtol=0, atol=0)
+with open(f"{folder}/rank{os.environ['RANK']}.json", "w") as file:
+    json.dump({"stopped_at": stopped_at, "losses": losses, "error": error}, file)
+if own_group:
+    dist.barrier()
+    dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "own_group"),
+    [([*MPIEXEC, "-n", "2", sys.executable], False), ([*TORCHRUN, "--nproc_per_node=2"], True)],
+    ids=["mpiexec", "torchrun with the script's own group"],
+)
+def test_a_script_stops_fits_again_evaluates_and_saves_on_every_rank(sand, tmp_path, launcher, own_group):
+    script = tmp_path / "script.py"
+    script.write_text(WHOLE_SCRIPT)
+    settings = TINY | {"use_kan": 0, "ntraining_steps": 6, "validation_interval": 0, "device": "cpu"}
+    result = run(*launcher, script, sand, tmp_path / "two", str(own_group), json.dumps(settings | {"batch_size": 1}))
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("A callback stopped the run at step 3") == 1
+    first, second = (json.loads((tmp_path / "two" / f"rank{rank}.json").read_text()) for rank in range(2))
+    assert first == second
+    assert (first["stopped_at"], saved_steps(tmp_path / "two")) == (3, [3, 6])
+
+    alone = gns_kan.Trainer(sand, tmp_path / "one", batch_size=2, **settings).fit()
+    np.testing.assert_allclose(first["losses"], [loss for _, loss in curve(tmp_path / "one")], rtol=1e-3)
+    assert first["error"] == pytest.approx(gns_kan.evaluate(alone, sand, "valid").summary()["rollout_mse"], rel=1e-2)
+    torch.testing.assert_close(weights(tmp_path / "two" / "leader.pt"), weights(tmp_path / "two" / "model-6.pt"))
