@@ -1,6 +1,10 @@
-"""The command line. Each module has its flags' `GROUPS` and a `run` that imports what it needs only then."""
+"""The command line. Each module has its flags' `GROUPS`, and a `run` that makes one library call.
+
+`run` imports the library only after it has checked the flags, so that `--help` and a refusal do not wait for torch.
+"""
 
 import os
+from types import ModuleType
 from typing import Any
 
 from gns_kan.runtime.command_line import Program
@@ -26,7 +30,7 @@ COMMANDS = {
 MEMORY_ADVICE = "in training, lower --batch_size or pass --checkpoint_activations; in a rollout, try --split_scene"
 
 
-def _start(command: Any, given: dict[str, Any], words: list[str]) -> int | None:
+def _start(command: ModuleType, given: dict[str, Any], words: list[str]) -> int | None:
     from gns_kan.runtime.progress import log_to_console
 
     adopt_mpi_job()

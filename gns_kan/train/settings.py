@@ -1,11 +1,13 @@
 """Settings of a training run, and the presets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from gns_kan.model.settings import PLAIN_GNS, PRESET_SIZES, Architecture
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
-from gns_kan.runtime.settings import Hardware, Launch
+from gns_kan.runtime.keywords import flag_types
+from gns_kan.runtime.settings import Hardware, Launch, build
 
 Preset = Literal["base", "small", "kan-64", "mlp-128", "mlp-256", "mlp-128-128"]
 
@@ -168,3 +170,15 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
     if given.get("max_minutes") is not None:
         implied["ntraining_steps"] = 10**12
     return PRESETS[preset] | implied | given
+
+
+def trainer_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `Trainer` for the train command's flags. Bad values are refused before torch is imported."""
+    names = flag_types(TRAINING_GROUPS)
+    flags = {name: value for name, value in given.items() if name in names}
+    data_path = flags.pop("data_path", None)
+    flags.setdefault("model_path", Run.model_path)
+    flags.setdefault("preset", "small" if data_path is None else Job.preset)
+    for group in TRAINING_GROUPS:
+        build(group, with_preset(flags["preset"], flags))
+    return flags | {"data": data_path}

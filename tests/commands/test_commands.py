@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import h5py
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from gns_kan.commands import COMMANDS, main
 from gns_kan.data.dataset import Dataset
 from gns_kan.model.folder import PRETRAINED
+from gns_kan.mpm.generation import generate
 from tests.helpers import TINY_FLAGS
 
 
@@ -122,10 +124,8 @@ def test_compare_trains_at_both_budgets_loads_and_does_no_run_twice(trained, san
 
 
 def test_the_demo_ends_by_naming_its_report(tmp_path, monkeypatch, capsys):
-    from gns_kan.commands import generate
-
     small = {"train": 2, "valid": 1, "test": 1, "frames": 12, "cells": 12}
-    monkeypatch.setattr(generate, "run", lambda given, run=generate.run: run(given | small))
+    monkeypatch.setattr("gns_kan.workflows.demo.generate", partial(generate, **small))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo").mkdir()
     assert main(["demo", "--max_minutes=0.02", "--device=cpu"]) == 0

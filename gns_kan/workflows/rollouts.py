@@ -1,0 +1,112 @@
+"""Rolling out a dataset's split or a new scene, into files."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+from gns_kan.data.trajectory import INITIAL_FRAMES
+from gns_kan.model.opening import open_model, open_model_and_data
+from gns_kan.model.settings import ModelSource
+from gns_kan.rollout.dataset_rollout import costs, predict
+from gns_kan.rollout.files import write_rollout
+from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, warn
+from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
+from gns_kan.rollout.settings import NewScene, Output
+from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.progress import with_progress
+from gns_kan.runtime.settings import Hardware
+from gns_kan.workflows.rollout_output import RolloutOutput
+
+log = logging.getLogger(__name__)
+
+
+def write_rollouts(source: ModelSource, output: Output, hardware: Hardware, new: NewScene | None = None) -> None:
+    """Roll out the `new` scene if there is one, and else a split of the dataset at `source.data_path`."""
+    with ExitStack() as held:
+        if new and new.scene:
+            _write_scene(source, output, hardware, new, held)
+        else:
+            _write_dataset(source, output, hardware, held)
+
+
+def _write_dataset(source: ModelSource, output: Output, hardware: Hardware, held: ExitStack) -> None:
+    with open_model_and_data(source, hardware) as (model, dataset):
+        simulator, _, ranks = model
+        metadata = dataset.metadata
+        trajectories = dataset.split(output.split)
+        name = output.output_filename or "rollout"
+        paths = [output.path(f"{name}_ex{index}") for index in range(len(trajectories))]
+        files = RolloutOutput(output, name, paths, held, is_scene=False)
+
+        def work(jobs: list[int]) -> list[tuple[float | None, RolloutWarnings]]:
+            """Each rank streams its own rollouts to their files."""
+            outcomes = []
+            monitors = predict(simulator, [trajectories[job] for job in jobs], metadata, new_step=new_step)
+            for monitor, job in zip(monitors, jobs, strict=True):
+                error = None
+                if ranks.leader or not output.split_scene:
+                    later = trajectories[job].part(slice(INITIAL_FRAMES, None)).positions
+                    truth = (later[index] for index in range(len(later)))
+                    file = files.staged(paths[job])
+                    error = write_rollout(file, monitor, monitor.start, len(later), metadata, truth, monitor.notes)
+                else:
+                    _exhaust(monitor.frames)
+                outcomes.append((error, monitor.notes()))
+            return outcomes
+
+        with files.writing(model, hardware.precision) as new_step:
+            all_jobs = list(range(len(paths)))
+            results: Any = work(all_jobs) if output.split_scene else ranks.map_balanced(work, costs(trajectories))
+    if not ranks.leader:
+        return
+    for path, (error, notes) in zip(paths, results, strict=True):
+        log.info("%s: MSE %.3e; %d wall escapes, and the wall limit acted %d times", path, error, *notes[:2])
+        warn(str(path), notes.warnings)
+    log.info("Mean rollout MSE on %s: %.3e", output.split, sum(error for error, _ in results) / len(results))
+    files.render()
+
+
+def _write_scene(source: ModelSource, output: Output, hardware: Hardware, new: NewScene, held: ExitStack) -> None:
+    from gns_kan.evaluation.outcome import Tally, runouts  # a dataset's rollouts need neither
+    from gns_kan.mpm.checking import solve
+
+    assert new.scene and new.steps
+    with open_model(source, hardware) as model:
+        simulator, _, ranks = model
+        if ranks.size > 1 and not output.split_scene:
+            raise InputError("one scene is work for one rank; pass --split_scene true to divide it")
+        scene = load_scene(new.scene, simulator)
+        calibration = simulator.calibration
+        batch = SceneBatch.of(simulator, [(scene, {})], new.steps)
+        start = batch.start()
+        name = output.output_filename or scene.path.stem
+        path = output.path(name)
+        files = RolloutOutput(output, name, [path], held, is_scene=True)
+        with files.writing(model, hardware.precision) as new_step:
+            truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
+            frames = (frame.cpu().numpy() for frame in batch.frames(new_step()))
+            tally = Tally(next(frames), start.moving)
+            counted_frames = tally.of(with_progress("Rollout", frames, new.steps))
+            monitor = RolloutMonitor(counted_frames, start, scene.metadata, calibration)
+            if ranks.leader:
+                file = files.staged(path)
+                error = write_rollout(file, monitor, start, new.steps, scene.metadata, truth, monitor.notes)
+            else:
+                _exhaust(frames)
+    if not ranks.leader:
+        return
+    lines = [str(tally)]
+    if scene.closed:
+        lines += runouts(path)
+    if truth:
+        lines.append(f"MSE {error:.3e}")
+    log.info("%s: %s", path, "\n  ".join(lines))
+    warn(str(path), monitor.notes().warnings)
+    files.render()
+
+
+def _exhaust(frames: Iterable[object]) -> None:
+    """Compute the frames without keeping them, as each rank of a divided scene must."""
+    for _ in frames:
+        pass
