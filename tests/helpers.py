@@ -11,9 +11,9 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
-from gns_kan.model.simulator import Simulator
-from gns_kan.train.loss import Inputs
+from gns_kan.train.loss import loss_inputs
 
 TINY = {"use_kan": 1, "latent_size": 16, "blocks": 2, "coarse_blocks": 1, "kan_hidden_dim": 8, "mlp_hidden_dim": 12}
 TINY_FLAGS = [f"--{name}={value}" for name, value in TINY.items()]
@@ -48,8 +48,8 @@ def coasting(**calibration):
 
 def batch(samples, size=2, step=0):
     """The loss's inputs at a step of a run."""
-    share = next(islice(BatchSampler(samples, seed=0).shares(size), step, None))
-    return Inputs.of(Batches(samples, seed=0)[share][0][0])
+    share = next(islice(BatchSampler(samples, seed=0).rank_batches(size), step, None))
+    return loss_inputs(Batches(samples, seed=0)[share][0][0])
 
 
 def falling(gravity=(0.0, -6e-5), speed=1e-3, frames=30, **scene):
@@ -59,7 +59,7 @@ def falling(gravity=(0.0, -6e-5), speed=1e-3, frames=30, **scene):
 
 def simulator(data=None, calibration=None, **architecture):
     calibration = Calibration(metadata=data or metadata(), noise_std=1e-3, **calibration or {})
-    return Simulator(Architecture(**TINY | architecture), calibration)
+    return build_simulator(Architecture(**TINY | architecture), calibration)
 
 
 def trajectory(particles=60, dim=2, frames=12, kinematic=0, features=0, seed=0):

@@ -30,8 +30,8 @@ from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import SAND, Trajectory
 from gns_kan.graph import radius_graph
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import PLAIN_GNS, Architecture
-from gns_kan.model.simulator import Simulator
 from gns_kan.nn import use_kernel
 from gns_kan.rollout import rollout_frames
 from gns_kan.runtime.devices import autocast, tensor_cores
@@ -83,7 +83,7 @@ def workload(case: Case) -> tuple[list[Trajectory], Metadata, int]:
 def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> Callable[[], Any]:
     precision, _, option = case.contender.partition(":")
     use_kernel(option if option in ("torch", "numba", "triton") else "auto")
-    simulator = Simulator(case.architecture, Calibration(metadata=metadata, noise_std=NOISE_STD)).to(case.device)
+    simulator = build_simulator(case.architecture, Calibration(metadata=metadata, noise_std=NOISE_STD)).to(case.device)
     if case.task == "train":
         from gns_kan.data.batches import BatchSampler
         from gns_kan.data.samples import Samples

@@ -20,7 +20,6 @@ from benchmark import Case, workload
 
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import Dataset, write_dataset
-from gns_kan.data.samples import Samples
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model import checkpoint
 from gns_kan.model.settings import Architecture
@@ -78,7 +77,8 @@ def stream(folder: Path, gigabytes: float) -> None:
     start = starting_point(lambda _: dataset, sizes, recipe, run, {})
     simulator = checkpoint.restore(start.model, folder)
     print(f"{dataset.file('train').stat().st_size / 1e9:.2f} GB, checked in {time.perf_counter() - begun:.0f} s")
-    orders = start.order(dataset), BatchSampler(Samples(scenes, **start.sampling), 0, start.repeats)
+    in_memory = simulator.samples(scenes, start.identity["noise_std"])
+    orders = start.sampler(simulator, dataset), BatchSampler(in_memory, 0, start.repeats)
     steppers, times = [Stepper(simulator, order, recipe, run, Ranks()) for order in orders], ([], [])
     for step in range(80):
         begun = time.perf_counter()

@@ -20,7 +20,7 @@ from benchmark import NOISE_STD, Case, baseline_step, our_step, processor, workl
 import gns_kan
 from gns_kan.export.writing import export
 from gns_kan.model.calibration import Calibration
-from gns_kan.model.simulator import Simulator
+from gns_kan.model.networks import build_simulator
 from gns_kan.runtime.process import tune_process
 
 
@@ -73,7 +73,9 @@ def main() -> None:
                 # The walls of the largest scene, so that one export serves all sizes.
                 file, walls = flags.folder / f"{flags.preset}.{name}", workload(case._replace(particles=20_000))[1]
                 if not file.exists():
-                    export(Simulator(case.architecture, Calibration(metadata=walls, noise_std=NOISE_STD)), file, name)
+                    export(
+                        build_simulator(case.architecture, Calibration(metadata=walls, noise_std=NOISE_STD)), file, name
+                    )
                 timers[name] = lambda file=file, scene=scene, steps=steps: in_cpp(flags.program, file, scene, steps)
             else:
                 step = (our_step if name == "fp32" else baseline_step)(

@@ -20,8 +20,8 @@ import torch
 import gns_kan
 from gns_kan.commands import main
 from gns_kan.data.dataset import Dataset
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
-from gns_kan.model.simulator import Simulator
 from gns_kan.mpm.generation import generate
 from gns_kan.rollout import load_scene, rollout_scene
 from gns_kan.rollout.domain_decomposition import split_among
@@ -53,7 +53,7 @@ def split_steps(path: Path, preset: str, rank: int, size: int) -> tuple[float, f
     torch.set_num_threads(1)
     if size > 1:
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT="29533")
-    simulator = Simulator(build(Architecture, PRESETS[preset]), gns_kan.load("pretrained").calibration)
+    simulator = build_simulator(build(Architecture, PRESETS[preset]), gns_kan.load("pretrained").calibration)
     with join_ranks(torch.device("cpu")) as ranks:
         course = SceneBatch.of(simulator, [(load_scene(path, simulator), {})], 3 if preset == "small" else 2)
         times = [time.perf_counter() for _ in course.frames(split_among(simulator, ranks))]

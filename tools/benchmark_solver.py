@@ -10,8 +10,8 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import SAND, Trajectory
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
-from gns_kan.model.simulator import Simulator
 from gns_kan.mpm.settings import Material
 from gns_kan.mpm.solver import simulate
 from gns_kan.rollout import rollout
@@ -43,7 +43,7 @@ for modulus in (2e6, 2e8, 2e10):
     print(f"| MPM, E = {modulus:g} Pa | {seconds(lambda modulus=modulus: solve(modulus, 4), 4):.1f} | |")
 for preset, use_kan in [("small", 0), ("small", 1), ("mlp-128-128", 0), ("kan-64", 1)]:
     architecture = build(Architecture, PRESETS[preset] | {"use_kan": use_kan})
-    simulator = Simulator(architecture, Calibration(metadata=metadata, noise_std=0))
+    simulator = build_simulator(architecture, Calibration(metadata=metadata, noise_std=0))
     arguments = simulator, scene.positions[-6:].swapaxes(0, 1), scene.particle_types, 2
     time = seconds(lambda arguments=arguments: rollout(*arguments), 2)
     print(f"| {preset}{[' MLP', ' KAN'][use_kan] * (preset == 'small')} | {time:.1f} | {time / 4:.1f} |")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from gns_kan.data.dataset import Dataset
-from gns_kan.graph import use_search
+from gns_kan.graph.cluster import check_search
 from gns_kan.model.loading import load_source
 from gns_kan.model.matching import matched_dataset
 from gns_kan.model.settings import ModelSource
@@ -25,7 +25,7 @@ def prepare(hardware: Hardware) -> torch.device:
     use_kernel(hardware.kan_kernel)
     use_compiler(hardware.compile)
     try:
-        use_search(hardware.neighbour_search)
+        check_search(hardware.neighbour_search)
     except ValueError as error:
         raise InputError(f"--neighbour_search: {error}") from None
     return select_device(hardware)
@@ -45,6 +45,7 @@ def model_and_ranks(given: dict[str, Any], dataset: Dataset | None = None) -> It
     hardware = build(Hardware, given)
     device = prepare(hardware)
     simulator, path = load_source(build(ModelSource, given), dataset)
+    simulator.neighbour_search = hardware.neighbour_search
     with join_ranks(device) as ranks, tensor_cores(hardware.precision), autocast(device, hardware.precision):
         yield simulator.to(device), path, ranks
 

@@ -150,7 +150,9 @@ def _dataset(given: dict[str, Any], output: Output, held: ExitStack) -> tuple[Re
                 if ranks.leader or not output.split_scene:
                     truth = (later[index] for index in range(len(later)))
                     file = staged.staging / paths[job].name
-                    error = write_rollout(file, watch, watch.start, len(later), dataset.metadata, truth, watch.notes)
+                    error = write_rollout(
+                        file, watch.positions(), watch.start, len(later), dataset.metadata, truth, watch.notes
+                    )
                 else:
                     _exhaust(watch.frames)
                 results.append((error, watch.notes()))
@@ -187,14 +189,17 @@ def _scene(given: dict[str, Any], output: Output, new: NewScene, held: ExitStack
         start, path = course.start(), output.path(name)
         with _resumable(given, simulator, ranks, name, [path], held) as (new_step, staged):
             truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
-            frames = (frame.cpu().numpy() for frame in course.frames(new_step()))
+            frames = (frame["positions"].cpu().numpy() for frame in course.frames(new_step()))
             tally = Tally(next(frames), start.moving)
             watch = RolloutMonitor(
-                tally.of(with_progress("Rollout", frames, new.steps)), start, scene.metadata, calibration
+                ({"positions": frame} for frame in tally.of(with_progress("Rollout", frames, new.steps))),
+                start,
+                scene.metadata,
+                calibration,
             )
             if ranks.leader:
                 file = staged.staging / path.name
-                error = write_rollout(file, watch, start, new.steps, scene.metadata, truth, watch.notes)
+                error = write_rollout(file, watch.positions(), start, new.steps, scene.metadata, truth, watch.notes)
             else:
                 _exhaust(frames)
     if not ranks.leader:

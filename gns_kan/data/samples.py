@@ -1,36 +1,63 @@
 """Training samples, as PyTorch Geometric graphs."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.state import new_state
 from gns_kan.data.statistics import nearest_image
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.data.trajectory_statistics import survey
-from gns_kan.graph import radius_graph
-from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, coarse_graph
+from gns_kan.graph.building import build_graph, coarse_cell
 
 
 class Sample(Data):
-    """A graph that PyTorch Geometric batches with its clusters kept apart."""
+    """A particle state with its targets and its graph. PyTorch Geometric batches it with its clusters kept apart."""
 
     def __inc__(self, key: str, value: Any, *arguments: Any, **options: Any) -> Any:
         if key in ("cluster", "coarse_edge_index"):
             return len(self.cluster_sizes)
-        return super().__inc__(key, value, *arguments, **options)
+        return super().__inc__(key, value, *arguments, **options) if key in ("edge_index", "batch") else 0
+
+    def __cat_dim__(self, key: str, value: Any, *arguments: Any, **options: Any) -> Any:
+        # By default any name with "index" in it counts as edges, which a field such as plasticity_index is not.
+        return super().__cat_dim__(key, value, *arguments, **options) if key.endswith("edge_index") else 0
+
+    @property
+    def pos(self) -> Tensor:
+        """The latest positions [particles, dim], for transforms that build edges or their attributes."""
+        return self.positions[:, -1].clone()
+
+    @pos.setter
+    def pos(self, value: Tensor) -> None:
+        raise ValueError(
+            "a transform that moves `pos` would leave the history, the target, gravity and the walls behind; "
+            "change `positions` and `acceleration` together, in a way that the physics allows"
+        )
+
+
+class ParticleCounts(NamedTuple):
+    all: int
+    moving: int
 
 
 class Samples(torch.utils.data.Dataset[Data]):
-    """Every window of `history` frames that has a frame after it, with training noise and its graph.
+    """Every window of `history` frames that has a frame after it, with training noise.
 
-    A sample has `positions` [particles, history, dim], `particle_types`, `material`, `edge_index`, and the
-    target `acceleration` [particles, dim], which also undoes the noise on the last velocity.
-    It has a coarse graph too, `cluster`, `cluster_sizes` and `coarse_edge_index`, unless `coarse` is false, which
-    saves time for a model without a coarse level.
+    A sample has:
+
+    - the state: `positions` [particles, history, dim], `particle_types` and `material`;
+    - the target `acceleration` [particles, dim], which also undoes the noise on the last velocity;
+    - each of the trajectory's fields at the next frame, under its own name;
+    - unless `graph` is false, `edge_index`;
+    - unless `coarse` is false too, the coarse graph: `cluster`, `cluster_sizes` and `coarse_edge_index`.
+
+    `transform` is applied to each sample that is taken by its index, as in PyTorch Geometric's own datasets.
     """
 
     def __init__(
@@ -40,12 +67,23 @@ class Samples(torch.utils.data.Dataset[Data]):
         history: int,
         noise_std: float,
         coarse: bool = True,
+        *,
+        graph: bool = True,
+        search: str = "cells",
+        transform: Callable[[Data], Data] | None = None,
     ) -> None:
-        self.coarse, self.corner = coarse, np.array(metadata.bounds)[:, 0]
-        self.trajectories, self.history, self.noise_std = trajectories, history, noise_std
-        self.radius, self.box = metadata.radius, metadata.box
+        self.trajectories = trajectories
+        self.history = history
+        self.noise_std = noise_std
+        self.coarse = coarse
+        self.graph = graph
+        self.search = search
+        self.transform = transform
+        self.radius = metadata.radius
+        self.box = metadata.box
+        self.corner = np.array(metadata.bounds)[:, 0]
         self.starts = np.cumsum([0] + [len(trajectory.positions) - history for trajectory in trajectories])
-        self._counts = [(len(each.particle_types), int(each.moving.sum())) for each in trajectories]
+        self._counts = [ParticleCounts(len(run.particle_types), int(run.moving.sum())) for run in trajectories]
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -53,13 +91,13 @@ class Samples(torch.utils.data.Dataset[Data]):
     def __getitem__(self, index: int) -> Data:
         if not 0 <= index < len(self):
             raise IndexError(index)
-        return self.sample(index, np.random.default_rng(int(torch.randint(2**62, ()))))
+        sample = self.sample(index, np.random.default_rng(int(torch.randint(2**62, ()))))
+        return self.transform(sample) if self.transform else sample
 
     def trajectory_of(self, index: int) -> int:
         return int(np.searchsorted(self.starts, index, side="right")) - 1
 
-    def counts(self, index: int) -> tuple[int, int]:
-        """A sample's particles, and its moving ones."""
+    def counts(self, index: int) -> ParticleCounts:
         return self._counts[self.trajectory_of(index)]
 
     def impact_repeats(self) -> np.ndarray:
@@ -67,43 +105,63 @@ class Samples(torch.utils.data.Dataset[Data]):
 
         Impacts take a few frames of a trajectory and decide the rest of it.
         """
-        strength = np.concatenate(
-            [
-                np.sqrt(each.acceleration[self.history - 2 :, 1].sum(axis=1) / max(1, each.moving))
-                for each in survey(self.trajectories, self.box)
-            ]
-        )
-        return np.round(np.maximum(1, 0.4 + 3.6 * np.minimum(strength / (strength.mean() or 1), 30)) ** 1.5).astype(
-            np.int64
-        )
+        mean_squares = [
+            statistics.acceleration[self.history - 2 :, 1].sum(axis=1) / max(1, statistics.moving)
+            for statistics in survey(self.trajectories, self.box)
+        ]
+        strength = np.sqrt(np.concatenate(mean_squares))
+        relative = np.minimum(strength / (strength.mean() or 1), 30)
+        return np.round(np.maximum(1, 0.4 + 3.6 * relative) ** 1.5).astype(np.int64)
 
     def sample(self, index: int, random: np.random.Generator) -> Data:
-        which = self.trajectory_of(index)
-        trajectory, first = self.trajectories[which], index - self.starts[which]
-        window = trajectory.positions[first : first + self.history + 1]
-        if self.box.any():  # a solver may write unwrapped coordinates, where a rollout wraps them
-            turns = np.floor((window[-2] - self.corner) / np.where(self.box > 0, self.box, np.inf))
-            window = (window - turns * self.box).astype(window.dtype)
-        noise = np.zeros(window[:-1].shape)
-        steps = random.standard_normal(noise[1:].shape) * (self.noise_std / np.sqrt(self.history - 1))
-        noise[1:] = steps.cumsum(axis=0).cumsum(axis=0) * trajectory.moving[:, None]  # a random walk of the velocity
-        positions = (window[:-1] + noise).astype(window.dtype)
+        """The sample at `index`, with noise from `random`."""
+        number = self.trajectory_of(index)
+        trajectory = self.trajectories[number]
+        following = int(index - self.starts[number]) + self.history
+        window = self._wrapped(trajectory.positions[following - self.history : following + 1])
+        positions = (window[:-1] + self._noise(trajectory, random)).astype(window.dtype)
         next_velocity = nearest_image(window[-1].astype(np.float64) - window[-2], self.box)
         last_velocity = nearest_image(positions[-1].astype(np.float64) - positions[-2], self.box)
-        box = torch.from_numpy(self.box) if self.box.any() else None
-        sample = Sample(
-            positions=torch.from_numpy(positions.swapaxes(0, 1).copy()),
-            particle_types=torch.from_numpy(trajectory.particle_types),
-            material=torch.from_numpy(trajectory.material),
-            acceleration=torch.from_numpy((next_velocity - last_velocity).astype(np.float32)),
-            edge_index=radius_graph(torch.from_numpy(positions[-1]), self.radius, box=box),
-            num_nodes=positions.shape[1],
-        )
-        if self.coarse:  # on a grid that lies anywhere, so that the network cannot learn where
-            cell = CELL_IN_RADII * self.radius
-            shifted = torch.from_numpy(positions[-1] - self.corner + cell * random.random(len(self.corner)))
-            graph = coarse_graph(
-                shifted, cell, REACH_IN_RADII * self.radius, torch.from_numpy(trajectory.moving), box=box
-            )
-            sample.cluster, sample.cluster_sizes, sample.coarse_edge_index = graph
+
+        fields = new_state("cpu", positions.swapaxes(0, 1).copy(), trajectory.particle_types, trajectory.material)
+        fields["acceleration"] = torch.from_numpy((next_velocity - last_velocity).astype(np.float32))
+        for name, frames in trajectory.fields.items():
+            fields[name] = torch.tensor(frames[following])
+        if self.graph:
+            fields |= self._graph(positions[-1], trajectory.moving, random)
+        sample = Sample(num_nodes=positions.shape[1])
+        for name, values in fields.items():
+            sample[name] = values
         return sample
+
+    def _wrapped(self, window: np.ndarray) -> np.ndarray:
+        """A solver may write unwrapped coordinates along a periodic axis, where a rollout wraps them."""
+        if not self.box.any():
+            return window
+        turns = np.floor((window[-2] - self.corner) / np.where(self.box > 0, self.box, np.inf))
+        return (window - turns * self.box).astype(window.dtype)
+
+    def _noise(self, trajectory: Trajectory, random: np.random.Generator) -> np.ndarray:
+        """[history, particles, dim]: what a random walk of the moving particles' velocity adds to their positions."""
+        noise = np.zeros((self.history, *trajectory.positions.shape[1:]))
+        steps = random.standard_normal(noise[1:].shape) * (self.noise_std / np.sqrt(self.history - 1))
+        noise[1:] = steps.cumsum(axis=0).cumsum(axis=0) * trajectory.moving[:, None]
+        return noise
+
+    def _graph(self, points: np.ndarray, moving: np.ndarray, random: np.random.Generator) -> dict[str, Tensor]:
+        grid_points = None
+        if self.coarse:  # on a grid that lies anywhere, so that the network cannot learn where
+            shift = coarse_cell(self.radius) * random.random(len(self.corner))
+            grid_points = torch.from_numpy(points - self.corner + shift)
+        box = torch.from_numpy(self.box) if self.box.any() else None
+        edges, coarse = build_graph(
+            torch.from_numpy(points), self.radius, torch.from_numpy(moving), None, box, grid_points, self.search
+        )
+        if coarse is None:
+            return {"edge_index": edges}
+        return {
+            "edge_index": edges,
+            "cluster": coarse.cluster,
+            "cluster_sizes": coarse.sizes,
+            "coarse_edge_index": coarse.edges,
+        }

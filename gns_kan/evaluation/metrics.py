@@ -182,7 +182,7 @@ def _scenes(
         noisy = rollout_errors(simulator, shaken, metadata, "With input noise")
     scenes, rollouts = [], predict(simulator, trajectories, metadata)
     for watch, truth, own, noisy_mse in zip(rollouts, trajectories, figures, noisy, strict=True):
-        positions = np.stack([*truth.positions[:INITIAL_FRAMES], *watch])
+        positions = np.stack([*truth.positions[:INITIAL_FRAMES], *watch.positions()])
         notes = watch.notes()
         own |= {"noisy_rollout_mse": noisy_mse}
         own |= {"wall_escapes": notes.wall_escapes, "wall_limit_hits": notes.wall_limit_hits}

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
-from gns_kan.model.scoring import batch_inputs
+from gns_kan.model.scoring import step_once
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import KANLinear, record_off_grid
 from gns_kan.nn.spline import basis
@@ -29,9 +30,10 @@ class LayerCurves:
 
 def off_grid_shares(simulator: Simulator, trajectories: Sequence[Trajectory], metadata: Metadata) -> dict[str, float]:
     """For each KAN layer, on the middle frames of the trajectories."""
-    with torch.no_grad(), record_off_grid(simulator) as shares:
-        for each in trajectories if simulator.architecture.use_kan else []:
-            simulator(**batch_inputs(simulator, [(each, (INITIAL_FRAMES + len(each.positions)) // 2)], metadata))
+    with record_off_grid(simulator) as shares:
+        for trajectory in trajectories if simulator.architecture.use_kan else []:
+            middle = (INITIAL_FRAMES + len(trajectory.positions)) // 2
+            step_once(simulator, state_before(simulator.device, [(trajectory, middle)]), metadata)
     return shares
 
 

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.export.pt2_archive._package import package_pt2
 from torch.utils import cpp_extension
 
+from gns_kan.data.state import Frames, State
 from gns_kan.export.description import RECORD, as_text, describe
+from gns_kan.export.flat import FlatStep
 from gns_kan.export.trial import trial_scene
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import can_compile
@@ -20,17 +23,21 @@ LEVELS = {"AVX2": "x86-64-v3", "AVX512": "x86-64-v4"}
 
 
 def write(simulator: Simulator, path: Path) -> None:
-    device, capability = simulator.embedding.weight.device, torch.backends.cpu.get_cpu_capability()
+    device = simulator.device
+    capability = torch.backends.cpu.get_cpu_capability()
     _require_tools(device)
-    shapes = [{0: torch.export.Dim("particles", min=1)}] * 3 + [{}]
-    program = torch.export.export(simulator, trial_scene(simulator, 300), dynamic_shapes=shapes)
+    step = FlatStep(simulator)
+    state, bounds = trial_scene(simulator, 300)
+    inputs = step.inputs(state, bounds)
+    particles = torch.export.Dim("particles", min=1)
+    shapes = tuple({} if tensor is bounds else {0: particles} for tensor in inputs)
+    program = torch.export.export(step, inputs, dynamic_shapes=[shapes])
     options: dict[str, Any] = {"aot_inductor.package": True, "freezing": True, "cpp.dynamic_threads": True}
     options["cpp.weight_prepack"] = False  # or oneDNN would generate and keep code for each new count of edges
     if capability in LEVELS and hasattr(torch._inductor.config.cpp, "march"):
         options["cpp.march"] = LEVELS[capability]
-    logging.getLogger("torch._inductor.ir").setLevel(
-        logging.ERROR
-    )  # it remarks on each operator that it does not compile
+    # It remarks on each operator that it does not compile.
+    logging.getLogger("torch._inductor.ir").setLevel(logging.ERROR)
     module = program.module(check_guards=False)
     try:
         files = torch._inductor.aot_compile(module, *program.example_inputs, options=options)
@@ -52,6 +59,14 @@ def _require_tools(device: torch.device) -> None:
         )
 
 
-def read(path: Path, device: torch.device) -> Callable[..., Any]:
+def read(path: Path, simulator: Simulator) -> Callable[[State, Tensor], Frames]:
+    """The export of `simulator`, as its `step`."""
     loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", False, 1, -1)
-    return lambda *inputs: loader.run(list(inputs))[0]
+    flat = FlatStep(simulator)
+
+    def step(state: State, bounds: Tensor) -> Frames:
+        outputs = loader.run([tensor.contiguous() for tensor in flat.inputs(state, bounds)])
+        frames = [output.unflatten(0, (simulator.frames_per_step, -1)) for output in outputs]
+        return dict(zip(flat.outputs, frames, strict=True))
+
+    return step

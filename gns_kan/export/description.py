@@ -32,6 +32,8 @@ def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
         "particle_types": list(calibration.particle_types),
         "material_features": simulator.material_features,
         "material_names": ["_".join(name.split()) or "_" for name in calibration.material_names],
+        "field_names": [field.name for field in simulator.predicted_fields],
+        "field_widths": [field.width for field in simulator.predicted_fields],
     }
 
 

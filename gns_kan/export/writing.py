@@ -15,23 +15,35 @@ from gns_kan.runtime.files import atomic_path
 
 TRIAL_SIZES = 1, 7, 300, 2000
 TOLERANCE = 1e-3
-"""Of the accelerations' spread."""
+"""Of the spread of the accelerations, or of a field."""
 
 
-def export(simulator: Simulator, path: Path, kind: str = "torchscript") -> None:
+def export(simulator: Simulator, path: Path | str, kind: str = "torchscript") -> None:
     """`kind` is "torchscript" or "aoti". An AOTInductor package is for the kind of device that `simulator` is on."""
-    module, original = import_module(f"gns_kan.export.{kind}"), simulator
-    simulator = copy.deepcopy(simulator).eval().requires_grad_(False)
-    with warnings.catch_warnings(), atomic_path(path) as partial, torch.no_grad():
+    if kind not in ("torchscript", "aoti"):
+        raise InputError(f"the format is {kind!r}, expected torchscript or aoti")
+    file_format = import_module(f"gns_kan.export.{kind}")
+    exported = copy.deepcopy(simulator).eval().requires_grad_(False)
+    with warnings.catch_warnings(), atomic_path(Path(path)) as partial, torch.no_grad():
         warnings.filterwarnings("ignore", message=".*(torch.jit|LeafSpec).*deprecated")
-        with frozen(simulator):
-            module.write(simulator, partial)
-        reloaded = module.read(partial, original.embedding.weight.device)
+        with frozen(exported):
+            file_format.write(exported, partial)
+        reloaded = file_format.read(partial, simulator)
         for count in TRIAL_SIZES:
-            scene = trial_scene(original, count)
-            gap = float((reloaded(*scene) - original(*scene)).abs().max() / original.features.acceleration_std.max())
-            if not gap <= TOLERANCE:
-                raise InputError(
-                    f"{path} is not written: on {count} particles the export is {gap:.2g} of an acceleration "
-                    f"from the model, with torch {torch.__version__}"
-                )
+            scene = trial_scene(simulator, count)
+            actual = reloaded(*scene)
+            for name, expected in simulator.step(*scene).items():
+                gap = float((actual[name] - expected).abs().max()) / _spread(simulator, name)
+                if not gap <= TOLERANCE:
+                    unit = "an acceleration" if name == "positions" else f"the spread of {name}"
+                    raise InputError(
+                        f"{path} is not written: on {count} particles the export is {gap:.2g} of {unit} "
+                        f"from the model, with torch {torch.__version__}"
+                    )
+
+
+def _spread(simulator: Simulator, name: str) -> float:
+    if name == "positions":
+        return float(simulator.features.acceleration_std.max()) * simulator.frames_per_step**2
+    [field] = [field for field in simulator.fields if field.name == name]
+    return max(field.std, default=0.0) or 1.0

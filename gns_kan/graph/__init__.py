@@ -1,6 +1,5 @@
 """Exact neighbour search."""
 
-from gns_kan.graph.cluster import use_search
 from gns_kan.graph.radius import nearest_image, radius_graph
 
-__all__ = ["nearest_image", "radius_graph", "use_search"]
+__all__ = ["nearest_image", "radius_graph"]

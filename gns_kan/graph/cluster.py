@@ -5,17 +5,13 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-selected = False
 
-
-def use_search(name: str) -> None:
-    """Choose the neighbour search of this process: "cells" or "cluster". Exports always use cells."""
-    global selected
+def check_search(name: str) -> None:
+    """Refuse a neighbour search that is unknown or not installed."""
     if name not in ("cells", "cluster"):
         raise ValueError(f"unknown neighbour search {name!r}, expected cells or cluster")
     if name == "cluster" and find_spec("torch_cluster") is None:
         raise ValueError("torch-cluster is not installed: pip install --no-build-isolation torch-cluster")
-    selected = name == "cluster"
 
 
 def candidates(points: Tensor, reach: float, batch: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -25,7 +21,8 @@ def candidates(points: Tensor, reach: float, batch: Tensor | None) -> tuple[Tens
     order = torch.arange(len(points), device=points.device)
     if batch is not None:
         batch, order = torch.unique(batch, return_inverse=True)[1].sort(stable=True)
-    points, cap = points[order], 32
+    points = points[order]
+    cap = 32
     while True:  # it drops the neighbours past its cap without a word
         receivers, senders = order[torch_cluster.radius(points, points, reach, batch, batch, cap)]
         if torch.bincount(receivers).max() < cap:

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from gns_kan.graph.radius import radius_graph
 
-CELL_IN_RADII, REACH_IN_RADII = 2.0, 5.0
-
 
 class CoarseGraph(NamedTuple):
     cluster: Tensor

@@ -15,7 +15,9 @@ def nearest_image(offsets: Tensor, box: Tensor | None) -> Tensor:
     return offsets - box * torch.round(offsets / torch.where(box > 0, box, torch.ones_like(box)))
 
 
-def radius_graph(positions: Tensor, radius: float, batch: Tensor | None = None, box: Tensor | None = None) -> Tensor:
+def radius_graph(
+    positions: Tensor, radius: float, batch: Tensor | None = None, box: Tensor | None = None, search: str = "cells"
+) -> Tensor:
     """All pairs of points with `distance < radius`, both ways, and each point with itself.
 
     Distances are taken in float64 on every device, and `radius` is first rounded to the dtype of `positions`,
@@ -26,6 +28,7 @@ def radius_graph(positions: Tensor, radius: float, batch: Tensor | None = None, 
         radius: in the unit of the positions.
         batch: [points], the scene of each point, in any order. Points of different scenes are never joined.
         box: [dim], the period of each axis, or 0. Only the nearest image of a point counts.
+        search: "cluster" takes the same edges from torch-cluster, but not in a periodic box or an export.
 
     Returns:
         [2, edges]: senders and receivers, sorted by receiver.
@@ -51,12 +54,13 @@ def radius_graph(positions: Tensor, radius: float, batch: Tensor | None = None, 
     box = None if box is None else box.to(axes)
     periods = axes.new_zeros([dim]) if box is None else box
     reach = radius * 1.000001  # of the search for candidates, so that rounding loses none
-    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this exact test)
-        if cluster.selected and not periods.any():
+    if not torch.jit.is_scripting():
+        cluster.check_search(search)
+        if search == "cluster" and not exporting() and not periods.any():
             senders, receivers = cluster.candidates(axes.t(), reach, batch)
             return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, None)]
     keys, order, sizes = _sort_by_cell(axes, reach, batch, periods)
-    if not torch.jit.is_scripting():  # noqa: SIM102
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this exact test)
         if axes.is_cpu and not exporting():
             return _walk(axes, radius, periods.tolist(), order, keys, sizes.tolist())
     starts, lengths = _candidate_runs(keys, order, sizes)

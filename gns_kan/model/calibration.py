@@ -1,10 +1,11 @@
 """A simulator's description of what it was trained on. `gns_kan.model.matching` holds every use against it."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gns_kan.data.fields import Field
 from gns_kan.data.materials import MassLaw, MaterialStatistics
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.training_range import TrainingRange
@@ -25,6 +26,8 @@ class Calibration:
     """Standardise the material features. Without them, the network takes the features as they are."""
     mass_law: MassLaw | None = None
     """Gives the particles' masses, which weight the pair forces. Without one, the masses are equal."""
+    predicted_fields: list[Field] = field(default_factory=list)
+    """The training data's outputs beside the positions, such as pressure."""
     gravity: list[float] | None = None
     """[dim], if the training data gave or showed it."""
     known_gravity: bool = False
@@ -83,4 +86,5 @@ class Calibration:
         for name, kind in parts.items():
             if values.get(name) is not None:
                 values[name] = kind(**values[name])
+        values["predicted_fields"] = [Field(**declared) for declared in values.get("predicted_fields", [])]
         return cls(**values)

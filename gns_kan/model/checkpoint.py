@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import read_torch, with_weights, write_torch
@@ -40,6 +41,10 @@ def restore(content: dict[str, Any], path: Path) -> Simulator:
         calibration = Calibration.from_dict(content["calibration"], str(path))
         if content.get("format_version") == 1 and calibration.known_gravity and not architecture.galilean:
             calibration = replace(calibration, outside_forces_seen=True)  # which is why training turned `galilean` off
-        return with_weights(Simulator(architecture, calibration), content["weights"], path)
+        try:
+            simulator = build_simulator(architecture, calibration)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        return with_weights(simulator, content["weights"], path)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: not a model checkpoint ({type(error).__name__}: {error})") from None

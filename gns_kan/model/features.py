@@ -1,4 +1,4 @@
-"""From positions to the network's inputs, and from its output back to positions.
+"""The statistics and the geometry that every network shares: scaling in, and integrating out.
 
 Differences are taken in the dtype of the positions, so float64 survey coordinates keep their digits.
 """
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from gns_kan.data.materials import MassLaw
 from gns_kan.data.metadata import OPEN, Metadata
 from gns_kan.graph import nearest_image
-from gns_kan.graph.coarse import CELL_IN_RADII, REACH_IN_RADII, CoarseGraph, cluster_sum, coarse_graph
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
 
@@ -28,25 +27,31 @@ class Features(nn.Module):
     corner: Tensor
     material_mean: Tensor
     material_scale: Tensor
+    field_mean: Tensor
+    field_std: Tensor
 
     def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
         super().__init__()
-        metadata, extent = calibration.metadata, calibration.extent
-        self.radius, self.wall_reach = metadata.radius, metadata.boundary_augment
-        self.velocities, self.relative_velocity = architecture.velocities, architecture.relative_velocity
-        self.galilean, self.coarse_cell, self.coarse_reach = architecture.galilean, CELL_IN_RADII, REACH_IN_RADII
+        metadata = calibration.metadata
+        self.radius = metadata.radius
         self.any_periodic = any(metadata.periodic)
         self.open_beyond = OPEN
         law = calibration.mass_law or MassLaw(column=-1)
         self.mass_column = law.column
         self.mass_power = float(law.power)
         self.mass_reference = float(law.reference)
-        self.node_width = metadata.dim * (self.velocities + 2)
-        self.edge_width = metadata.dim * (2 if self.relative_velocity else 1) + 1
+        # The predicted fields' statistics lie end to end. TorchScript cannot type an empty dict, hence the first entry.
+        self.field_columns = {"": (0, 0)}
+        field_mean: list[float] = []
+        field_std: list[float] = []
+        for field in calibration.predicted_fields:
+            self.field_columns[field.name] = (len(field_mean), len(field_mean) + field.width)
+            field_mean += field.mean
+            field_std += field.std
 
         def spread(std: list[float]) -> np.ndarray:
             widened = np.hypot(std, calibration.noise_std)
-            if self.galilean:
+            if architecture.galilean:
                 widened[:] = np.sqrt(np.mean(widened**2))
             return np.where(widened > 0, widened, widened.max() or 1.0)  # an axis along which nothing moves
 
@@ -55,16 +60,21 @@ class Features(nn.Module):
         if statistics := calibration.material_statistics:
             material_mean = np.array(statistics.mean)
             material_scale = 1 / np.where(statistics.std, statistics.std, np.inf)  # a constant teaches nothing
+        overshoot = np.full((metadata.dim, 2), np.inf)
+        if calibration.extent and calibration.wall_limit:
+            overshoot = np.array(calibration.extent.overshoot)
         constants = {
             "velocity_mean": metadata.vel_mean,
             "velocity_std": spread(metadata.vel_std),
             "acceleration_mean": calibration.gravity if calibration.known_gravity else metadata.acc_mean,
             "acceleration_std": spread(metadata.acc_std),
-            "overshoot": extent.overshoot if extent and calibration.wall_limit else np.full((metadata.dim, 2), np.inf),
+            "overshoot": overshoot,
             "bounds": metadata.wall_positions,
             "corner": np.array(metadata.bounds)[:, 0],
             "material_mean": material_mean,
             "material_scale": material_scale,
+            "field_mean": field_mean,
+            "field_std": field_std,
         }
         for name, value in constants.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64), persistent=False)
@@ -83,74 +93,47 @@ class Features(nn.Module):
         kind = (~moving).long()
         return (material - self.material_mean[kind]) * self.material_scale[kind]
 
-    def masses(self, material: Tensor | None, moving: Tensor) -> Tensor | None:
+    def masses(self, material: Tensor, moving: Tensor) -> Tensor | None:
         """[particles, 1], of order 1. None if the model takes them to be equal."""
-        if material is None or self.mass_column < 0:
+        if self.mass_column < 0:
             return None
-        measure = material.reshape(moving.shape[0], -1)[:, self.mass_column] / self.mass_reference
+        measure = material[:, self.mass_column] / self.mass_reference
         return measure.masked_fill(~moving, 1).clamp(min=1e-6)[:, None] ** self.mass_power
 
     def velocity(self, positions: Tensor, bounds: Tensor) -> Tensor:
         """[particles, frames - 1, dim]."""
         return nearest_image(positions[:, 1:] - positions[:, :-1], self.box(bounds))
 
-    def walls(self, positions: Tensor, bounds: Tensor) -> Tensor:
-        """[particles, 2 dim]: distances to the lower walls, then the upper ones, in radii and clamped."""
-        distances = torch.stack([positions[:, -1] - bounds[:, 0], bounds[:, 1] - positions[:, -1]], dim=1)
-        distances = (distances / self.radius).clamp(-self.wall_reach, self.wall_reach)
-        return distances.masked_fill(self.periodic, self.wall_reach).flatten(1)
-
-    def near_wall(self, walls: Tensor) -> Tensor:
-        """[particles, 1]: whether a wall is close enough to show in `walls`."""
-        return (walls < self.wall_reach).any(dim=1, keepdim=True)
-
-    def nodes(self, velocity: Tensor, walls: Tensor) -> Tensor:
-        """[particles, node_width]."""
-        recent = velocity[:, -self.velocities :]
-        if self.galilean:
-            own = recent[:, -1] / self.velocity_std.to(recent) * self.near_wall(walls)
-            return torch.cat([own, self.normalise(recent.diff(dim=1)).flatten(1), self.wall_reach - walls], dim=1)
-        recent = (recent - self.velocity_mean.to(recent)) / self.velocity_std.to(recent)
-        return torch.cat([recent.flatten(1), walls], dim=1)
-
-    def edges(self, points: Tensor, velocity: Tensor, bounds: Tensor, graph: Tensor, coarse: bool = False) -> Tensor:
-        """[edges, edge_width], from the last positions and velocities [points, dim]."""
-        reach = self.radius * (self.coarse_reach if coarse else 1.0)
-        offset = nearest_image(_across(points, graph), self.box(bounds)) / reach
-        distance = torch.linalg.vector_norm(offset, dim=1, keepdim=True)
-        if not self.relative_velocity:
-            return torch.cat([offset, distance], dim=1)
-        # Neighbours' velocities differ by about what one frame's acceleration adds to them.
-        relative = _across(velocity, graph) / ((4 if coarse else 2) * self.acceleration_std.to(velocity))
-        return torch.cat([offset, distance, relative], dim=1)
-
-    def coarse_graph(self, points: Tensor, moving: Tensor, bounds: Tensor, batch: Tensor | None) -> CoarseGraph:
-        cell, reach = self.radius * self.coarse_cell, self.radius * self.coarse_reach
-        return coarse_graph(self.on_grid(points, bounds), cell, reach, moving, batch, self.box(bounds))
-
-    def on_grid(self, points: Tensor, bounds: Tensor) -> Tensor:
-        """From the corner of the coarse level's grid, which has the lower walls halfway through a cell."""
-        return points - self.origin(bounds) + self.radius * self.coarse_cell / 2
-
-    def coarse(self, positions: Tensor, bounds: Tensor, graph: CoarseGraph) -> tuple[Tensor, Tensor]:
-        """[particles, 2 dim]: position and velocity relative to the cluster; and the coarse edges' features."""
-        dim = positions.shape[2]
-        velocity = self.velocity(positions[:, -2:], bounds)[:, 0]
-        state = torch.cat([positions[:, -1] - self.origin(bounds), velocity], dim=1)
-        means = cluster_sum(state, graph) / graph.sizes
-        own = state - means.index_select(0, graph.cluster)
-        places = torch.cat([own[:, :dim] / self.radius, own[:, dim:] / (2 * self.acceleration_std.to(own))], dim=1)
-        return places, self.edges(means[:, :dim], means[:, dim:], bounds, graph.edges, True)
+    def latest_velocity(self, positions: Tensor, bounds: Tensor) -> Tensor:
+        """[particles, dim]."""
+        return self.velocity(positions[:, -2:], bounds)[:, 0]
 
     def normalise(self, acceleration: Tensor) -> Tensor:
         return (acceleration - self.acceleration_mean.to(acceleration)) / self.acceleration_std.to(acceleration)
 
+    def standard_field(self, name: str, values: Tensor) -> Tensor:
+        """A predicted field [particles, width], with the mean 0 and the deviation 1 of the training data."""
+        first, end = self.field_columns[name]
+        std = self.field_std[first:end]
+        scale = torch.where(std > 0, 1 / std, torch.zeros_like(std))
+        return ((values - self.field_mean[first:end]) * scale).to(values)
+
+    def field_in_units(self, name: str, standard: Tensor, moving: Tensor) -> Tensor:
+        """The inverse of `standard_field`, in float64. Nothing is learned on kinematic particles, so they get 0."""
+        first, end = self.field_columns[name]
+        values = standard * self.field_std[first:end] + self.field_mean[first:end]
+        return values.masked_fill(~moving[:, None], 0)
+
     def advance(self, positions: Tensor, output: Tensor, moving: Tensor, bounds: Tensor) -> Tensor:
-        """The next positions [particles, dim]. Those that are not `moving` keep their velocity."""
+        """The next positions [particles, dim], from the normalised acceleration `output`.
+
+        Particles that are not `moving` keep their velocity.
+        """
         acceleration = output.to(positions) * self.acceleration_std.to(positions) + self.acceleration_mean.to(positions)
-        velocity = self.velocity(positions[:, -2:], bounds)[:, 0]
+        velocity = self.latest_velocity(positions, bounds)
         overshoot = self.overshoot.to(positions).masked_fill(self.periodic[:, None], float("inf"))
-        lower, upper = bounds[:, 0], bounds[:, 1]
+        lower = bounds[:, 0]
+        upper = bounds[:, 1]
         moved = (positions[:, -1] + (velocity + acceleration)).clamp(lower - overshoot[:, 0], upper + overshoot[:, 1])
         moved = torch.where(moving[:, None], moved, positions[:, -1] + velocity)
         if self.any_periodic:
@@ -173,7 +156,3 @@ class PositionScaling(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         return (points - self.centre.to(points)) / self.half_size.to(points)
-
-
-def _across(values: Tensor, graph: Tensor) -> Tensor:
-    return values.index_select(0, graph[0]) - values.index_select(0, graph[1])

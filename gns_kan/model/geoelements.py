@@ -14,9 +14,10 @@ from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.matching import matched_dataset
 from gns_kan.model.noise_estimate import output_scale
+from gns_kan.model.radius_graph.simulator import EMBEDDING_SIZE, RadiusGraphSimulator
 from gns_kan.model.scoring import one_step_mse
 from gns_kan.model.settings import PLAIN_GNS, Activation, Architecture, EdgeUpdate
-from gns_kan.model.simulator import EMBEDDING_SIZE, Simulator
+from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import with_weights
 from gns_kan.runtime.errors import InputError
 
@@ -77,7 +78,9 @@ def convert(
     if architecture.blocks == 1:  # no later block reads the edges
         edge_update = "residual"
     candidates = {
-        update: with_weights(Simulator(replace(architecture, edge_update=update), calibration), weights, path)
+        update: with_weights(
+            RadiusGraphSimulator(replace(architecture, edge_update=update), calibration), weights, path
+        )
         for update in ([edge_update] if edge_update else get_args(EdgeUpdate))
     }
     if edge_update and not noise_is_assumed:
@@ -95,7 +98,9 @@ def _trial_trajectories(calibration: Calibration, dataset: Dataset) -> list[Traj
     return matched_dataset(dataset, calibration).split(split)[:3] if split else []
 
 
-def _refuse_other_noise(simulator: Simulator, trajectories: list[Trajectory], dataset: Dataset, path: Path) -> None:
+def _refuse_other_noise(
+    simulator: RadiusGraphSimulator, trajectories: list[Trajectory], dataset: Dataset, path: Path
+) -> None:
     scale = output_scale(simulator, trajectories, dataset.metadata)
     if scale is not None and not 1 / SCALE_MARGIN < scale < SCALE_MARGIN:
         raise InputError(
@@ -164,7 +169,7 @@ def _shapes(weights: dict[str, Any], activation: Activation) -> tuple[Architectu
 
 
 def _better_edge_update(
-    candidates: dict[Any, Simulator], trajectories: list[Trajectory], dataset: Dataset, path: Path
+    candidates: dict[Any, RadiusGraphSimulator], trajectories: list[Trajectory], dataset: Dataset, path: Path
 ) -> EdgeUpdate:
     ask = (
         f"{path} does not say whether its edge latents were doubled, and {{}}. Pass --edge_update doubled (the KAN "

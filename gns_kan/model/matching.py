@@ -169,6 +169,16 @@ def check_material(calibration: Calibration, particles: Trajectory) -> None:
             raise InputError(f"{described} {largest:.3g}, and in training {low:.3g} to {high:.3g}; check its unit")
 
 
+def check_fields(calibration: Calibration, trajectory: Trajectory) -> None:
+    """Refuse to train on a trajectory that lacks a field that the model predicts."""
+    for field in calibration.predicted_fields:
+        if field.name not in trajectory.fields or trajectory.fields[field.name].shape[2] != field.width:
+            raise InputError(
+                f"{trajectory.name}: has no field {field.name} of width {field.width}, which the model predicts; "
+                f"convert the data with --output_fields {field.name}"
+            )
+
+
 def check_spacings(calibration: Calibration, trajectories: Sequence[Trajectory]) -> None:
     """Refuse trajectories that start at another particle spacing."""
     if calibration.spacing_range is None:

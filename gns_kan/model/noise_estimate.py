@@ -11,28 +11,31 @@ import torch
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.model.simulator import Simulator
+from gns_kan.model.radius_graph.simulator import RadiusGraphSimulator
 
 LEAST_CORRELATION = 0.8
 """Between output and target. Under it, the network is too poor to show its scale."""
 
 
-def output_scale(simulator: Simulator, trajectories: Sequence[Trajectory], metadata: Metadata) -> float | None:
+def output_scale(
+    simulator: RadiusGraphSimulator, trajectories: Sequence[Trajectory], metadata: Metadata
+) -> float | None:
     """The factor by which the simulator's accelerations on noisy frames fall short, if that shows. It should be 1."""
-    from gns_kan.data.samples import Samples  # PyTorch Geometric takes long to import
-
-    samples = Samples(trajectories, metadata, simulator.history, simulator.calibration.noise_std, coarse=False)
-    outputs, targets = [], []
+    samples = simulator.samples(trajectories, simulator.calibration.noise_std)
+    outputs = []
+    targets = []
     for index in np.linspace(0, len(samples) - 1, 5).astype(int):
         sample = samples.sample(index, np.random.default_rng(index))
-        bounds = torch.from_numpy(metadata.wall_positions).to(sample.positions)
-        moving = sample.particle_types != simulator.kinematic_type
+        state = simulator.step_inputs(sample.to_dict())
+        bounds = simulator.bounds_for(state, metadata.wall_positions)
+        moving = state["particle_types"] != simulator.kinematic_type
         with torch.no_grad():
             pieces = list(sample.edge_index.split(1 << 14, dim=1))
-            output = simulator.output(sample.positions, sample.particle_types, sample.material, bounds, pieces, None)
+            output = simulator.outputs(state, bounds, pieces, None)["acceleration"]
         outputs.append(output[moving].ravel())
         targets.append(simulator.features.normalise(sample.acceleration)[moving].ravel())
-    output, target = torch.cat(outputs), torch.cat(targets)
+    output = torch.cat(outputs)
+    target = torch.cat(targets)
     if not torch.cosine_similarity(output, target, dim=0) > LEAST_CORRELATION:
         return None
     return float(output @ target / (output @ output))

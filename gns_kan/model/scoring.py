@@ -1,12 +1,12 @@
-"""A simulator against true trajectories: its inputs from them, and its error over one step."""
+"""A simulator's predictions one frame on from the truth, and their error."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.state import Frames, State, state_before
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.simulator import Simulator
@@ -15,39 +15,46 @@ from gns_kan.nn import frozen
 
 def particles_per_batch(simulator: Simulator) -> int:
     """Scenes are stepped together up to this size, at which the overhead of a step no longer shows."""
-    return 100_000 if simulator.embedding.weight.is_cuda else 4_000
+    return 100_000 if simulator.device.type == "cuda" else 4_000
 
 
-def batch_inputs(simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]], metadata: Metadata) -> dict[str, Any]:
-    """The simulator's arguments, on its device, to predict the given frame of each trajectory."""
-    arrays = {
-        "positions": [t.positions[frame - INITIAL_FRAMES : frame].swapaxes(0, 1) for t, frame in scenes],
-        "particle_types": [t.particle_types for t, _ in scenes],
-        "material": [t.material for t, _ in scenes],
-        "bounds": [metadata.wall_positions],
-        "batch": [np.full(len(t.particle_types), index) for index, (t, _) in enumerate(scenes)],
-    }
-    device = simulator.embedding.weight.device
-    return {name: torch.from_numpy(np.concatenate(parts)).to(device) for name, parts in arrays.items()}
+def step_once(simulator: Simulator, state: State, metadata: Metadata) -> Frames:
+    """One step without gradients, within the walls of `metadata`."""
+    with torch.no_grad(), frozen(simulator):
+        return simulator.step(simulator.step_inputs(state), simulator.bounds_for(state, metadata.wall_positions))
+
+
+def one_step_predictions(
+    simulator: Simulator, trajectory: Trajectory, metadata: Metadata, most_frames: int | None = None
+) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """Yield some frame numbers at a time, with those frames as predicted from the true ones before them.
+
+    The predictions are the positions and each predicted field, as [frames, particles, width].
+    `most_frames` spreads that many frames over the trajectory, in place of all.
+    """
+    length, count, _ = trajectory.positions.shape
+    numbers = np.arange(INITIAL_FRAMES, length)
+    if most_frames is not None and most_frames < len(numbers):
+        numbers = numbers[np.linspace(0, len(numbers) - 1, most_frames).round().astype(int)]
+    names = ["positions", *(field.name for field in simulator.predicted_fields)]
+    together = max(1, particles_per_batch(simulator) // count)
+    for start in range(0, len(numbers), together):
+        chosen = numbers[start : start + together]
+        state = state_before(simulator.device, [(trajectory, number) for number in chosen])
+        frames = step_once(simulator, state, metadata)
+        yield chosen, {name: frames[name][0].unflatten(0, (-1, count)).cpu().numpy() for name in names}
 
 
 def one_step_mse(
     simulator: Simulator, trajectory: Trajectory, metadata: Metadata, most_frames: int | None = None
 ) -> float:
-    """The mean squared position error after one step from the truth, over frames, particles and axes.
+    """The mean squared position error after one frame from the truth, over frames, particles and axes.
 
-    Kinematic particles count with no error, as in a rollout. `most_frames` spreads that many over the trajectory.
+    Kinematic particles count with no error, as in a rollout.
     """
-    length, count, _ = trajectory.positions.shape
-    frames = np.arange(INITIAL_FRAMES, length)
-    if most_frames is not None and most_frames < len(frames):
-        frames = frames[np.linspace(0, len(frames) - 1, most_frames).round().astype(int)]
-    together, total = max(1, particles_per_batch(simulator) // count), 0.0
-    with torch.no_grad(), frozen(simulator):
-        for start in range(0, len(frames), together):
-            chosen = frames[start : start + together]
-            predicted = simulator(**batch_inputs(simulator, [(trajectory, frame) for frame in chosen], metadata))
-            truth = trajectory.positions[chosen]
-            following = np.where(trajectory.moving[:, None], predicted.cpu().numpy().reshape(truth.shape), truth)
-            total += squared_error(following, truth, metadata.box).sum()
-    return float(total / len(frames))
+    errors = []
+    for numbers, predicted in one_step_predictions(simulator, trajectory, metadata, most_frames):
+        truth = trajectory.positions[numbers]
+        positions = np.where(trajectory.moving[:, None], predicted["positions"], truth)
+        errors.append(squared_error(positions, truth, metadata.box))
+    return float(np.concatenate(errors).mean())

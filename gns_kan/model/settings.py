@@ -39,6 +39,10 @@ class Architecture:
 
     use_kan: Literal[0, 1] = 0
     """1 for KAN updaters, 0 for MLPs."""
+    updater: str | None = None
+    """In place of use_kan: kan, mlp, or in Python a name given to `gns_kan.register_updater`."""
+    network: str = "radius_graph"
+    """The architecture around the updaters."""
     latent_size: int = 128
     """Width of the node and edge latents."""
     blocks: int = 10
@@ -76,7 +80,15 @@ class Architecture:
     edge_update: EdgeUpdate = "residual"
     """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
 
+    @property
+    def updater_name(self) -> str:
+        return self.updater or ("kan" if self.use_kan else "mlp")
+
     def __post_init__(self) -> None:
+        if self.updater is not None:  # one way to say each thing, so that settings compare
+            object.__setattr__(self, "use_kan", int(self.updater == "kan"))
+        if self.updater in ("kan", "mlp"):
+            object.__setattr__(self, "updater", None)
         require_positive(self, "latent_size", "blocks", "grid_size", "grid_range", "spline_order", "mlp_hidden_dim")
         require_at_least_zero(self, "coarse_blocks", "kan_hidden_dim", "kan_hidden_layers", "mlp_hidden_layers")
         if self.galilean and not self.relative_velocity:

@@ -1,50 +1,91 @@
-"""The learned simulator: recent positions in, next positions out."""
+"""What training, rollouts, evaluation and exports know of a simulator: a state goes in, and later frames come out."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
-from gns_kan.graph import radius_graph
-from gns_kan.graph.coarse import CoarseGraph
-from gns_kan.graph.radius import exporting, graph_from_pairs
+from gns_kan.data.fields import Field
+from gns_kan.data.state import Array, Frames, State
+from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES, Trajectory
+from gns_kan.graph import nearest_image
+from gns_kan.graph.radius import exporting
 from gns_kan.model.calibration import Calibration
-from gns_kan.model.coarse import CoarseLevel
-from gns_kan.model.features import Features, PositionScaling
-from gns_kan.model.force_law import FittedForces
-from gns_kan.model.network import Block, Decoder, Encoder, Latents
+from gns_kan.model.features import Features
 from gns_kan.model.settings import Architecture
 
-EMBEDDING_SIZE = 16
+if TYPE_CHECKING:
+    from gns_kan.data.samples import Samples
 
 
 class Simulator(nn.Module):
-    """A graph network simulator. It scripts as it stands, neighbour search included."""
+    """A learned particle simulator. An architecture is a subclass that defines `step`.
 
-    __jit_ignored_attributes__ = ("architecture", "calibration")
+    Args:
+        features: holds the statistics.
+        history: the frames of positions that a step reads, 2 to 6.
+        frames_per_step: the frames that a step gives.
+        carried: the network's own fields, such as a memory. A rollout starts them at 0.
+    """
+
+    __jit_ignored_attributes__ = ("architecture", "calibration", "fields")
+    __jit_unused_properties__ = ("device", "predicted_fields")
     known_types: Tensor
 
-    def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
+    replayable = False
+    """Whether `training_outputs` never waits for the GPU, so that it can be recorded as a CUDA graph."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        calibration: Calibration,
+        features: Features,
+        history: int,
+        frames_per_step: int = 1,
+        carried: Sequence[Field] = (),
+    ) -> None:
         super().__init__()
-        self.architecture, self.calibration = architecture, calibration
-        self.dim, self.history = calibration.metadata.dim, architecture.velocities + 1
-        self.material_features, self.kinematic_type = calibration.material_features, KINEMATIC
-        self.features = Features(architecture, calibration)
-        self.embedding_size = EMBEDDING_SIZE
-        self.embedding = nn.Embedding(PARTICLE_TYPES, EMBEDDING_SIZE)
-        node_width = self.features.node_width + EMBEDDING_SIZE + self.material_features
-        self.position_scaling = PositionScaling(calibration.metadata) if architecture.position_input else None
-        self.node_encoder = Encoder(architecture, node_width + (self.dim if architecture.position_input else 0))
-        self.edge_encoder = Encoder(architecture, self.features.edge_width)
-        self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
-        self.coarse = (
-            CoarseLevel(architecture, self.dim, self.features.edge_width) if architecture.coarse_blocks else None
-        )
-        self.decoder = Decoder(architecture, self.dim)
-        self.fitted_forces = FittedForces(calibration.force_law) if calibration.force_law else None
+        self.architecture = architecture
+        self.calibration = calibration
+        self.features = features
+        self.dim = calibration.metadata.dim
+        self.history = history
+        self.frames_per_step = frames_per_step
+        self.material_features = calibration.material_features
+        self.fields = [
+            Field("positions", "carried", self.dim),
+            Field("particle_types", "fixed"),
+            Field("material", "fixed", self.material_features),
+            *carried,
+            *calibration.predicted_fields,
+        ]
+        self.neighbour_search = "cells"
+
+        # TorchScript reads attributes, but no module constants and no dataclasses.
+        self.steps_on_positions_alone = frames_per_step == 1 and not carried
+        self.kinematic_type = KINEMATIC
         known_types = [kind in calibration.particle_types for kind in range(PARTICLE_TYPES)]
         self.register_buffer("known_types", torch.tensor(known_types), persistent=False)
         self.types_in_words = ", ".join(map(str, calibration.particle_types))
         self.features_in_words = ", ".join(calibration.material_names) or "none"
+
+    @property
+    def device(self) -> torch.device:
+        return self.known_types.device
+
+    @property
+    def predicted_fields(self) -> list[Field]:
+        """The outputs beside the positions, such as pressure."""
+        return [field for field in self.fields if field.role == "predicted"]
+
+    def step(self, state: State, bounds: Tensor) -> Frames:
+        """The next `frames_per_step` frames of every carried and predicted field. Nothing is checked.
+
+        `state` has the fixed and the carried fields, and `batch` if it holds several scenes.
+        `bounds` is [dim, 2], in the dtype of the positions. Exports run this very code, so it must be scriptable.
+        """
+        raise NotImplementedError
 
     def forward(
         self,
@@ -68,123 +109,83 @@ class Simulator(nn.Module):
             The next positions [particles, dim]. Kinematic particles (type 3) go on at their last velocity;
             overwrite them where their path is known.
         """
-        bounds = self.checked(positions, particle_types, material, bounds)
-        graph = radius_graph(positions[:, -1], self.features.radius, batch, self.features.box(bounds))
-        return self.on_graph(positions, particle_types, material, bounds, batch, graph)
+        if not self.steps_on_positions_alone:
+            raise ValueError("this network carries more than positions from frame to frame; use gns_kan.rollout")
+        state = self.checked_state(positions, particle_types, material, batch)
+        return self.step(state, self.checked_bounds(bounds, positions))["positions"][0]
 
-    @torch.jit.export
-    def step_on_pairs(
-        self,
-        positions: Tensor,
-        particle_types: Tensor,
-        pairs: Tensor,
-        material: Tensor | None = None,
-        bounds: Tensor | None = None,
-    ) -> Tensor:
-        """`forward`, with a solver's neighbour list [2, pairs] in place of the search.
+    def samples(self, trajectories: Sequence[Trajectory], noise_std: float) -> "Samples":
+        """What `training_outputs` takes. A network that passes messages has the loader build its graphs too."""
+        from gns_kan.data.samples import Samples  # PyTorch Geometric takes long to import
 
-        It may be a half list or a full one. Pairs that are a radius or more apart are dropped.
+        return Samples(trajectories, self.calibration.metadata, self.history, noise_std, graph=False)
+
+    def training_outputs(self, batch: State, bounds: Tensor, checkpoint: bool = False) -> dict[str, Tensor]:
+        """The normalised `acceleration` and each standardised predicted field, one frame after a batch of samples.
+
+        With `checkpoint`, a network may save memory by computing activations again in the backward pass.
         """
-        bounds = self.checked(positions, particle_types, material, bounds)
-        graph = graph_from_pairs(positions[:, -1], self.features.radius, pairs, self.features.box(bounds))
-        return self.on_graph(positions, particle_types, material, bounds, None, graph)
+        frames = self.step(self.step_inputs(batch), bounds)
+        positions = batch["positions"]
+        velocity = nearest_image(frames["positions"][0] - positions[:, -1], self.features.box(bounds))
+        acceleration = velocity - self.features.latest_velocity(positions, bounds)
+        outputs = {"acceleration": self.features.normalise(acceleration)}
+        for field in self.predicted_fields:
+            outputs[field.name] = self.features.standard_field(field.name, frames[field.name][0])
+        return outputs
 
-    def on_graph(
-        self,
-        positions: Tensor,
-        particle_types: Tensor,
-        material: Tensor | None,
-        bounds: Tensor,
-        batch: Tensor | None,
-        graph: Tensor,
-    ) -> Tensor:
-        """`forward` on exactly the edges [2, edges] given, with no checks."""
-        moving, pieces = particle_types != self.kinematic_type, [graph]
-        if not exporting():
-            pieces = graph.split(1 << (21 if positions.is_cuda else 14), dim=1)
-        coarse: CoarseGraph | None = None
-        if self.coarse is not None:
-            coarse = self.features.coarse_graph(positions[:, -1], moving, bounds, batch)
-        output = self.output(positions, particle_types, material, bounds, pieces, coarse)
-        return self.features.advance(positions, output, moving, bounds)
+    def step_inputs(self, state: State) -> State:
+        """What `step` takes of a state. A carried field that the state lacks starts at 0."""
+        inputs = {}
+        for field in self.fields:
+            if field.role == "carried" and field.name not in state:
+                inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=self.device)
+            elif field.role != "predicted":
+                inputs[field.name] = state[field.name]
+        if "batch" in state:
+            inputs["batch"] = state["batch"]
+        return inputs
 
-    def output(
-        self,
-        positions: Tensor,
-        particle_types: Tensor,
-        material: Tensor | None,
-        bounds: Tensor,
-        graph: list[Tensor],
-        coarse: CoarseGraph | None,
-    ) -> Tensor:
-        """The normalised acceleration on a given graph, which comes as pieces [2, edges] of senders and receivers."""
-        if self.coarse is not None and coarse is None:
-            raise ValueError("the model has a coarse level, and no coarse graph was given")
-        properties = self.properties(particle_types, material)
-        masses = self.features.masses(material, particle_types != self.kinematic_type)
-        if masses is not None:
-            masses = masses.to(properties)
-        nodes, edges, senders, receivers, near_wall = self.encode(positions, properties, bounds, graph)
-        pushed: Tensor | None = None
-        for index, block in enumerate(self.blocks):
-            nodes = block(nodes, edges, senders, receivers)
-            if self.coarse is not None:  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
-                if coarse is not None and index == 0:
-                    places, links = self.features.coarse(positions, bounds, coarse)
-                    nodes, pushed = self.coarse(nodes, coarse, places, links, masses)
-        output = self.decoder(Latents(nodes, edges, senders, receivers, near_wall), coarse, masses)
-        if self.fitted_forces is not None:
-            velocity = self.features.velocity(positions[:, -2:], bounds)[:, 0]
-            standard_material = properties[:, self.embedding_size :]
-            fitted = self.fitted_forces(positions[:, -1], velocity, particle_types, standard_material)
-            output = output + (fitted / self.features.acceleration_std).to(output)
-        return output if pushed is None else output + pushed
+    def bounds_for(self, state: State, bounds: Array | None = None) -> Tensor:
+        """The `bounds` that `step` takes with this state; by default those of the training data."""
+        return self.checked_bounds(bounds, state["positions"])  # type: ignore[arg-type]
 
-    def properties(self, particle_types: Tensor, material: Tensor | None) -> Tensor:
-        """[particles, width]: the type's embedding, then the standardised material features."""
-        embedding = self.embedding(particle_types.long())
-        if material is None or self.material_features == 0:
-            return embedding
-        material = material.reshape(particle_types.shape[0], self.material_features)
-        standard = self.features.standard_material(material, particle_types != self.kinematic_type)
-        return torch.cat([embedding, standard.to(embedding)], dim=1)
-
-    def encode(self, positions: Tensor, properties: Tensor, bounds: Tensor, graph: list[Tensor]) -> Latents:
-        velocity, walls = self.features.velocity(positions, bounds), self.features.walls(positions, bounds)
-        edges = [self.edge_encoder(self.features.edges(positions[:, -1], velocity[:, -1], bounds, e)) for e in graph]
-        inputs = [self.features.nodes(velocity, walls).to(properties), properties]
-        if self.position_scaling is not None:
-            inputs.insert(0, self.position_scaling(positions[:, -1]).to(properties))
-        nodes = self.node_encoder(torch.cat(inputs, dim=1))
-        return Latents(nodes, edges, [e[0] for e in graph], [e[1] for e in graph], self.features.near_wall(walls))
-
-    def checked(
-        self, positions: Tensor, particle_types: Tensor, material: Tensor | None, bounds: Tensor | None
-    ) -> Tensor:
-        """Refuse arguments of `forward` that do not fit, and return the bounds to use."""
+    def checked_state(
+        self, positions: Tensor, particle_types: Tensor, material: Tensor | None, batch: Tensor | None
+    ) -> State:
+        """The state that the arguments of `forward` describe. Refuses any that do not fit."""
         if positions.dim() != 3 or positions.shape[1] < self.history or positions.shape[2] != self.dim:
             raise ValueError(
                 f"positions have shape {list(positions.shape)}, "
                 f"expected [particles, {self.history} or more frames, {self.dim}]"
             )
-        count, types = positions.shape[0], self.embedding.weight.shape[0]
+        count = positions.shape[0]
         if count == 0:
             raise ValueError("positions hold no particles")
         if list(particle_types.shape) != [count]:
             raise ValueError(f"particle_types have shape {list(particle_types.shape)}, expected [{count}]")
-        whole = particle_types.long().clamp(0, types - 1)
-        if not exporting() and bool(((particle_types != whole) | ~self.known_types[whole]).any()):
+        highest = self.known_types.shape[0] - 1
+        types = particle_types.long().clamp(0, highest)
+        if not exporting() and bool(((particle_types != types) | ~self.known_types[types]).any()):
             raise ValueError(
-                f"particle_types must be whole numbers from 0 to {types - 1} that training had: {self.types_in_words}"
+                f"particle_types must be whole numbers from 0 to {highest} that training had: {self.types_in_words}"
             )
-        shape = [count, 0]
-        if material is not None:
-            shape = [material.shape[0], 1] if material.dim() == 1 else list(material.shape)
-        if shape != [count, self.material_features]:
+        if material is None:
+            material = positions.new_empty([count, 0])
+        if material.dim() == 1:
+            material = material[:, None]
+        if list(material.shape) != [count, self.material_features]:
             raise ValueError(
-                f"material has shape {shape}, expected [{count}, {self.material_features}]; "
+                f"material has shape {list(material.shape)}, expected [{count}, {self.material_features}]; "
                 f"the model's features are: {self.features_in_words}"
             )
+        state = {"positions": positions, "particle_types": types, "material": material}
+        if batch is not None:
+            state["batch"] = batch
+        return state
+
+    def checked_bounds(self, bounds: Tensor | None, positions: Tensor) -> Tensor:
+        """[dim, 2], with the dtype and the device of `positions`."""
         if not torch.jit.is_scripting() and bounds is not None:
             bounds = torch.as_tensor(bounds, dtype=positions.dtype)
         bounds = (self.features.bounds if bounds is None else bounds).to(positions)

@@ -1,11 +1,14 @@
-"""What KANs and MLPs share: the first layer of each is a sum over its inputs."""
+"""A learned function that can be applied to edges without joining each edge's inputs first."""
 
 import torch
 from torch import Tensor, nn
 
+Projected = tuple[Tensor, Tensor, Tensor]
+"""What the nodes add as receivers, what they add as senders, and the weight for the edges' own inputs."""
+
 
 class Network(nn.Module):
-    """A stack of layers whose first can be applied to part of its inputs."""
+    """A stack of layers whose first is a sum over its inputs, as in both KANs and MLPs."""
 
     def first_weight(self) -> Tensor:
         """[inputs, ..., outputs]."""
@@ -22,20 +25,38 @@ class Network(nn.Module):
         """The network's output, given the first layer's."""
         raise NotImplementedError
 
-    def project_nodes(self, table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Prepare `edge_messages`: apply the first layer to each row of `table` once, however many pairs it is in."""
-        width = table.shape[1]
+    def project_nodes(self, nodes: Tensor) -> Projected:
+        """Prepare `edge_messages`: apply the first layer to each node once, however many edges it has."""
+        width = nodes.shape[1]
         weight = self.first_weight()
-        left, right, own = weight.split([width, width, weight.shape[0] - 2 * width])
-        as_left, as_right = self.first_product(table, torch.cat([left, right], dim=-1)).chunk(2, dim=1)
-        return self.add_first_bias(as_left).contiguous(), as_right.contiguous(), own
+        receiver_weight, sender_weight, edge_weight = weight.split([width, width, weight.shape[0] - 2 * width])
+        both = self.first_product(nodes, torch.cat([receiver_weight, sender_weight], dim=-1))
+        as_receiver, as_sender = both.chunk(2, dim=1)
+        return self.add_first_bias(as_receiver).contiguous(), as_sender.contiguous(), edge_weight
 
-    def edge_messages(
-        self, projected: tuple[Tensor, Tensor, Tensor], left: Tensor, right: Tensor, own: Tensor
-    ) -> Tensor:
-        """`self(cat([table[left], table[right], own], 1))`, without building that input."""
-        as_left, as_right, weight = projected
-        hidden = as_left.index_select(0, left)
-        hidden += as_right.index_select(0, right)
-        hidden += self.first_product(own, weight)
+    def edge_messages(self, projected: Projected, receivers: Tensor, senders: Tensor, edges: Tensor) -> Tensor:
+        """`self(cat([nodes[receivers], nodes[senders], edges], 1))`, without building that input."""
+        as_receiver, as_sender, edge_weight = projected
+        hidden = as_receiver.index_select(0, receivers)
+        hidden += as_sender.index_select(0, senders)
+        hidden += self.first_product(edges, edge_weight)
         return self.later_layers(hidden)
+
+
+class PlainNetwork(Network):
+    """Any module from [rows, inputs] to [rows, outputs]. Its layers are unknown, so an edge's inputs are joined."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.module(x)
+
+    def project_nodes(self, nodes: Tensor) -> Projected:
+        return nodes, nodes, nodes.new_empty([0])
+
+    def edge_messages(self, projected: Projected, receivers: Tensor, senders: Tensor, edges: Tensor) -> Tensor:
+        as_receiver, as_sender, _ = projected
+        inputs = [as_receiver.index_select(0, receivers), as_sender.index_select(0, senders), edges]
+        return self.module(torch.cat(inputs, dim=1))

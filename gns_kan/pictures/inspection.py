@@ -133,7 +133,7 @@ def _describe_rollout(path: Path) -> Description:
 
 def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     from gns_kan.model.calibration import Calibration
-    from gns_kan.rollout.monitor import RolloutMonitor
+    from gns_kan.rollout.monitor import review
 
     model = rollout.predicted
     truth = rollout.truth
@@ -145,8 +145,7 @@ def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     if extent:  # the truth stands for the training data, with room for a model that is merely imperfect
         reach = (np.array(extent.overshoot) + metadata.radius).tolist()
         known = replace(known, extent=replace(extent, overshoot=reach, top_speed=0))
-    watch = RolloutMonitor(frames, model.part(slice(rollout.given_frames)), metadata, known)
-    notes = watch.final_notes()
+    notes = review(frames, model.part(slice(rollout.given_frames)), metadata, known)
     found = [Finding(f"the rollout {text}") for text in notes.warnings]
     found += [Finding(f"{notes.wall_escapes} particles pass a wall by over a radius")] * bool(notes.wall_escapes)
     return found

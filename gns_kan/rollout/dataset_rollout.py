@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.state import state_before
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
-from gns_kan.model.scoring import batch_inputs, particles_per_batch
+from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import unchecked_frames
-from gns_kan.rollout.monitor import RolloutMonitor
-from gns_kan.rollout.steps import Step
+from gns_kan.rollout.loop import BoundaryUpdate, following_path, outputs_of, states
+from gns_kan.rollout.monitor import Frame, RolloutMonitor, as_frame
+from gns_kan.rollout.steps import Step, inference_step
 from gns_kan.runtime.progress import progress_bar
 
 
 def costs(trajectories: Sequence[Trajectory]) -> list[int]:
-    """Particles times steps, for each."""
-    return [(len(each.positions) - INITIAL_FRAMES) * len(each.particle_types) for each in trajectories]
+    """Particles times frames to predict, for each trajectory."""
+    return [(len(run.positions) - INITIAL_FRAMES) * len(run.particle_types) for run in trajectories]
 
 
 def predict(
@@ -28,7 +29,7 @@ def predict(
     label: str = "Rollout",
     new_step: Callable[[], Step] | None = None,
 ) -> Iterator[RolloutMonitor]:
-    """For each trajectory in order, its predicted frames [particles, dim] from frame 6 on.
+    """For each trajectory in order, its predicted frames from frame 6 on.
 
     The trajectories are those of a `MatchedDataset`.
     Small scenes are stepped together. A large one is computed as its frames are taken, so take them in turn.
@@ -36,13 +37,16 @@ def predict(
     """
     with progress_bar(label, total=sum(costs(trajectories))) as bar:
         for group in _groups(trajectories, particles_per_batch(simulator)):
-            rollouts: list[Any] = [_frames(simulator, group, metadata, bar, new_step() if new_step else None)]
+            step = new_step() if new_step else inference_step(simulator)
+            frames: Iterable[Frame] = _frames(simulator, group, metadata, step, bar.update)
             if len(group) > 1:
-                ends = np.cumsum([len(each.particle_types) for each in group])
-                rollouts = np.split(np.stack(list(rollouts[0])), ends[:-1], axis=1)
-            for frames, truth in zip(rollouts, group, strict=True):
+                frames = list(frames)
+            first = 0
+            for truth in group:
+                own = slice(first, first + len(truth.particle_types))
                 start = truth.part(slice(INITIAL_FRAMES))
-                yield RolloutMonitor(frames, start, metadata, simulator.calibration)
+                yield RolloutMonitor(_particles(frames, own), start, metadata, simulator.calibration)
+                first = own.stop
 
 
 def rollout_errors(
@@ -50,7 +54,9 @@ def rollout_errors(
 ) -> list[float]:
     """Each trajectory's rollout MSE."""
     rollouts = zip(predict(simulator, trajectories, metadata, label), trajectories, strict=True)
-    return [rollout_mse(watch.frames, truth, metadata) for watch, truth in rollouts]
+    return [
+        rollout_mse((frame["positions"] for frame in monitor.frames), truth, metadata) for monitor, truth in rollouts
+    ]
 
 
 def rollout_mse(frames: Iterable[np.ndarray], truth: Trajectory, metadata: Metadata) -> float:
@@ -59,28 +65,40 @@ def rollout_mse(frames: Iterable[np.ndarray], truth: Trajectory, metadata: Metad
     return float(np.mean([squared_error(frame, truth.positions[k], metadata.box) for k, frame in numbered]))
 
 
+def true_paths(trajectories: Sequence[Trajectory]) -> BoundaryUpdate | None:
+    """Has the kinematic particles of these trajectories, if they have any, follow their true paths from frame 6 on."""
+    if all(trajectory.moving.all() for trajectory in trajectories):
+        return None
+    paths: list[Any] = [trajectory.part(slice(INITIAL_FRAMES, None)).positions for trajectory in trajectories]
+    return following_path(paths[0] if len(paths) == 1 else np.concatenate(paths, axis=1))
+
+
 def _groups(trajectories: Sequence[Trajectory], most_particles: int) -> list[list[Trajectory]]:
     """Runs of trajectories with the same length and dtype."""
     groups: list[list[Trajectory]] = []
-    kind, particles = None, 0
+    kind = None
+    particles = 0
     for trajectory in trajectories:
         frames, count, _ = trajectory.positions.shape
         particles += count
         if kind != (frames, trajectory.positions.dtype) or particles > most_particles:
             groups.append([])
-            kind, particles = (frames, trajectory.positions.dtype), count
+            kind = frames, trajectory.positions.dtype
+            particles = count
         groups[-1].append(trajectory)
     return groups
 
 
 def _frames(
-    simulator: Simulator, group: list[Trajectory], metadata: Metadata, bar: Any, step: Step | None
-) -> Iterator[np.ndarray]:
-    inputs = batch_inputs(simulator, [(each, INITIAL_FRAMES) for each in group], metadata)
-    truth = [each.part(slice(INITIAL_FRAMES, None)).positions for each in group]
-    prescribed: Any = None
-    if not all(each.moving.all() for each in group):
-        prescribed = truth[0] if len(group) == 1 else np.concatenate(truth, axis=1)
-    for frame in unchecked_frames(simulator, steps=len(truth[0]), prescribed=prescribed, step=step, **inputs):
-        bar.update(len(frame))
-        yield frame.cpu().numpy()
+    simulator: Simulator, group: list[Trajectory], metadata: Metadata, step: Step, progress: Callable[[int], object]
+) -> Iterator[Frame]:
+    start = state_before(simulator.device, [(trajectory, INITIAL_FRAMES) for trajectory in group])
+    count = len(group[0].positions) - INITIAL_FRAMES
+    for state in states(simulator, step, start, count, metadata.wall_positions, true_paths(group)):
+        progress(len(state["positions"]))
+        yield as_frame(outputs_of(simulator, state))
+
+
+def _particles(frames: Iterable[Frame], own: slice) -> Iterator[Frame]:
+    for frame in frames:
+        yield {name: values[own] for name, values in frame.items()}

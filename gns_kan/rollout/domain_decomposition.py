@@ -5,75 +5,115 @@ Around the slab lies a halo of others' particles, whose latents their owners sen
 that touches one of a rank's own particles is computed as in one process.
 """
 
-from contextlib import ExitStack
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gns_kan.graph import radius_graph
-from gns_kan.model.features import Features
+from gns_kan.data.state import Frames, State, latest_positions, rows
+from gns_kan.graph.building import Graph, coarse_cell, coarse_reach
+from gns_kan.model.radius_graph.features import GraphFeatures
+from gns_kan.model.radius_graph.layers import Block, Runner
+from gns_kan.model.radius_graph.simulator import RadiusGraphSimulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.steps import Step, inference_step
+from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
 
 
-def slabs(features: Features, points: Tensor, bounds: Tensor, count: int, reach: float) -> tuple[Tensor, list[Tensor]]:
+class Subdomain(NamedTuple):
+    """One rank's slab and its halo."""
+
+    particles: Tensor
+    """Their rows in the whole scene. The other fields count among these."""
+    own: Tensor
+    """[particles]: true in the slab, and false in the halo."""
+    sent: list[Tensor]
+    """For each rank, the rows that lie in its halo."""
+    received: list[Tensor]
+    """For each rank, the rows of this halo that it owns."""
+
+
+def split_among(simulator: Simulator, ranks: Ranks) -> Step:
+    """A step that all ranks take together, with the same arguments and the same result. It has no gradients."""
+    if ranks.size == 1:
+        return inference_step(simulator)
+    if not isinstance(simulator, RadiusGraphSimulator):
+        raise InputError(f"--split_scene cannot divide a scene for the network {simulator.architecture.network}")
+    radius = simulator.features.radius
+    reach = coarse_reach(radius) if simulator.coarse else radius
+
+    def step(state: State, bounds: Tensor) -> Frames:
+        owner, needs = slabs(simulator.features, latest_positions(state), bounds, ranks.size, reach)
+        subdomain = _subdomain(owner, needs, ranks, simulator.device)
+        own = subdomain.own
+        local = rows(state, subdomain.particles)
+        edges, coarse = simulator.graph(local, bounds)
+        senders, receivers = edges
+        graph = Graph(edges[:, own[senders] | own[receivers] | (senders == receivers)], coarse)
+        frames = simulator.step_on_graph(local, bounds, graph, _halo_exchange(simulator, graph, subdomain, ranks))
+        for name, values in frames.items():
+            whole = values.new_zeros(len(values), len(owner), values.shape[2])
+            whole.index_copy_(1, subdomain.particles[own], values[:, own])
+            frames[name] = ranks.all_reduce(whole).to(simulator.device)
+        return frames
+
+    return inference_step(simulator, step)
+
+
+def slabs(
+    features: GraphFeatures, points: Tensor, bounds: Tensor, count: int, reach: float
+) -> tuple[Tensor, list[Tensor]]:
     """Each particle's owner among `count` ranks, and for each rank which particles it needs.
 
     Slabs hold equal numbers, across the axis along which the material now lies longest. They and their halos are
     whole cells of the coarse level, so that no cluster is cut.
     """
-    side, box = features.radius * features.coarse_cell, features.box(bounds)
-    places = (torch.floor(features.on_grid(points, bounds).double() / side) * side).cpu().numpy()
-    periods = np.zeros(places.shape[1]) if box is None else box.double().cpu().numpy()
-    places[:, periods > 0] %= periods[periods > 0]
-    axis = np.diff(np.quantile(places, [0.1, 0.9], axis=0, method="lower"), axis=0).argmax()
-    columns, column, sizes = np.unique(places[:, axis], return_inverse=True, return_counts=True)
-    owner = (2 * sizes.cumsum() - sizes) * count // (2 * len(places))
+    side = coarse_cell(features.radius)
+    box = features.box(bounds)
+    corners = (torch.floor(features.grid_points(points, bounds).double() / side) * side).cpu().numpy()
+    periods = np.zeros(corners.shape[1]) if box is None else box.double().cpu().numpy()
+    corners[:, periods > 0] %= periods[periods > 0]
+    axis = np.diff(np.quantile(corners, [0.1, 0.9], axis=0, method="lower"), axis=0).argmax()
+    columns, column, sizes = np.unique(corners[:, axis], return_inverse=True, return_counts=True)
+    owner = (2 * sizes.cumsum() - sizes) * count // (2 * len(corners))
     needs = np.zeros((count, len(columns)), dtype=bool)
     for rank in np.unique(owner):
         lowest, highest = columns[owner == rank][[0, -1]] + np.array([-1.001, 1.001]) * (reach + side)
         for turn in (-periods[axis], 0, periods[axis]):
             needs[rank] |= (lowest <= columns + turn) & (columns + turn <= highest)
-    return torch.from_numpy(owner[column]), [torch.from_numpy(each[column]) for each in needs]
+    return torch.from_numpy(owner[column]), [torch.from_numpy(needed[column]) for needed in needs]
 
 
-def split_among(simulator: Simulator, ranks: Ranks) -> Step:
-    """A step that all ranks take together, with the same arguments and the same result. It has no gradients."""
-    features, coarse = simulator.features, simulator.coarse
+def _subdomain(owner: Tensor, needs: list[Tensor], ranks: Ranks, device: torch.device) -> Subdomain:
+    idle = not needs[ranks.rank].any()  # then it steps one particle for nothing, so as to join each exchange
+    particles = torch.zeros(1, dtype=torch.int64) if idle else torch.nonzero(needs[ranks.rank])[:, 0]
+    own = owner[particles] == ranks.rank
+    sent = []
+    received = []
+    for rank, needed in enumerate(needs):
+        exchanging = rank != ranks.rank and not idle
+        sent.append(torch.nonzero(own & needed[particles] & exchanging)[:, 0].to(device))
+        received.append(torch.nonzero((owner[particles] == rank) & exchanging)[:, 0].to(device))
+    return Subdomain(particles.to(device), own.to(device), sent, received)
 
-    def step(history: Tensor, types: Tensor, material: Tensor, bounds: Any, batch: Tensor | None) -> Tensor:
-        bounds, device = simulator.checked(history, types, material, bounds), history.device
-        reach = features.radius * (features.coarse_reach if coarse else 1)
-        owner, needs = slabs(features, history[:, -1], bounds, ranks.size, reach)
-        idle = not needs[ranks.rank].any()  # then it steps a particle for nothing, so as to join each exchange
-        local = torch.zeros(1, dtype=torch.int64) if idle else torch.nonzero(needs[ranks.rank])[:, 0]
-        own, others = owner[local] == ranks.rank, [rank != ranks.rank for rank in range(ranks.size)]
-        sent = [torch.nonzero(own & need[local] & other)[:, 0] for need, other in zip(needs, others, strict=True)]
-        taken = [torch.nonzero((owner[local] == k) & (others[k] and not idle))[:, 0] for k in range(ranks.size)]
-        sizes = [len(each) for each in sent], [len(each) for each in taken]
-        outgoing, incoming, local, own = (each.to(device) for each in (torch.cat(sent), torch.cat(taken), local, own))
 
-        def refresh(block: Any, arguments: Any, latents: Tensor) -> None:
-            """The rows of `latents` are the particles, or in the coarse level their clusters."""
-            out, into = (cluster[0][each] if cluster else each for each in (outgoing, incoming))
-            latents[into] = ranks.all_to_all(latents[out], *sizes)
+def _halo_exchange(simulator: RadiusGraphSimulator, graph: Graph, subdomain: Subdomain, ranks: Ranks) -> Runner:
+    """Runs each block, and then takes the halo's latents from their owners."""
+    sent_counts = [len(part) for part in subdomain.sent]
+    received_counts = [len(part) for part in subdomain.received]
+    sent_particles = torch.cat(subdomain.sent)
+    received_particles = torch.cat(subdomain.received)
 
-        cluster: list[Tensor] = []
-        history, types, material = history[local], types[local], material[local]
-        batch = None if batch is None else batch[local]
-        graph = radius_graph(history[:, -1], features.radius, batch, features.box(bounds))
-        graph = graph[:, own[graph[0]] | own[graph[1]] | (graph[0] == graph[1])]
-        with ExitStack() as hooks:
-            for block in [*simulator.blocks, *(coarse.blocks if coarse else [])]:
-                hooks.enter_context(block.register_forward_hook(refresh))
-            if coarse:
-                hooks.enter_context(coarse.register_forward_pre_hook(lambda _, given: cluster.append(given[1].cluster)))
-                hooks.enter_context(coarse.register_forward_hook(lambda *_: cluster.clear()))
-            following = simulator.on_graph(history, types, material, bounds, batch, graph)
-        whole = following.new_zeros(len(owner), simulator.dim).index_copy_(0, local[own], following[own])
-        return ranks.all_reduce(whole).to(device)
+    def run(block: Block, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
+        nodes = block.update(nodes, edges, senders, receivers)
+        sent = sent_particles
+        received = received_particles
+        if graph.coarse and block not in simulator.blocks:  # the coarse level, whose nodes are clusters
+            sent = graph.coarse.cluster[sent]
+            received = graph.coarse.cluster[received]
+        nodes[received] = ranks.all_to_all(nodes[sent], sent_counts, received_counts)
+        return nodes
 
-    return inference_step(simulator, step if ranks.size > 1 else None)
+    return run

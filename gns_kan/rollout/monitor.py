@@ -1,10 +1,11 @@
 """Signs, needing no ground truth, that a rollout should not be trusted."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from gns_kan.data.energy import has_floor, mechanical_energy
 from gns_kan.data.metadata import Metadata
@@ -13,6 +14,9 @@ from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
 
 log = logging.getLogger(__name__)
+
+Frame = dict[str, np.ndarray]
+"""One frame of a rollout: `positions` and each predicted field, as [particles, width]."""
 
 SPEED_MARGIN = 1.25
 ENERGY_MARGIN = 0.05
@@ -40,62 +44,85 @@ def _unmet_walls(calibration: Calibration, metadata: Metadata) -> list[tuple[int
     return [(axis, side, metadata.wall_positions[axis, side]) for axis, side in np.argwhere(unmet)]
 
 
+def as_frame(outputs: Mapping[str, Tensor]) -> Frame:
+    return {name: values.detach().cpu().numpy() for name, values in outputs.items()}
+
+
+def review(
+    positions: Iterable[np.ndarray], start: Trajectory, metadata: Metadata, calibration: Calibration
+) -> RolloutWarnings:
+    """The warnings on a finished rollout, whose `positions` [particles, dim] follow the frames of `start`."""
+    monitor = RolloutMonitor((), start, metadata, calibration)
+    for frame in positions:
+        monitor.see(frame)
+    return monitor.notes()
+
+
 class RolloutMonitor:
-    """Passes on `frames` [particles, dim], which follow those of `start`, and takes notes as they go by."""
+    """Passes on `frames`, which follow those of `start`, and looks for signs of trouble as they go by."""
 
     def __init__(
-        self, frames: Iterable[np.ndarray], start: Trajectory, metadata: Metadata, calibration: Calibration
+        self, frames: Iterable[Frame], start: Trajectory, metadata: Metadata, calibration: Calibration
     ) -> None:
-        self.frames, self.start, self.metadata, self.calibration = frames, start, metadata, calibration
+        self.frames = frames
+        self.start = start
+        self.metadata = metadata
+        self.calibration = calibration
         self._findings: dict[str, str] = {}
-        self._escaped, self._hits, self._moving = np.zeros(start.moving.sum(), dtype=bool), 0, start.moving
-        self._last, self._number = start.positions[-1], len(start.positions)
+        self._moving = start.moving
+        self._escaped = np.zeros(start.moving.sum(), dtype=bool)
+        self._hits = 0
+        self._last = start.positions[-1]
+        self._number = len(start.positions)
         # As the simulator computes its limit, so that a particle that is held lies exactly on it.
-        reach, dtype = calibration.extent.overshoot if calibration.extent else metadata.radius, self._last.dtype
+        reach = calibration.extent.overshoot if calibration.extent else metadata.radius
+        dtype = self._last.dtype
         limits = metadata.wall_positions.astype(dtype) + np.array(reach, dtype) * np.array([-1, 1], dtype)
         self._lower, self._upper = np.where(np.c_[metadata.periodic], [-np.inf, np.inf], limits).T
         self._gravity = None if calibration.gravity is None else np.array(calibration.gravity)
         self._floor = has_floor(self._gravity, metadata) and start.moving.any()
         self._weights = start.weights / max(1, start.moving.sum())
-        self._first_energy = self._lowest_energy = np.nan
+        self._first_energy = np.nan
+        self._lowest_energy = np.nan
         self._unmet_walls = _unmet_walls(calibration, metadata)
         self._check_material(self._number)
 
     def notes(self) -> RolloutWarnings:
-        """On the frames so far."""
+        """The warnings on the frames so far."""
         return RolloutWarnings(int(self._escaped.sum()), self._hits, list(self._findings.values()))
 
-    def final_notes(self) -> RolloutWarnings:
-        """On all the frames, for a caller that does not take them itself."""
+    def __iter__(self) -> Iterator[Frame]:
         for frame in self.frames:
-            self.see(frame)
-        return self.notes()
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        for frame in self.frames:
-            self.see(frame)
+            self.see(frame["positions"])
             yield frame
 
-    def see(self, frame: np.ndarray) -> None:
-        """Take notes on the next frame. A particle that is absent from it is NaN."""
-        extent, moving = self.calibration.extent, self._moving
-        pair = np.stack([self._last[moving], frame[moving]])
+    def positions(self) -> Iterator[np.ndarray]:
+        """The frames' positions alone."""
+        return (frame["positions"] for frame in self)
+
+    def see(self, positions: np.ndarray) -> None:
+        """Check the next frame's positions [particles, dim]. A particle that is absent from it is NaN."""
+        extent = self.calibration.extent
+        moving = self._moving
+        pair = np.stack([self._last[moving], positions[moving]])
         outside = ((pair[1] <= self._lower) | (pair[1] >= self._upper)).any(axis=1)
         self._escaped |= outside
         self._check_walls(pair[1])
-        self._hits += int(outside.sum()) * (extent is not None and self.calibration.wall_limit)
+        if extent is not None and self.calibration.wall_limit:
+            self._hits += int(outside.sum())
         squares = np.square(velocities(pair, self.metadata.box)).sum(axis=2)
         speed = np.sqrt(np.fmax.reduce(squares, axis=None, initial=0))
         if extent and speed > SPEED_MARGIN * extent.top_speed > 0:
             cause = f"a particle is {speed / extent.top_speed:.1f} times as fast as any in training"
             self._outside("speed", self._number, cause)
-        if self._floor and np.array_equal(self._last[~moving], frame[~moving]):
+        if self._floor and np.array_equal(self._last[~moving], positions[~moving]):
             self._check_energy(
                 mechanical_energy(self._weights @ pair, squares @ self._weights, self._gravity, self.metadata)[0]
             )
         else:  # kinematic particles that move do work
             self._lowest_energy = np.nan
-        self._last, self._number = frame, self._number + 1
+        self._last = positions
+        self._number += 1
 
     def _check_energy(self, energy: float) -> None:
         extent = self.calibration.extent

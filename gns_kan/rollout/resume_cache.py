@@ -5,17 +5,19 @@ import logging
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gns_kan.data.state import Frames, State
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.steps import Step
 from gns_kan.runtime.ranks import Ranks
 
 log = logging.getLogger(__name__)
+
+CHECKSUM_BYTES = 4
 
 
 class ResumeCache:
@@ -26,58 +28,79 @@ class ResumeCache:
     """
 
     def __init__(self, folder: Path, simulator: Simulator, precision: str) -> None:
-        self.folder, self._read = folder, dict[Path, int]()
+        self.folder = folder
+        self._frames_per_step = simulator.frames_per_step
+        self._widths = {field.name: field.width for field in simulator.fields if field.role != "fixed"}
+        self._offsets: dict[Path, int] = {}
         self._model = hashlib.sha256(repr((simulator.architecture, simulator.calibration, precision)).encode())
         for weight in simulator.state_dict().values():
             self._model.update(_bytes(weight))
 
     def wrap(self, step: Step, ranks: Ranks) -> Step:
         """`step`, for one rollout. Of the `ranks` that take it together, the first keeps the file."""
-        path, replaying = None, True
+        path = None
+        replaying = True
 
-        def run(*arguments: Any) -> Tensor:
+        def run(state: State, bounds: Tensor) -> Frames:
             nonlocal path, replaying
-            given = b"".join(_bytes(each) for each in arguments if each is not None)
-            if path is None:
-                path = self.folder / f"{hashlib.sha256(self._model.digest() + given).hexdigest()[:16]}.frames"
-                self._read[path] = 0
-                if ranks.leader and path.exists():
-                    log.info("Going on from the frames in %s", path)
-            file, like, checksum = path, arguments[0][:, -1], zlib.crc32(given)
-            kept = ranks.on_leader(lambda: self._next(file, like, checksum)) if replaying else None
-            if replaying := kept is not None:
-                return torch.as_tensor(kept, device=like.device)
-            following = step(*arguments)
+            given = b"".join(map(_bytes, [*state.values(), bounds]))
+            path = file = path or self._open(given, ranks)
+            checksum = zlib.crc32(given)
+            if replaying:
+                kept = ranks.on_leader(lambda: self._next(file, state, checksum))
+                if kept is not None:
+                    return {name: torch.as_tensor(values, device=bounds.device) for name, values in kept.items()}
+                replaying = False
+            frames = step(state, bounds)
             if ranks.leader:
-                self._add(file, _bytes(following), checksum)
-            return following
+                record = [frames[name].to(_dtype(name, state)) for name in self._widths]
+                self._add(file, b"".join(map(_bytes, record)), checksum)
+            return frames
 
         return run
 
     def discard(self) -> None:
         """Delete the files that were used, but for one that reaches further than this run did."""
-        for path, size in self._read.items():
+        for path, size in self._offsets.items():
             with suppress(FileNotFoundError):
                 if 0 < size == path.stat().st_size:
                     path.unlink()
         with suppress(OSError):
             self.folder.rmdir()
 
-    def _next(self, path: Path, like: Tensor, checksum: int) -> np.ndarray | None:
-        frame = np.empty_like(like.cpu().numpy(), order="C")
+    def _open(self, first_input: bytes, ranks: Ranks) -> Path:
+        path = self.folder / f"{hashlib.sha256(self._model.digest() + first_input).hexdigest()[:16]}.frames"
+        self._offsets[path] = 0
+        if ranks.leader and path.exists():
+            log.info("Going on from the frames in %s", path)
+        return path
+
+    def _next(self, path: Path, state: State, checksum: int) -> dict[str, np.ndarray] | None:
+        """The next record, if it is whole and was made from this state."""
+        frames = {}
         with suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(self._read[path])
-            if file.readinto(frame.data) and file.read(4) == zlib.crc32(frame.data, checksum).to_bytes(4):
-                self._read[path] = file.tell()
-                return frame
+            file.seek(self._offsets[path])
+            for name, width in self._widths.items():
+                shape = self._frames_per_step, len(state["positions"]), width
+                frames[name] = torch.empty(shape, dtype=_dtype(name, state)).numpy()
+                file.readinto(frames[name].data)
+                checksum = zlib.crc32(frames[name].data, checksum)
+            if file.read(CHECKSUM_BYTES) == checksum.to_bytes(CHECKSUM_BYTES):
+                self._offsets[path] = file.tell()
+                return frames
         return None
 
-    def _add(self, path: Path, frame: bytes, checksum: int) -> None:
+    def _add(self, path: Path, record: bytes, checksum: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
-            file.truncate(self._read[path])
-            self._read[path] += file.write(frame + zlib.crc32(frame, checksum).to_bytes(4))
+            file.truncate(self._offsets[path])
+            self._offsets[path] += file.write(record + zlib.crc32(record, checksum).to_bytes(CHECKSUM_BYTES))
 
 
-def _bytes(value: Any) -> bytes:
-    return np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value).tobytes()
+def _dtype(name: str, state: State) -> torch.dtype:
+    """A carried field keeps its dtype, and a predicted one has that of the positions."""
+    return state.get(name, state["positions"]).dtype
+
+
+def _bytes(tensor: Tensor) -> bytes:
+    return tensor.detach().cpu().numpy().tobytes()

@@ -1,51 +1,77 @@
 """Ways to take a simulator's step: without gradients, or with gradients in little memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gns_kan.data.state import Frames, State
 from gns_kan.model.simulator import Simulator
-from gns_kan.nn import frozen
+from gns_kan.nn import KANLinear, frozen
 
-Step = Callable[[Tensor, Tensor, Tensor, Any, Tensor | None], Tensor]
-"""Takes and gives what `Simulator.forward` does."""
+Step = Callable[[State, Tensor], Frames]
+"""Takes and gives what `Simulator.step` does."""
+
+
+def step_for(simulator: Simulator, inputs: Iterable[object], checkpoint: bool = True) -> Step:
+    """A step that has gradients only if any of `inputs` asks for them."""
+    if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in inputs):
+        return checkpointed_step(simulator) if checkpoint else simulator.step
+    return inference_step(simulator)
 
 
 def inference_step(simulator: Simulator, step: Step | None = None) -> Step:
-    """The simulator's step, or another that uses it. Its weights must not change from one call to the next."""
-    packed: dict[Any, Tensor] = {}
+    """The simulator's step without gradients, or another that uses it. The weights must not change between calls."""
+    packed: dict[KANLinear, Tensor] = {}
 
-    def run(*arguments: Any) -> Tensor:
+    def run(state: State, bounds: Tensor) -> Frames:
         with torch.no_grad(), frozen(simulator, packed):
-            return (step or simulator)(*arguments)
+            return (step or simulator.step)(state, bounds)
 
     return run
 
 
 def checkpointed_step(simulator: Simulator) -> Step:
     """Keeps only its inputs for the backward pass. Torch's own checkpoint would keep each step's graph too."""
-    weights = [each for each in simulator.parameters() if each.requires_grad]
-    return lambda *arguments: _Recomputed.apply(simulator, *arguments, *weights)
+    weights = [parameter for parameter in simulator.parameters() if parameter.requires_grad]
+    output_names = [field.name for field in simulator.fields if field.role != "fixed"]
+
+    def run(state: State, bounds: Tensor) -> Frames:
+        input_names = list(state)
+
+        def flat_step(*values: Tensor) -> tuple[Tensor, ...]:
+            frames = simulator.step(dict(zip(input_names, values, strict=True)), bounds)
+            return tuple(frames[name] for name in output_names)
+
+        outputs = _Checkpointed.apply(flat_step, len(state), *state.values(), *weights)
+        return dict(zip(output_names, outputs, strict=True))
+
+    return run
 
 
-class _Recomputed(torch.autograd.Function):
+class _Checkpointed(torch.autograd.Function):
+    """Calls `function` on the first `count` tensors. The others are the weights that it uses."""
+
     @staticmethod
-    def forward(ctx: Any, simulator: Simulator, history: Tensor, types: Tensor, material: Tensor, *rest: Any) -> Tensor:
-        kind = history.device.type
+    def forward(ctx: Any, function: Callable[..., tuple[Tensor, ...]], count: int, *tensors: Tensor) -> Any:
+        kind = tensors[0].device.type
         ctx.autocast = torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
-        ctx.simulator, ctx.rest = simulator, rest
-        ctx.save_for_backward(history, types, material)
-        return simulator(history, types, material, *rest[:2])
+        ctx.function = function
+        ctx.weights = tensors[count:]
+        ctx.save_for_backward(*tensors[:count])
+        ctx.set_materialize_grads(False)
+        return function(*tensors[:count])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = (each.detach().requires_grad_(each.requires_grad) for each in ctx.saved_tensors)
-        inputs = ctx.simulator, *saved, *ctx.rest
+    def backward(ctx: Any, *output_grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        inputs = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in ctx.saved_tensors]
         with torch.enable_grad(), ctx.autocast:
-            following = ctx.simulator(*inputs[1:6])
-        wanted = [each for each, needed in zip(inputs, ctx.needs_input_grad, strict=True) if needed]
-        grads = iter(torch.autograd.grad(following, wanted, grad, allow_unused=True))
-        return tuple(next(grads) if needed else None for needed in ctx.needs_input_grad)
+            outputs = ctx.function(*inputs)
+        used = [k for k, grad in enumerate(output_grads) if grad is not None and outputs[k].requires_grad]
+        needed = ctx.needs_input_grad[2:]
+        wanted = [tensor for tensor, is_needed in zip([*inputs, *ctx.weights], needed, strict=True) if is_needed]
+        grads: Any = [output_grads[k] for k in used]
+        found = iter(torch.autograd.grad([outputs[k] for k in used], wanted, grads, allow_unused=True))
+        return None, None, *(next(found) if is_needed else None for is_needed in needed)

@@ -1,6 +1,7 @@
 """Replaying a function as a CUDA graph, for work that is bound by kernel launches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,39 +16,45 @@ def padded_size(size: int, steps_per_doubling: int) -> int:
     return -(-size // unit) * unit
 
 
+class Recording(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: dict[str, Tensor]
+    result: Tensor
+
+
 class CudaGraphRunner:
-    """Calls `function(*tensors)`, recording one graph for each set of shapes.
+    """Calls a function of named tensors, recording one graph for each set of shapes.
 
     It runs on the GPU that is current when this is made, and must not wait for it. All graphs share their memory, so
     results last until the next call.
     """
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    def __init__(self, function: Callable[[dict[str, Tensor]], Tensor]) -> None:
         self.function = function
         self.pool = torch.cuda.graph_pool_handle()
         self.stream = torch.cuda.Stream()
-        self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
+        self.graphs: dict[object, Recording] = {}
 
-    def __call__(self, *tensors: Tensor) -> Tensor:
-        key = tuple((tensor.shape, tensor.dtype) for tensor in tensors)
+    def __call__(self, tensors: dict[str, Tensor]) -> Tensor:
+        key = frozenset((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items())
         with torch.cuda.device(self.stream.device):
             if key not in self.graphs:
                 self.graphs[key] = self._record(tensors)
-            graph, inputs, result = self.graphs[key]
-            for target, tensor in zip(inputs, tensors, strict=True):
-                target.copy_(tensor, non_blocking=True)
-            graph.replay()
-        return result
+            recording = self.graphs[key]
+            for name, tensor in tensors.items():
+                recording.inputs[name].copy_(tensor, non_blocking=True)
+            recording.graph.replay()
+        return recording.result
 
-    def _record(self, tensors: Sequence[Tensor]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]:
-        inputs = [tensor.to(self.stream.device, copy=True) for tensor in tensors]
+    def _record(self, tensors: dict[str, Tensor]) -> Recording:
+        inputs = {name: tensor.to(self.stream.device, copy=True) for name, tensor in tensors.items()}
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             for _ in range(WARM_UP_PASSES):
-                self.function(*inputs)
+                self.function(inputs)
         graph = torch.cuda.CUDAGraph()
         # This waits for the warm-up and frees its cached memory, which the graphs' own pool could not use.
         # With "thread_local", the loader's and NCCL's threads go on meanwhile.
         with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            result = self.function(*inputs)
-        return graph, inputs, result
+            result = self.function(inputs)
+        return Recording(graph, inputs, result)

@@ -155,8 +155,8 @@ def _outcomes(course: SceneBatch, grid: Map, bar: Any) -> list[Outcome]:
     ]
     watches = [RolloutMonitor((), each, metadata, course.simulator.calibration) for each in starts]
     reached = np.zeros((len(rows), grid.shape.prod()), dtype=bool)
-    for number, tensor in enumerate(course.frames(inference_step(course.simulator))):
-        frame = tensor.cpu().numpy()
+    for number, fields in enumerate(course.frames(inference_step(course.simulator))):
+        frame = fields["positions"].cpu().numpy()
         for index, watch in enumerate(watches):
             reached[index, grid.cells(frame[moving[index]])] = True
             if number:

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, KINEMATIC, Trajectory
-from gns_kan.model.scoring import batch_inputs
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import rollout, rollout_frames, step_for
+from gns_kan.rollout.array_rollout import rollout, rollout_frames
 from gns_kan.rollout.scene_rollout import feature_parameters, with_feature
+from gns_kan.rollout.steps import step_for
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.scene import Scene
 from gns_kan.studies.ensemble import batches
@@ -21,9 +22,9 @@ def of_scene(simulator: Simulator, scene: Scene) -> Predict:
     def predict(sets: Sequence[Mapping[str, Any]], numbers: Sequence[int]) -> Iterator[Frames]:
         step = step_for(simulator, [value for values in sets for value in values.values()])
         for course in batches(simulator, [(scene, values) for values in sets], max(numbers)):
-            kept = {number: frame for number, frame in enumerate(course.frames(step)) if number in numbers}
+            kept = {number: frame["positions"] for number, frame in enumerate(course.frames(step)) if number in numbers}
             for index in range(len(course.scenes)):
-                own = (course.batch == index) & (course.types != KINEMATIC)
+                own = (course.batch == index) & (course.particle_types != KINEMATIC)
                 yield {number: frame[own & ~frame[:, 0].isnan()] for number, frame in kept.items()}
 
     return predict
@@ -34,7 +35,8 @@ class FromTrajectory:
 
     def __init__(self, simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> None:
         self.simulator, self.moving = simulator, trajectory.moving
-        self.inputs: dict[str, Any] = batch_inputs(simulator, [(trajectory, INITIAL_FRAMES)], metadata)
+        self.inputs: dict[str, Any] = {**state_before(simulator.device, [(trajectory, INITIAL_FRAMES)])}
+        self.inputs["bounds"] = metadata.wall_positions
         self.inputs["steps"] = len(trajectory.positions) - INITIAL_FRAMES
         self.inputs["prescribed"] = (
             None if self.moving.all() else trajectory.part(slice(INITIAL_FRAMES, None)).positions

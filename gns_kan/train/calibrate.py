@@ -10,6 +10,7 @@ import torch
 
 from gns_kan.data.checks import findings
 from gns_kan.data.dataset import Dataset
+from gns_kan.data.fields import predicted_fields
 from gns_kan.data.materials import (
     RELATIVE_MASS,
     MassLaw,
@@ -25,6 +26,7 @@ from gns_kan.data.training_range import measure_extent
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.matching import MatchedDataset, check_material, check_spacings
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
@@ -59,7 +61,7 @@ def new_simulator(
     if recipe.outside_forces:
         architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
     torch.manual_seed(seed)
-    return Simulator(architecture, calibration)
+    return build_simulator(architecture, calibration)
 
 
 def fine_tuned_simulator(
@@ -67,7 +69,8 @@ def fine_tuned_simulator(
 ) -> Simulator:
     """The `trained` network, radius and scaling, so that it starts as it was; walls, gravity and extent are the data's.
 
-    It gains what the data needs and it lacks: masses, and a law of outside forces.
+    It gains what the data needs and it lacks: masses, a law of outside forces, and predicted fields. It loses any
+    field that the data lacks, which would go stale.
     """
     architecture, old = trained.architecture, trained.calibration
     for name, value in vars(architecture).items():
@@ -81,10 +84,12 @@ def fine_tuned_simulator(
 
     new = _calibrate(matched, recipe)
     kept = {name: getattr(old.metadata, name) for name in (*STATISTICS, "radius", "boundary_augment")}
+    learned = {(field.name, field.width): field for field in old.predicted_fields}
     calibration = replace(
         new,
         metadata=replace(new.metadata, dt=new.metadata.dt or old.metadata.dt, **kept),
         noise_std=old.noise_std,
+        predicted_fields=[learned.get((field.name, field.width), field) for field in new.predicted_fields],
         mass_law=old.mass_law,
         force_law=old.force_law,
         gravity=old.gravity if new.gravity is None and old.known_gravity else new.gravity,
@@ -104,7 +109,7 @@ def fine_tuned_simulator(
             )
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
     torch.manual_seed(seed)
-    simulator = Simulator(architecture, calibration)
+    simulator = build_simulator(architecture, calibration)
     _copy_weights(trained, simulator)
     return simulator
 
@@ -120,6 +125,7 @@ def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
         metadata=replace(metadata, spacing=metadata.spacing or particle_spacing(trajectories)),
         noise_std=noise_std if recipe.noise_std is None else recipe.noise_std,
         material_features=trajectories[0].material.shape[1],
+        predicted_fields=predicted_fields(trajectories),
         gravity=None if gravity is None else gravity.tolist(),
         known_gravity=recipe.known_gravity and gravity is not None,
         wall_limit=recipe.wall_limit,
@@ -170,9 +176,12 @@ def _with_old_knowledge(new: Calibration, old: Calibration) -> Calibration:
 
 
 def _copy_weights(source: Simulator, target: Simulator) -> None:
-    """`target` may have one more input, the masses, which comes last and starts with no effect."""
+    """`target` may have other fields, and one more input, the masses, which comes last and starts with no effect."""
     weights = target.state_dict()
+    dropped = [field.name for field in source.predicted_fields if field not in target.predicted_fields]
     for name, old in source.state_dict().items():
+        if any(f".of_{field}." in name for field in dropped):
+            continue
         if not name.endswith(("spline_scaler", "grid")):
             weights[name].zero_()
         weights[name][tuple(map(slice, old.shape))] = old

@@ -1,6 +1,6 @@
 """The trainer's samples and loss, for a training loop of one's own."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
@@ -8,26 +8,36 @@ from torch_geometric.data import Data
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.samples import Samples
-from gns_kan.model.matching import matched_dataset
+from gns_kan.model.matching import check_fields, matched_dataset
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
-from gns_kan.train.loss import Inputs, Loss
+from gns_kan.train.loss import Loss, loss_inputs
+from gns_kan.train.settings import Recipe
 
 
-def training_samples(simulator: Simulator, dataset: Dataset, split: str = "train") -> Samples:
-    """With the simulator's radius, history and noise, of data that is checked against it as for a rollout."""
-    calibration, matched = simulator.calibration, matched_dataset(dataset, simulator.calibration)
-    if not np.array_equal(matched.metadata.wall_positions, calibration.metadata.wall_positions):
-        walls = [metadata.wall_positions.tolist() for metadata in (matched.metadata, calibration.metadata)]
-        raise InputError(f"{dataset.path}: its walls are {walls[0]}, and the loss takes the model's, {walls[1]}")
-    metadata = replace(matched.metadata, radius=calibration.metadata.radius)
-    coarse = simulator.coarse is not None
-    return Samples(matched.split(split), metadata, simulator.history, calibration.noise_std, coarse)
+def training_samples(
+    simulator: Simulator, dataset: Dataset, split: str = "train", transform: Callable[[Data], Data] | None = None
+) -> Samples:
+    """Samples with the simulator's radius, history and noise. The data is checked against it, as for a rollout."""
+    calibration = simulator.calibration
+    matched = matched_dataset(dataset, calibration)
+    walls = matched.metadata.wall_positions
+    trained_walls = calibration.metadata.wall_positions
+    if not np.array_equal(walls, trained_walls):
+        raise InputError(
+            f"{dataset.path}: its walls are {walls.tolist()}, and the loss takes the model's, {trained_walls.tolist()}"
+        )
+    check_fields(calibration, matched.split(split)[0])
+    samples = simulator.samples(matched.split(split), calibration.noise_std)
+    samples.transform = transform
+    return samples
 
 
-def training_loss(simulator: Simulator, batch: Data, robust: bool = True) -> Tensor:
+def training_loss(
+    simulator: Simulator, batch: Data, robust: bool = True, field_weight: float = Recipe.field_weight
+) -> Tensor:
     """The mean over the moving particles of one sample, or of a batch from PyTorch Geometric's loader.
 
     The paper's presets train with `robust` false.
     """
-    return Loss(simulator, robust=robust)(*Inputs.of(batch))
+    return Loss(simulator, robust=robust, field_weight=field_weight)(loss_inputs(batch))

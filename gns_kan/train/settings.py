@@ -83,6 +83,8 @@ class Recipe:
     """Draw frames far more often the stronger their acceleration, and not evenly."""
     robust_loss: bool = True
     """Minimise the length of each particle's error, and not its square."""
+    field_weight: float = 1.0
+    """Of each predicted field's squared error in the loss, in units of the field's variance."""
     unroll_steps: int = 0
     """With --init_from: train on the model's own rollouts, with gradients through this many steps. Try 10."""
     known_gravity: bool = True
@@ -101,6 +103,7 @@ class Recipe:
             "frame_stride",
             "radius",
             "soap_refresh",
+            "field_weight",
             "lr_init",
             "lr_decay",
             "lr_decay_steps",
@@ -142,7 +145,7 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if "lr_decay" in given or "lr_decay_steps" in given:
         implied["lr_schedule"] = "exponential"
-    if preset == "small" and given.get("use_kan"):
+    if preset == "small" and given.get("updater", "kan" if given.get("use_kan") else "mlp") == "kan":
         implied["lr_init"] = 3e-3
     if given.get("unroll_steps") and preset == "small":
         implied |= {"lr_init": 4e-4, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}

@@ -11,13 +11,12 @@ import numpy as np
 
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import Dataset
-from gns_kan.data.samples import Samples
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.data.trajectory_statistics import survey
 from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import best_step, find, saved_steps, validation_checksum, validation_errors
 from gns_kan.model.loading import load
-from gns_kan.model.matching import MatchedDataset, check_trajectories, matching_stride
+from gns_kan.model.matching import MatchedDataset, check_fields, check_trajectories, matching_stride
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import intact
@@ -56,16 +55,15 @@ class ResumeState:
     identity: dict[str, Any]
     """What a run must share with a checkpoint to go on from it."""
     validation: ValidationHistory
-    sampling: dict[str, Any]
-    """The arguments of `Samples`, after the trajectories."""
     repeats: np.ndarray | int
 
     @property
     def frame_stride(self) -> int:
         return self.identity["frame_stride"]
 
-    def order(self, dataset: Dataset) -> BatchSampler:
-        return BatchSampler(Samples(dataset.split("train"), **self.sampling), self.identity["seed"], self.repeats)
+    def sampler(self, simulator: Simulator, dataset: Dataset) -> BatchSampler:
+        samples = simulator.samples(dataset.split("train"), self.identity["noise_std"])
+        return BatchSampler(samples, self.identity["seed"], self.repeats)
 
 
 def starting_point(
@@ -105,12 +103,12 @@ def starting_point(
                 group["refresh"] = recipe.soap_refresh
 
     matched = MatchedDataset(dataset, simulator.calibration, learning=True)
-    sampling: dict[str, Any] = {"metadata": simulator.calibration.metadata, "history": simulator.history}
-    sampling |= {"noise_std": identity["noise_std"], "coarse": simulator.coarse is not None}
-    repeats = Samples(matched.split("train"), **sampling).impact_repeats() if recipe.favour_impacts else 1
+    check_fields(simulator.calibration, matched.split("train")[0])
+    samples = simulator.samples(matched.split("train"), identity["noise_std"])
+    repeats = samples.impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
     validation = _validation_history(matched, simulator, run, model["step"])
-    return ResumeState(model, saved.state if saved else None, identity, validation, sampling, repeats)
+    return ResumeState(model, saved.state if saved else None, identity, validation, repeats)
 
 
 def _checksum(trajectories: Sequence[Trajectory], dataset: Dataset) -> int:
@@ -133,7 +131,7 @@ def _asked_for(
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:
-    before = saved.state["identity"]
+    before = {"network": Architecture.network} | saved.state["identity"]  # which format version 1 does not name
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in keys):
         raise InputError(

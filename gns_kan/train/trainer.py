@@ -68,9 +68,8 @@ class Training:
         self.validation_interval = run.nsave_steps if run.validation_interval is None else run.validation_interval
         self.valid = [dataset.split("valid")[index] for index in start.validation.trajectories]
 
-        self.stepper = Stepper(self.simulator, start.order(dataset), recipe, run, ranks, precision, state["drawn"])
-        if start.state:
-            self.stepper.restore(state)
+        sampler = start.sampler(self.simulator, dataset)
+        self.stepper = Stepper(self.simulator, sampler, recipe, run, ranks, precision, start.state)
 
     def progress(self) -> float:
         """The share of the budget that is used."""
@@ -109,7 +108,7 @@ class Training:
             log.info("--model_file best is step %d, with a validation rollout MSE of %.3e", best, self.errors[best])
 
     def _begin(self, stack: ExitStack) -> None:
-        architecture, noise_std = self.simulator.architecture, self.stepper.order.samples.noise_std
+        architecture, noise_std = self.simulator.architecture, self.stepper.sampler.samples.noise_std
         resolved = {"noise_std": noise_std, "precision": self.stepper.precision}
         resolved["soap_refresh"] = self.stepper.optimizer.param_groups[0].get("refresh")
         settings = asdict(self.run) | asdict(self.recipe) | asdict(architecture) | resolved

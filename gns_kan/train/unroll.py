@@ -1,4 +1,4 @@
-"""Training on the model's own rollouts, a stretch at a time, with gradients through each stretch.
+"""Training on the model's own rollouts, a segment at a time, with gradients through each segment.
 
 One-step training cannot see a slight bias, such as a drag, that adds up over a rollout. Here it is the error.
 """
@@ -11,19 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.batches import BatchSampler
-from gns_kan.data.trajectory import KINEMATIC, Trajectory
+from gns_kan.data.state import Frames, State, batched, latest_positions, new_state
+from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph import nearest_image
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import Particles, following_path, states
+from gns_kan.rollout.loop import following_path, states
 from gns_kan.rollout.steps import checkpointed_step
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
+from gns_kan.train.loss import field_error
+from gns_kan.train.objectives import distributed
 
-POOL = 2
+BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
 LOOK_AHEAD = 3.0
-"""An error in velocity counts as the distance that it would make over this many stretches."""
+"""An error in velocity counts as the distance that it would make over this many segments."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
 
@@ -32,89 +35,155 @@ class PartialRollout(NamedTuple):
     trajectory: int
     frame: int
     """The next to predict."""
-    history: Tensor
+    positions: Tensor
+    """[particles, history, dim]."""
+    carried: State | None = None
+    """The network's other carried fields."""
 
 
 class UnrolledLoss(nn.Module):
     """About the root mean square distance from the truth in radii, summed over scenes.
 
     A distance over a radius counts less than its square. With the root for each scene, a few chaotic ones do not
-    drown the rest.
+    drown the rest. Each predicted field adds its mean squared error, times `field_weight`.
     """
 
-    def __init__(self, simulator: Simulator, steps: int, precision: str, checkpoint_activations: bool) -> None:
+    def __init__(
+        self, simulator: Simulator, frames: int, precision: str, checkpoint_activations: bool, field_weight: float = 1.0
+    ) -> None:
         super().__init__()
-        self.simulator, self.steps, self.precision, self.checkpoint = (
-            simulator,
-            steps,
-            precision,
-            checkpoint_activations,
-        )
+        self.simulator = simulator
+        self.frames = frames
+        self.precision = precision
+        self.checkpoint_activations = checkpoint_activations
+        self.field_weight = field_weight
 
-    def forward(self, start: Particles, truth: Tensor) -> tuple[Tensor, Tensor]:
-        """`truth` is [1 + steps, particles, dim]. Also returns the history at the end."""
-        features, total = self.simulator.features, torch.zeros_like(truth[0, :, 0])
-        box, moving = features.box(features.bounds.to(truth)), start.types != KINEMATIC
-        step = checkpointed_step(self.simulator) if self.checkpoint else self.simulator
-        before, state = nearest_image(start.positions - truth[0], box), start
+    def forward(self, start: State, truth: Frames) -> tuple[Tensor, State]:
+        """`truth` has 1 + `frames` frames, from the start's latest. Also returns the carried fields at the end."""
+        simulator = self.simulator
+        features = simulator.features
+        true_positions = truth["positions"]
+        box = features.box(simulator.bounds_for(start))
+        moving = start["particle_types"] != KINEMATIC
+        step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
+        distances = torch.zeros_like(true_positions[0, :, 0])
+        field_errors = torch.zeros_like(distances)
+        last_error = nearest_image(latest_positions(start) - true_positions[0], box)
+        state = start
         try:
-            with autocast(truth.device, self.precision):
-                unrolled = states(step, start, self.steps, None, following_path(truth[1:]))
-                for state, true in zip(unrolled, truth[1:], strict=True):
-                    error = nearest_image(state.positions - true, box)
-                    square = (error.square() + (LOOK_AHEAD * self.steps * (error - before)).square()).sum(dim=1)
-                    total, before = total + 2 * ((1 + square / features.radius**2).sqrt() - 1) * moving, error
+            with autocast(simulator.device, self.precision):
+                unrolled = states(simulator, step, start, self.frames, None, following_path(true_positions[1:]))
+                for frame, state in enumerate(unrolled, start=1):
+                    error = nearest_image(latest_positions(state) - true_positions[frame], box)
+                    square = (error.square() + (LOOK_AHEAD * self.frames * (error - last_error)).square()).sum(dim=1)
+                    distances = distances + 2 * ((1 + square / features.radius**2).sqrt() - 1) * moving
+                    last_error = error
+                    for name in (field.name for field in simulator.predicted_fields):
+                        standard = features.standard_field(name, state[name])
+                        field_errors = (
+                            field_errors + field_error(simulator, name, standard, truth[name][frame]) * moving
+                        )
         except InputError:  # no longer finite: all ranks skip this step
-            total = total.detach() + torch.nan * torch.stack([each.sum() for each in self.parameters()]).sum()
-        scenes = (start.batch == start.batch.unique()[:, None]).to(total)
-        means = scenes @ total / (scenes @ moving.to(total)).clamp(min=1) / self.steps
-        return (means + FLOOR**2).sqrt().sum(), state.history.detach()
+            every_weight = torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
+            distances = distances.detach() + torch.nan * every_weight
+
+        batch = start.get("batch", torch.zeros_like(start["particle_types"]))
+        scenes = (batch == batch.unique()[:, None]).to(distances)
+
+        def scene_means(totals: Tensor) -> Tensor:
+            return scenes @ totals / (scenes @ moving.to(totals)).clamp(min=1) / self.frames
+
+        losses = (scene_means(distances) + FLOOR**2).sqrt() + self.field_weight * scene_means(field_errors)
+        end = simulator.step_inputs(state)
+        carried = {field.name: end[field.name].detach() for field in simulator.fields if field.role == "carried"}
+        return losses.sum(), carried
+
+
+class UnrolledObjective:
+    """Each step takes a batch of the rollouts under way one segment further."""
+
+    def __init__(
+        self,
+        loss: UnrolledLoss,
+        sampler: BatchSampler,
+        batch_size: int,
+        ranks: Ranks,
+        samples_seen: int,
+        under_way: dict[int, Any] | None = None,
+    ) -> None:
+        self.loss = distributed(loss, ranks)
+        self.buffer = RolloutBuffer(loss.simulator, sampler, loss.frames, under_way or {})
+        self.count = batch_size * ranks.size
+        self.seed = sampler.seed
+        self.ranks = ranks
+        self.samples_seen = samples_seen
+
+    def backward(self) -> Tensor:
+        self.samples_seen += self.count
+        random = np.random.default_rng([self.seed, 2, self.samples_seen])
+        slots = random.choice(BUFFERED_BATCHES * self.count, self.count, replace=False).tolist()
+        chosen = [self.buffer.take(slot, random) for slot in slots]
+        losses = []
+
+        def work(jobs: list[int]) -> Sequence[State]:
+            starts, truths = zip(*(self.buffer.segment(chosen[job]) for job in jobs), strict=True)
+            truth = {name: torch.cat([frames[name] for frames in truths], dim=1) for name in truths[0]}
+            total, carried = self.loss(batched(starts), truth)
+            losses.append(total.float() * self.ranks.size / self.count)
+            losses[0].backward()
+            sizes = [len(start["positions"]) for start in starts]
+            parts = {name: values.cpu().split(sizes) for name, values in carried.items()}
+            return [{name: parts[name][index].clone() for name in parts} for index in range(len(jobs))]
+
+        ends: list[Any] = self.ranks.map_balanced(work, [len(rollout.positions) for rollout in chosen])
+        for slot, rollout, end in zip(slots, chosen, ends, strict=True):
+            self.buffer.put_back(slot, rollout, end)
+        return losses[0].detach()
+
+    def state(self) -> dict[int, Any]:
+        return {slot: tuple(rollout) for slot, rollout in self.buffer.slots.items()}
+
+    def close(self) -> None:
+        pass
 
 
 class RolloutBuffer:
     """The rollouts under way. Every rank holds all of them, so that a run goes on with any number of ranks."""
 
-    def __init__(self, order: BatchSampler, steps: int, ranks: Ranks, device: torch.device) -> None:
-        self.trajectories: Sequence[Trajectory] = order.samples.trajectories
-        self.history, self.seed, self.steps, self.ranks = order.samples.history, order.seed, steps, ranks
-        self.device, self.slots = device, dict[int, Any]()
-        for each in self.trajectories:
-            if len(each.positions) < self.history + steps:
-                raise InputError(f"{each.name}: has {len(each.positions)} frames, too few for --unroll_steps {steps}")
+    def __init__(self, simulator: Simulator, sampler: BatchSampler, frames: int, under_way: dict[int, Any]) -> None:
+        self.simulator = simulator
+        self.trajectories = sampler.samples.trajectories
+        self.frames = frames
+        self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
+        for trajectory in self.trajectories:
+            if (length := len(trajectory.positions)) < simulator.history + frames:
+                raise InputError(f"{trajectory.name}: has {length} frames, too few for --unroll_steps {frames}")
 
-    def backward(self, loss: nn.Module, samples_seen: int, count: int) -> Tensor:
-        """Take `count` rollouts a stretch further among the ranks, and return this rank's part of the loss."""
-        random = np.random.default_rng([self.seed, 2, samples_seen])
-        slots = random.choice(POOL * count, count, replace=False).tolist()
-        chosen = [self._continued(slot, random) for slot in slots]
-        losses = []
-
-        def work(jobs: list[int]) -> Sequence[Tensor]:
-            parts, truths = zip(*(self._stretch(chosen[job], job) for job in jobs), strict=True)
-            total, ends = loss(Particles.joined(parts), torch.cat(truths, dim=1))
-            losses.append(total.float() * self.ranks.size / count)
-            losses[0].backward()
-            return [end.clone() for end in ends.cpu().split([len(part.history) for part in parts])]
-
-        ends = self.ranks.map_balanced(work, [len(each.history) for each in chosen])
-        for slot, each, end in zip(slots, chosen, ends, strict=True):
-            self.slots[slot] = each.trajectory, each.frame + self.steps, end
-        return losses[0].detach()
-
-    def _continued(self, slot: int, random: np.random.Generator) -> PartialRollout:
+    def take(self, slot: int, random: np.random.Generator) -> PartialRollout:
         """The slot's rollout. One that has ended gives way to a new one; a slot's first begins at any frame."""
-        if slot in self.slots:
-            rollout = PartialRollout(*self.slots[slot])
-            if rollout.frame + self.steps <= len(self.trajectories[rollout.trajectory].positions):
-                return rollout
-        which = int(random.integers(len(self.trajectories)))
-        positions = self.trajectories[which].positions
-        starts = len(positions) - self.steps - self.history + 1
-        frame = self.history + int(random.integers(min(starts, self.steps) if slot in self.slots else starts))
-        return PartialRollout(which, frame, torch.tensor(positions[frame - self.history : frame]).transpose(0, 1))
+        rollout = self.slots.get(slot)
+        if rollout and rollout.frame + self.frames <= len(self.trajectories[rollout.trajectory].positions):
+            return rollout
+        history = self.simulator.history
+        number = int(random.integers(len(self.trajectories)))
+        positions = self.trajectories[number].positions
+        starts = len(positions) - self.frames - history + 1
+        frame = history + int(random.integers(min(starts, self.frames) if rollout else starts))
+        return PartialRollout(number, frame, torch.tensor(positions[frame - history : frame]).transpose(0, 1))
 
-    def _stretch(self, rollout: PartialRollout, batch: int) -> tuple[Particles, Tensor]:
+    def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
+        """The state from which the rollout goes on, and the truth from there to the end of its next segment."""
+        device = self.simulator.device
         true = self.trajectories[rollout.trajectory]
-        scene = np.full(len(true.particle_types), batch)
-        start = Particles.of(self.device, rollout.history, true.particle_types, true.material, scene)
-        return start, torch.tensor(true.positions[rollout.frame - 1 : rollout.frame + self.steps], device=self.device)
+        start = new_state(device, rollout.positions, true.particle_types, true.material)
+        start |= {name: values.to(device) for name, values in (rollout.carried or {}).items()}
+        window = slice(rollout.frame - 1, rollout.frame + self.frames)
+        truth = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
+        truth["positions"] = true.positions
+        frames = {name: torch.tensor(values[window], device=device) for name, values in truth.items()}
+        return self.simulator.step_inputs(start), frames
+
+    def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
+        """Keep the rollout for later, with the carried fields at the `end` of its segment."""
+        others = {name: values for name, values in end.items() if name != "positions"}
+        self.slots[slot] = PartialRollout(rollout.trajectory, rollout.frame + self.frames, end["positions"], others)

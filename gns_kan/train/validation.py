@@ -40,7 +40,7 @@ def validate(
         with stop.dispensable():
             rollouts = predict(simulator, [trajectories[job] for job in jobs], metadata, "Validation")
             for watch, job in zip(rollouts, jobs, strict=True):
-                frames, truth = np.stack(list(watch)), trajectories[job]
+                frames, truth = np.stack(list(watch.positions())), trajectories[job]
                 model = replace(truth, positions=np.concatenate([truth.positions[:INITIAL_FRAMES], frames]))
                 rows = {"Truth": truth, "Model": model}
                 picture = figure_to_image(snapshots(rows, metadata), close=False) if job < PICTURES else None

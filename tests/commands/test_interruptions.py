@@ -33,9 +33,9 @@ for name, words in json.loads(sys.argv[1]).items():
 TERMINATED = """
 import json, os, signal, sys
 from gns_kan.commands import main
-from gns_kan.model.simulator import Simulator
+from gns_kan.model.radius_graph.simulator import RadiusGraphSimulator
 
-forward = Simulator.forward
+forward = RadiusGraphSimulator.step
 
 def counted(*arguments, **options):
     steps.append(1)
@@ -43,7 +43,7 @@ def counted(*arguments, **options):
         os.kill(os.getpid(), signal.SIGTERM)
     return forward(*arguments, **options)
 
-Simulator.forward = counted
+RadiusGraphSimulator.step = counted
 for words in json.loads(sys.argv[1]):
     steps = []
     print("status", main(words), flush=True)

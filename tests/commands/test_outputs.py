@@ -13,7 +13,7 @@ from PIL import Image
 from deeponet.commands import main as deeponet_main
 from gns_kan.commands import main
 from gns_kan.data.dataset import Dataset
-from gns_kan.model.simulator import Simulator
+from gns_kan.model.radius_graph.simulator import RadiusGraphSimulator
 from gns_kan.rollout.files import read_rollout
 
 WRITTEN = {
@@ -42,14 +42,14 @@ def start(inputs, command, *flags):
 def during_first_step(monkeypatch, action):
     """Returns a list that gets the result of `action`, which runs when a simulator next steps."""
     outcome = []
-    forward = Simulator.forward
+    forward = RadiusGraphSimulator.step
 
     def interposed(*arguments, **options):
-        monkeypatch.setattr(Simulator, "forward", forward)
+        monkeypatch.setattr(RadiusGraphSimulator, "step", forward)
         outcome.append(action())
         return forward(*arguments, **options)
 
-    monkeypatch.setattr(Simulator, "forward", interposed)
+    monkeypatch.setattr(RadiusGraphSimulator, "step", interposed)
     return outcome
 
 

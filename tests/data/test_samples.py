@@ -49,9 +49,9 @@ def test_an_epoch_has_each_window_once_and_goes_on_from_any_draw():
 @given(ranks=st.integers(1, 4), passes=st.integers(1, 2), size=st.integers(1, 3), first=st.integers(0, 99))
 def test_ranks_share_one_sequence_and_their_loads_differ_by_less_than_a_scene(ranks, passes, size, first):
     order = BatchSampler(samples := scenes_of(10, 20, 200, 90), seed=1)
-    [whole] = (alone := next(order.shares(size * ranks * passes, first))).parts
-    shares = [next(order.shares(size, first, rank, ranks, passes)) for rank in range(ranks)]
-    parts = [part for share in shares for part in share.parts]
+    [whole] = (alone := next(order.rank_batches(size * ranks * passes, first))).passes
+    shares = [next(order.rank_batches(size, first, rank, ranks, passes)) for rank in range(ranks)]
+    parts = [part for share in shares for part in share.passes]
     assert sorted(draw for part in parts for draw in part) == sorted(whole)
     loads = [sum(samples.counts(index)[0] for _, index in part) for part in parts]
     assert 0 < min(loads) >= max(loads) - max(samples.counts(index)[0] for _, index in whole)
@@ -61,7 +61,9 @@ def test_ranks_share_one_sequence_and_their_loads_differ_by_less_than_a_scene(ra
 
 def test_a_particle_budget_fills_batches_and_admits_a_larger_scene_alone():
     order = BatchSampler(samples := scenes_of(10, 20, 200), seed=1)
-    steps = [[samples.counts(k)[0] for _, k in share.parts[0]] for share in islice(order.shares(1, particles=60), 30)]
+    steps = [
+        [samples.counts(k)[0] for _, k in share.passes[0]] for share in islice(order.rank_batches(1, particles=60), 30)
+    ]
     assert all(sum(step) <= 60 or step == [200] for step in steps)
     assert max(map(len, steps)) > 2
 

@@ -1,3 +1,4 @@
+import copy
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from scipy.spatial import KDTree
 
 import gns_kan
 from gns_kan.data.dataset import write_dataset
+from gns_kan.data.state import new_state
 from gns_kan.export import aoti, torchscript
 from gns_kan.export.writing import export
 from gns_kan.model.settings import PLAIN_GNS
@@ -87,15 +89,15 @@ def points(path):
 
 def test_one_file_steps_any_number_of_particles(exported, device):
     simulator, path = exported
+    on_device = copy.deepcopy(simulator).to(device)
     if path.name == "aoti" and device.type == "cuda":
-        export(simulator.to(device), path := path.with_name("cuda") / "aoti", "aoti")
-        simulator.cpu()
-    loaded = (aoti if path.name == "aoti" else torchscript).read(path, device)
+        export(on_device, path := path.with_name("cuda") / "aoti", "aoti")
+    loaded = (aoti if path.name == "aoti" else torchscript).read(path, on_device)
     for count in (1, 7, 5000):
         positions, types, material = first_frames(scene_for(simulator, count))
-        scene = positions.double().contiguous(), types, material.double(), simulator.features.bounds
+        scene = positions.double(), types, material.double()
         with torch.no_grad():
-            actual = loaded(*(each.to(device) for each in scene)).cpu()
+            actual = loaded(new_state(device, *scene), on_device.features.bounds)["positions"][0].cpu()
             torch.testing.assert_close(actual, simulator(*scene), rtol=0, atol=1e-8)
 
 
@@ -196,7 +198,7 @@ def test_files_that_cannot_be_loaded(exported, build, tmp_path):
 
 
 def test_an_export_that_differs_is_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(torchscript, "read", lambda *_: lambda positions, *rest: positions[:, -1])
+    monkeypatch.setattr(torchscript, "read", lambda *_: lambda state, _: {"positions": state["positions"][None, :, -1]})
     with pytest.raises(InputError, match="is not written"):
         export(helpers.simulator(), tmp_path / "simulator.pt")
     assert not list(tmp_path.iterdir())

@@ -10,16 +10,13 @@ from scipy.spatial import cKDTree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gns_kan import radius_graph
-from gns_kan.graph import use_search
 
 
 @pytest.fixture(params=["cells", "cluster"])
 def search(request):
     if request.param == "cluster":
         pytest.importorskip("torch_cluster")
-    use_search(request.param)
-    yield
-    use_search("cells")
+    return request.param
 
 
 @cache
@@ -44,7 +41,7 @@ def brute_force(positions, radius, batch=None, box=None):
 @pytest.mark.parametrize("dim", [2, 3])
 def test_dense_points_lose_no_edge(dim, device, search):
     positions = torch.rand(512, dim)
-    graph = radius_graph(positions.to(device), 0.625)
+    graph = radius_graph(positions.to(device), 0.625, search=search)
     assert graph.shape[1] > 512 * 200
     assert pairs(graph) == brute_force(positions, 0.625)
 
@@ -53,10 +50,10 @@ def test_dense_points_lose_no_edge(dim, device, search):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_lattice_at_the_radius_has_only_self_edges(dim, dtype, device, search):
     lattice = torch.tensor(list(itertools.product(range(-3, 3), repeat=dim)), dtype=dtype, device=device) * 0.25
-    assert pairs(radius_graph(lattice, 0.25)) == [(point, point) for point in range(6**dim)]
-    assert radius_graph(lattice, 0.250001).shape[1] == 6**dim + 2 * dim * 5 * 6 ** (dim - 1)
+    assert pairs(radius_graph(lattice, 0.25, search=search)) == [(point, point) for point in range(6**dim)]
+    assert radius_graph(lattice, 0.250001, search=search).shape[1] == 6**dim + 2 * dim * 5 * 6 ** (dim - 1)
     two = torch.tensor([[0.0] * dim, [0.015] + [0.0] * (dim - 1)], dtype=dtype, device=device)
-    assert radius_graph(two, 0.015).shape[1] == 2
+    assert radius_graph(two, 0.015, search=search).shape[1] == 2
 
 
 @pytest.mark.parametrize("dim", [2, 3])
@@ -70,7 +67,9 @@ def test_permuted_or_rotated_points_give_the_same_graph(dim, device):
 
 def test_scenes_in_any_order_stay_apart(device, search):
     positions, batch = torch.rand(300, 2), torch.randint(3, (300,)) * 7
-    assert pairs(radius_graph(positions.to(device), 0.125, batch.to(device))) == brute_force(positions, 0.125, batch)
+    assert pairs(radius_graph(positions.to(device), 0.125, batch.to(device), search=search)) == brute_force(
+        positions, 0.125, batch
+    )
 
 
 def test_periodic_in_x_only(device):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gns_kan.model.network import Block
+from gns_kan.model.radius_graph.layers import Block
 from gns_kan.model.settings import PLAIN_GNS, Architecture
 from gns_kan.runtime.settings import build
 from gns_kan.train.settings import PRESETS

@@ -15,8 +15,10 @@ from tests.train.runs import MPIEXEC, TORCHRUN, run
 
 COMPARE = """
 import json, sys, numpy as np, torch, torch.distributed as dist
-from gns_kan.rollout import rollout_frames
-from gns_kan.rollout.loop import unchecked_frames
+from gns_kan.data.fields import Field
+from gns_kan.rollout import rollout_fields
+from gns_kan.data.state import new_state
+from gns_kan.rollout.loop import states
 from gns_kan.rollout.domain_decomposition import split_among
 from gns_kan.runtime.ranks import Ranks, join_ranks
 from tests import helpers
@@ -28,19 +30,23 @@ CASES = {  # periodic axes, particles, their spread, architecture
     "plain periodic": ([False, True], 900, [0.3, 1], {"coarse_blocks": 0, "pair_forces": False}),
     "an empty rank": ([False, False], 9, 0.01, {"use_kan": 0}),
 }
+stress = Field("stress", "predicted", 2, [0.0, 1.0], [1e-3, 2e-3])
 with join_ranks(torch.device("cpu")) as three:
     pair, gaps = dist.new_group([0, 1]), {}
     for name, (periodic, count, spread, architecture) in CASES.items():
         torch.manual_seed(0)
         dim, random = len(periodic), np.random.default_rng(0)
         metadata = helpers.metadata(dim, radius=0.03, periodic=periodic, acc_std=[5e-4] * dim)
-        simulator = helpers.simulator(metadata, {"material_features": 1}, **architecture)
+        simulator = helpers.simulator(metadata, {"material_features": 1, "predicted_fields": [stress]}, **architecture)
         positions = random.random((count, 1, dim)) * spread + 0.004 * np.arange(-5, 1)[:, None]
         scene = simulator, positions, np.where(np.arange(count) % 7, 6, 3), 10, random.random(count)
-        whole = torch.stack(list(rollout_frames(*scene)))
+        whole = rollout_fields(*scene)
         for ranks in [three] + [Ranks(three.rank, 2, pair)] * (three.rank < 2):
-            split = torch.stack(list(unchecked_frames(*scene, step=split_among(simulator, ranks))))
-            gaps[f"{name} on {ranks.size}"] = float((split - whole).abs().max())
+            start = new_state("cpu", positions, scene[2], scene[4][:, None])
+            later = list(states(simulator, split_among(simulator, ranks), start, 10))
+            split = torch.stack([state["positions"][:, -1] for state in later])
+            field_gap = (later[-1]["stress"] - whole["stress"][-1]).abs().max()
+            gaps[f"{name} on {ranks.size}"] = float(max((split - whole["positions"]).abs().max(), field_gap))
     if three.leader:
         print(json.dumps(gaps))
 """

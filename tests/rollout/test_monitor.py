@@ -12,8 +12,9 @@ from tests.helpers import coasting, falling, first_frames
 
 def notes(scene, gravity=(0.0, -1e-4), **extent):
     calibration = coasting(gravity=list(gravity), extent=helpers.extent(**extent)).calibration
-    watch = RolloutMonitor(scene.positions[6:], scene.part(slice(6)), helpers.metadata(), calibration)
-    np.testing.assert_array_equal(list(watch), scene.positions[6:])
+    frames = [{"positions": positions} for positions in scene.positions[6:]]
+    watch = RolloutMonitor(frames, scene.part(slice(6)), helpers.metadata(), calibration)
+    np.testing.assert_array_equal(list(watch.positions()), scene.positions[6:])
     return watch.notes()
 
 
@@ -23,7 +24,7 @@ def test_a_block_at_three_times_the_top_speed_is_flagged_and_its_escapes_counted
     scene = replace(scene, positions=(scene.positions - [0.45, 0]).astype("f4"))
     simulator = coasting(extent=helpers.extent([[9, 0.01], [0, 0]]), wall_limit=wall_limit)
     [watch] = predict(simulator, [scene], helpers.metadata())
-    furthest, past = np.stack(list(watch))[:, 2:, 0].max(), scene.positions[6:, 2:, 0] > 1.01
+    furthest, past = np.stack(list(watch.positions()))[:, 2:, 0].max(), scene.positions[6:, 2:, 0] > 1.01
     assert watch.notes().warnings == [
         "leaves the training range at frame 6: a particle is 3.0 times as fast as any in training"
     ]
@@ -45,9 +46,7 @@ def test_free_fall_is_fine_and_a_kick_is_a_gain_unless_training_had_such_or_a_pa
 def test_a_material_outside_the_training_range_is_named():
     scene = falling((0, -1e-4), features=1)
     calibration = coasting(material_features=1, extent=helpers.extent(material=[[0.0, 0.5]])).calibration
-    [warning] = (
-        RolloutMonitor(scene.positions[6:], scene.part(slice(6)), helpers.metadata(), calibration).notes().warnings
-    )
+    [warning] = RolloutMonitor([], scene.part(slice(6)), helpers.metadata(), calibration).notes().warnings
     assert "feature_1 is 0." in warning
     assert "not 0 to 0.5" in warning
 

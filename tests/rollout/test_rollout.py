@@ -37,7 +37,7 @@ def test_a_paddle_follows_its_path_exactly_and_pushes():
 def test_an_all_kinematic_scene_is_its_path():
     scene = helpers.trajectory(kinematic=60)
     [frames] = predict(helpers.simulator(), [scene], helpers.metadata())
-    np.testing.assert_array_equal(list(frames), scene.positions[6:])
+    np.testing.assert_array_equal(list(frames.positions()), scene.positions[6:])
 
 
 def test_scenes_stepped_together_are_those_stepped_alone(device):
@@ -49,7 +49,7 @@ def test_scenes_stepped_together_are_those_stepped_alone(device):
     for frames, scene in zip(predict(simulator, scenes, helpers.metadata()), scenes, strict=True):
         positions, types, _ = first_frames(scene)
         alone = rollout(simulator, positions, types, len(scene.positions) - 6, prescribed=scene.positions[6:])
-        np.testing.assert_allclose(list(frames), alone.cpu(), atol=1e-6)
+        np.testing.assert_allclose(list(frames.positions()), alone.cpu(), atol=1e-6)
 
 
 def test_a_compiled_rollout_does_not_recompile_as_edges_come_and_go():
@@ -82,7 +82,7 @@ def test_a_rollout_that_fails_says_when_and_leaves_no_file(tmp_path):
     simulator.embedding.weight.data[:] = torch.nan
     with pytest.raises(InputError, match="no longer finite at frame 6"):
         watch = next(predict(simulator, [scene], helpers.metadata()))
-        write_rollout(tmp_path / "a.h5", watch, watch.start, 6, helpers.metadata())
+        write_rollout(tmp_path / "a.h5", watch.positions(), watch.start, 6, helpers.metadata())
     assert not list(tmp_path.iterdir())
 
 

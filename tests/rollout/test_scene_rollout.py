@@ -8,7 +8,7 @@ import torch
 from gns_kan.commands import main
 from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint
-from gns_kan.model.simulator import Simulator
+from gns_kan.model.radius_graph.simulator import RadiusGraphSimulator
 from gns_kan.mpm.checking import solve
 from gns_kan.rollout import load_scene, rollout, rollout_scene
 from gns_kan.rollout.files import read_rollout
@@ -130,7 +130,7 @@ def test_an_interrupted_rollout_goes_on_from_its_frames(tmp_path, monkeypatch, s
     checkpoint.save(simulator, tmp_path / "model.pt")
     flags = [f"--scene={scene_file(tmp_path, OPEN)}", "--steps=18"] if source == "scene" else [f"--data_path={sand}"]
     flags = ["rollout", f"--model_file={tmp_path / 'model.pt'}", *flags]
-    calls, forward = [], Simulator.forward
+    calls, forward = [], RadiusGraphSimulator.step
 
     def counted(*arguments):
         calls.append(1)
@@ -138,7 +138,7 @@ def test_an_interrupted_rollout_goes_on_from_its_frames(tmp_path, monkeypatch, s
             raise KeyboardInterrupt
         return forward(*arguments)
 
-    monkeypatch.setattr(Simulator, "forward", counted)
+    monkeypatch.setattr(RadiusGraphSimulator, "step", counted)
     assert main([*flags, f"--output_path={tmp_path / 'broken'}"]) == 130
     [journal] = (tmp_path / "broken").glob("*.unfinished/*")
     journal.write_bytes(journal.read_bytes()[:-9])  # as after a kill in the last write

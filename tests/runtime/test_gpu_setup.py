@@ -11,11 +11,12 @@ import torch
 
 from gns_kan.commands import main
 from gns_kan.data.samples import Samples
-from gns_kan.model.network import whole_step
+from gns_kan.model.radius_graph.layers import pure_update
 from gns_kan.nn.compiling import compiled
 from gns_kan.nn.kernels import kan_torch
 from gns_kan.runtime.cuda_graphs import CudaGraphRunner
-from gns_kan.train.loss import CudaGraphLoss, Loss
+from gns_kan.train.cuda_graph_loss import CudaGraphLoss, padded
+from gns_kan.train.loss import Loss
 from tests import helpers
 from tests.train.runs import flags
 
@@ -87,19 +88,19 @@ def test_nothing_is_compiled_within_a_recording(cuda_calls, monkeypatch):
     monkeypatch.setattr("gns_kan.nn.kernels._choice", "torch")
     kernels = tuple(compiled(function, 0, -1) for function in kan_torch._EAGER)
     monkeypatch.setattr("gns_kan.nn.kernels.kan_torch._COMPILED", kernels)
-    monkeypatch.setattr("gns_kan.train.loss.whole_step", compiled(whole_step, 0))
+    monkeypatch.setattr("gns_kan.model.radius_graph.layers.pure_update", compiled(pure_update, 0))
     loss = CudaGraphLoss(Loss(helpers.simulator(blocks=1, coarse_blocks=0)))
-    loss(*helpers.batch(Samples([helpers.trajectory(200)], helpers.metadata(), 6, 0)).padded())
+    loss(padded(helpers.batch(Samples([helpers.trajectory(200)], helpers.metadata(), 6, 0))))
     torch.compiler.reset()
     assert "compile" in cuda_calls
     assert cuda_calls[-4:] == ["empty_cache", "begin", "end", "replay"]
 
 
 def test_a_graph_is_replayed_on_the_device_that_it_was_made_for(cuda_calls):
-    replay = CudaGraphRunner(torch.neg)
-    replay(torch.ones(2))
+    replay = CudaGraphRunner(lambda tensors: -tensors["x"])
+    replay({"x": torch.ones(2)})
     cuda_calls.clear()
-    replay(torch.ones(2))
+    replay({"x": torch.ones(2)})
     assert cuda_calls == [replay.stream.device, "replay"]
 
 
@@ -113,7 +114,7 @@ def test_a_compiler_error_names_the_flag_that_avoids_it(sand, tmp_path, monkeypa
 
     compilers = {"fw_compiler": lambda graph, inputs: torch._functorch.aot_autograd.make_boxed_func(graph)}
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=aot_autograd(**compilers | {failing: fail})))
-    monkeypatch.setattr("gns_kan.train.loss.whole_step", compiled(whole_step, 0))  # as on a GPU
+    monkeypatch.setattr("gns_kan.model.radius_graph.layers.pure_update", compiled(pure_update, 0))  # as on a GPU
     monkeypatch.setattr("gns_kan.nn.compiling._enabled", True, raising=False)
     command = ["train", *flags(sand, tmp_path, "--use_kan=0", "--ntraining_steps=1")]
     torch.compiler.reset()

@@ -18,7 +18,7 @@ from gns_kan.data.statistics import motion_statistics
 from gns_kan.model.folder import find, validation_errors
 from gns_kan.mpm.generation import generate
 from gns_kan.rollout import load_scene, rollout, rollout_scene
-from gns_kan.train.loss import Inputs, Loss
+from gns_kan.train.loss import Loss, loss_inputs
 from gns_kan.train.settings import with_preset
 from tests import helpers
 from tests.helpers import TINY_FLAGS, first_frames
@@ -219,10 +219,10 @@ def test_a_loop_of_ones_own_gets_the_trainers_loss():
     simulator, metadata = helpers.simulator(), helpers.metadata()
     samples = Samples([helpers.trajectory(kinematic=7, frames=5)], metadata, simulator.history, 0)
     [batch] = DataLoader(samples, batch_size=2)
-    inputs = Inputs.of(batch)
-    assert len(inputs.cluster) == 120
-    expected = Loss(simulator, robust=True)(*inputs._replace(loss_weight=torch.tensor(1 / (2 * 53))))
-    torch.testing.assert_close(Loss(simulator, robust=True)(*inputs), expected)
+    inputs = loss_inputs(batch)
+    assert len(inputs["cluster"]) == 120
+    expected = Loss(simulator, robust=True)(inputs | {"loss_weight": torch.tensor(1 / (2 * 53))})
+    torch.testing.assert_close(Loss(simulator, robust=True)(inputs), expected)
 
     from gns_kan.train import training_loss
 

@@ -6,11 +6,12 @@ import torch
 
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
-from gns_kan.model.network import whole_step
+from gns_kan.model.radius_graph.layers import pure_update
 from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.nn.compiling import compiled
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.loss import CudaGraphLoss, Loss
+from gns_kan.train.cuda_graph_loss import CudaGraphLoss, padded
+from gns_kan.train.loss import Loss
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
 from tests import helpers, reference
@@ -24,7 +25,7 @@ def samples(history=3, noise_std=1e-3, **scene):
 
 def gradients(module, inputs):
     module.zero_grad()
-    loss = module(*inputs)
+    loss = module(inputs)
     loss.backward()
     return loss.detach(), torch.cat([parameter.grad.flatten() for parameter in module.parameters()])
 
@@ -36,7 +37,7 @@ def test_loss_and_gradients_are_the_plain_simulators(use_kan):
     plain.load_state_dict(ours.state_dict())
     plain.noise_std = 0
     scene = helpers.trajectory(frames=7, kinematic=9)
-    loss = Loss(ours)(*helpers.batch(Samples([scene], helpers.metadata(), 6, 0), 1))
+    loss = Loss(ours)(helpers.batch(Samples([scene], helpers.metadata(), 6, 0), 1))
     expected = plain.loss(torch.tensor(scene.positions).transpose(0, 1), torch.tensor(scene.particle_types), [60])
     (loss + expected).backward()
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
@@ -54,8 +55,8 @@ def test_padding_and_checkpointing_change_nothing():
     simulator = helpers.simulator(calibration={"material_features": 1})
     inputs = helpers.batch(samples(features=1, kinematic=5))
     expected = gradients(Loss(simulator), inputs)
-    assert len(inputs.padded().positions) > len(inputs.positions)
-    torch.testing.assert_close(gradients(Loss(simulator), inputs.padded()), expected)
+    assert len(padded(inputs)["positions"]) > len(inputs["positions"])
+    torch.testing.assert_close(gradients(Loss(simulator), padded(inputs)), expected)
     torch.testing.assert_close(gradients(Loss(simulator, checkpoint_activations=True), inputs), expected)
 
 
@@ -71,14 +72,14 @@ def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, 
     """All of it but the recording: blocks traced once for all sizes, and gradients handed back to autograd."""
     simulator = helpers.simulator()
     plain = Loss(simulator)
-    monkeypatch.setattr("gns_kan.train.loss.CudaGraphRunner", lambda function: function)
-    monkeypatch.setattr("gns_kan.train.loss.whole_step", compiled(whole_step, 0))
+    monkeypatch.setattr("gns_kan.train.cuda_graph_loss.CudaGraphRunner", lambda function: function)
+    monkeypatch.setattr("gns_kan.model.radius_graph.layers.pure_update", compiled(pure_update, 0))
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     replayed = CudaGraphLoss(Loss(simulator, precision, checkpointed))
     for step in range(4):
         inputs = helpers.batch(samples(), step=step)
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
-            actual = gradients(replayed, inputs.padded())[1]
+            actual = gradients(replayed, padded(inputs))[1]
         assert relative_error(actual, gradients(plain, inputs)[1]) < (1e-5 if precision == "fp32" else 0.05)
 
 
@@ -92,7 +93,7 @@ def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch
     replayed = CudaGraphLoss(Loss(copy.deepcopy(on_cpu.simulator).cuda(), checkpoint_activations=checkpointed))
     for step in range(12):
         inputs = helpers.batch(samples(kinematic=5), step=step)
-        for actual, expected in zip(gradients(replayed, inputs.padded()), gradients(on_cpu, inputs), strict=True):
+        for actual, expected in zip(gradients(replayed, padded(inputs)), gradients(on_cpu, inputs), strict=True):
             assert relative_error(actual, expected) < 1e-4
         for parameter in (*on_cpu.parameters(), *replayed.parameters()):
             parameter.data *= 1.01

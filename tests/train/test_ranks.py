@@ -31,7 +31,7 @@ def finish(self, finish=Training.finish):
 
 def batches(self, share, batches=Batches.__getitem__):
     result = batches(self, share)
-    if share.drawn == 24 and os.environ.get("RANK", "1") == "1":
+    if share.samples_seen == 24 and os.environ.get("RANK", "1") == "1":
         result[0][0].acceleration[0] = torch.inf
     return result
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gns_kan.commands import main
-from gns_kan.rollout.loop import Particles
+from gns_kan.data.state import new_state
 from gns_kan.train.unroll import UnrolledLoss
 from tests import helpers
 from tests.train.runs import TRAIN, curve, flags, run, weights
@@ -13,12 +13,12 @@ from tests.train.runs import TRAIN, curve, flags, run, weights
 def test_the_loss_of_a_steady_drift(checkpointed):
     """The model coasts at rest while the truth moves by 0.01 a step."""
     simulator = helpers.coasting()
-    start = Particles.of("cpu", torch.rand(5, 1, 2).repeat(1, 3, 1), [3, 6, 6, 6, 6])
-    truth = start.positions + torch.arange(5)[:, None, None] * torch.tensor([0.01, 0])
-    loss, end = UnrolledLoss(simulator, 4, "fp32", checkpointed)(start, truth)
+    start = new_state("cpu", torch.rand(5, 1, 2).repeat(1, 3, 1), [3, 6, 6, 6, 6])
+    truth = start["positions"][:, -1] + torch.arange(5)[:, None, None] * torch.tensor([0.01, 0])
+    loss, end = UnrolledLoss(simulator, 4, "fp32", checkpointed)(start, {"positions": truth})
     squares = (0.01 * np.arange(1, 5)) ** 2 + (3 * 4 * 0.01) ** 2
     assert loss.item() == pytest.approx(np.hypot(np.mean(2 * np.sqrt(1 + squares / 0.2**2) - 2) ** 0.5, 0.05), rel=1e-4)
-    torch.testing.assert_close(end[:, -1], torch.cat([truth[-1, :1], start.positions[1:]]))
+    torch.testing.assert_close(end["positions"][:, -1], torch.cat([truth[-1, :1], start["positions"][:, -1][1:]]))
     loss.backward()
     assert all(each.grad is not None for each in simulator.parameters())
 

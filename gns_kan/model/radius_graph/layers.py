@@ -1,15 +1,18 @@
 """Encode, process, decode. Edges come in pieces, so that only their latents are ever held for all of them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from gns_kan.data.fields import Field
 from gns_kan.graph.coarse import CoarseGraph, cluster_sum
 from gns_kan.model.settings import Architecture
-from gns_kan.nn import KAN, MLP
+from gns_kan.model.updaters import updater
+from gns_kan.nn.compiling import compiled
 
 
 class Latents(NamedTuple):
@@ -20,20 +23,6 @@ class Latents(NamedTuple):
     senders: list[Tensor]
     receivers: list[Tensor]
     near_wall: Tensor
-
-
-def updater(architecture: Architecture, n_in: int, n_out: int) -> KAN | MLP:
-    """One of the network's learned functions."""
-    if architecture.use_kan:
-        hidden = [architecture.kan_hidden_dim or 2 * n_in + 1] * architecture.kan_hidden_layers
-        reach = architecture.grid_range
-        network = KAN([n_in, *hidden, n_out], architecture.grid_size, architecture.spline_order, (-reach, reach))
-        for name, parameter in network.named_parameters():
-            if architecture.unit_spline_scalers and name.endswith("spline_scaler"):
-                nn.init.ones_(parameter)
-        return network
-    hidden = [architecture.mlp_hidden_dim] * architecture.mlp_hidden_layers
-    return MLP([n_in, *hidden, n_out], architecture.activation)
 
 
 class Encoder(nn.Module):
@@ -53,20 +42,27 @@ class Block(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         latent = architecture.latent_size
-        self.edge_function, self.edge_norm = updater(architecture, 3 * latent, latent), nn.LayerNorm(latent)
-        self.node_function, self.node_norm = updater(architecture, 2 * latent, latent), nn.LayerNorm(latent)
+        self.edge_function = updater(architecture, 3 * latent, latent)
+        self.edge_norm = nn.LayerNorm(latent)
+        self.node_function = updater(architecture, 2 * latent, latent)
+        self.node_norm = nn.LayerNorm(latent)
         self.doubled = architecture.edge_update == "doubled"
-        self.runner: Any = None  # see `run_through`
 
-    def forward(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
-        """Returns the new node latents, and updates each piece in `edges`: without gradients, in place."""
+    def forward(
+        self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor], runner: Any = None
+    ) -> Tensor:
+        """Returns the new node latents, and replaces each piece in the list `edges`.
+
+        A `runner` takes this block and those four arguments, and does the work in its own way: compiled, checkpointed,
+        or among several ranks. It is a `Runner`, for which TorchScript has no type but `Any`.
+        """
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
-            if self.runner is not None:
-                nodes, edges[0] = self.runner(self, nodes, edges[0], senders[0], receivers[0])
-                return nodes
-        return self.step(nodes, edges, senders, receivers)
+            if runner is not None:
+                return runner(self, nodes, edges, senders, receivers)
+        return self.update(nodes, edges, senders, receivers)
 
-    def step(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
+    def update(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
+        """The work of `forward`. Without gradients, the edges are updated in place."""
         projected = self.edge_function.project_nodes(nodes)
         aggregated = torch.zeros_like(nodes)
         for piece in range(len(edges)):
@@ -77,32 +73,43 @@ class Block(nn.Module):
             edges[piece] = edges[piece] + change if torch.is_grad_enabled() else edges[piece].add_(change)
         if len(edges) <= 8:
             return self._update_nodes(nodes, aggregated)
-        parts, received = nodes.chunk(len(edges) // 4), aggregated.chunk(len(edges) // 4)
-        return torch.cat([self._update_nodes(parts[k], received[k]) for k in range(len(parts))])
+        node_parts = nodes.chunk(len(edges) // 4)
+        aggregated_parts = aggregated.chunk(len(edges) // 4)
+        return torch.cat([self._update_nodes(node_parts[k], aggregated_parts[k]) for k in range(len(node_parts))])
 
     def _update_nodes(self, nodes: Tensor, aggregated: Tensor) -> Tensor:
         return nodes + self.node_norm(self.node_function(torch.cat([aggregated, nodes], dim=1)).to(nodes))
 
 
-def whole_step(block: Block, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, Tensor]:
-    """A block on edges in one piece, as a function of tensors that can be compiled or checkpointed."""
+Runner = Callable[[Block, Tensor, list[Tensor], list[Tensor], list[Tensor]], Tensor]
+
+
+def pure_update(
+    block: Block, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A block on edges in one piece, as a function that changes no argument and so can be compiled or checkpointed."""
     pieces = [edges]
-    return block.step(nodes, pieces, [senders], [receivers]), pieces[0]
+    return block.update(nodes, pieces, [senders], [receivers]), pieces[0]
 
 
-@contextmanager
-def run_through(blocks: Sequence[Block], runner: Any) -> Iterator[None]:
-    """Have the blocks call `runner`, a wrapping of `whole_step`."""
-    try:
-        for block in blocks:
-            block.runner = runner
-        yield
-    finally:
-        for block in blocks:
-            block.runner = None
+compiled_update = compiled(pure_update, 0)
+"""One compilation serves all blocks."""
 
 
-def exchange(
+def training_runner(device: torch.device, checkpointed: bool) -> Runner:
+    """Compiled on a GPU only: on a CPU, compiling takes longer than short runs do, and gains little."""
+    update: Callable[..., Any] = compiled_update if device.type == "cuda" else pure_update
+    if checkpointed:
+        update = partial(checkpoint, update, use_reentrant=False, preserve_rng_state=False)
+
+    def run(block: Block, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
+        nodes, edges[0] = update(block, nodes, edges[0], senders[0], receivers[0])
+        return nodes
+
+    return run
+
+
+def add_pair_forces(
     totals: Tensor, forces: Tensor, senders: Tensor, receivers: Tensor, masses: Tensor | None = None
 ) -> Tensor:
     """Add each edge's force to its receiver, and take it from its sender.
@@ -143,5 +150,17 @@ class Decoder(nn.Module):
                 output = output - (momentum * free / cluster_masses(masses, coarse)).index_select(0, coarse.cluster)
             for piece in range(len(edges)):
                 forces = self.pair_function(edges[piece]).to(nodes)
-                output = exchange(output, forces, senders[piece], receivers[piece], masses)
+                output = add_pair_forces(output, forces, senders[piece], receivers[piece], masses)
         return output
+
+
+class FieldDecoder(nn.Module):
+    """A standardised predicted field from the node latents."""
+
+    def __init__(self, architecture: Architecture, field: Field) -> None:
+        super().__init__()
+        self.name = field.name
+        self.function = updater(architecture, architecture.latent_size, field.width)
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        return self.function(nodes).to(nodes)

@@ -1,0 +1,86 @@
+"""The state of the particles, as the loader, the networks, rollouts and exports all hold it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+
+State = dict[str, Tensor]
+"""Named fields with a row for each particle. A simulator declares its own in `Simulator.fields`.
+
+- `positions` [particles, frames, dim], oldest first.
+- `particle_types` [particles].
+- `material` [particles, features].
+- `batch` [particles]: each one's scene, if there are several.
+- `ids` [particles]: each one's number in its scene, where particles come and go.
+- Any other field is [particles, width].
+"""
+
+Frames = dict[str, Tensor]
+"""What a step gives: each carried and predicted field as [frames, particles, width], positions among them."""
+
+Array = Tensor | np.ndarray
+
+
+def new_state(
+    device: torch.device | str,
+    positions: Array,
+    particle_types: Array,
+    material: Array | None = None,
+    batch: Array | None = None,
+) -> State:
+    """A state on `device`. Tensors keep their gradients."""
+    fields = {"positions": positions, "particle_types": particle_types}
+    fields["material"] = torch.empty(len(positions), 0) if material is None else material
+    if batch is not None:
+        fields["batch"] = batch
+    return {name: torch.as_tensor(values, device=device) for name, values in fields.items()}
+
+
+def state_before(device: torch.device, scenes: Sequence[tuple[Trajectory, int]]) -> State:
+    """The state from which to predict the given frame of each trajectory, with each as a scene of its own."""
+    states = []
+    for trajectory, frame in scenes:
+        positions = trajectory.positions[frame - INITIAL_FRAMES : frame].swapaxes(0, 1).copy()
+        states.append(new_state("cpu", positions, trajectory.particle_types, trajectory.material))
+    return {name: values.to(device) for name, values in batched(states).items()}
+
+
+def joined(states: Sequence[State]) -> State:
+    """The particles of all the states, one after another."""
+    return {name: torch.cat([state[name] for state in states]) for name in states[0]}
+
+
+def batched(states: Sequence[State]) -> State:
+    """One state that has each of these as a scene."""
+    if len(states) == 1:
+        return states[0]
+    scenes = [torch.full_like(state["particle_types"], number) for number, state in enumerate(states)]
+    return joined(states) | {"batch": torch.cat(scenes)}
+
+
+def rows(state: State, which: Tensor) -> State:
+    """Some of the particles, by a mask or by their row numbers."""
+    return {name: values[which] for name, values in state.items()}
+
+
+def latest_positions(state: State) -> Tensor:
+    """[particles, dim]."""
+    return state["positions"][:, -1]
+
+
+def moved(state: State, which: Tensor, positions: Tensor) -> State:
+    """With `positions` [particles, dim] in place of the latest ones, where `which` [particles] is true."""
+    history = state["positions"]
+    latest = torch.where(which[:, None], positions.to(history), history[:, -1])
+    return state | {"positions": torch.cat([history[:, :-1], latest[:, None]], dim=1)}
+
+
+def advanced(state: State, frames: Frames, index: int) -> State:
+    """The state one frame later, given frame `index` of a step. The oldest positions make way for the new ones."""
+    frame = {name: values[index] for name, values in frames.items()}
+    frame["positions"] = torch.cat([state["positions"][:, 1:], frame["positions"][:, None]], dim=1)
+    return state | frame

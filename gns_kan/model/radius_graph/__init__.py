@@ -1,0 +1,1 @@
+"""The graph network simulator on a radius graph, with an optional coarse level."""

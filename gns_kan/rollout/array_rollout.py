@@ -1,0 +1,145 @@
+"""Rollouts from a user's own arrays, which are checked against the model first."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.data.state import Array, State, new_state, rows
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.model.matching import check_state
+from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.loop import check_steps, following_path, outputs_of, stacked, states
+from gns_kan.rollout.monitor import review, warn
+from gns_kan.rollout.steps import step_for
+from gns_kan.runtime.errors import InputError
+
+Material = Array | Mapping[str, Any] | None
+MOST_CHECKED_SCENES = 100
+
+
+def rollout_frames(
+    simulator: Simulator,
+    positions: Array,
+    particle_types: Array,
+    steps: int,
+    material: Material = None,
+    bounds: Array | None = None,
+    prescribed: Array | None = None,
+    batch: Array | None = None,
+    *,
+    checkpoint: bool = True,
+) -> Iterator[Tensor]:
+    """Yield the positions [particles, dim] at each of the next `steps` frames, on the simulator's device.
+
+    Arguments may be tensors or arrays, and are those of `Simulator.forward`, with one more: `prescribed`
+    [steps, particles, dim] gives the path of the kinematic particles, which otherwise keep their velocity.
+    `material` may also map the name of each of the model's features to one value, or to one for each particle.
+
+    The frames have gradients if `positions`, `material` or `prescribed` asks for them. With `checkpoint`, only
+    the state is kept for the backward pass, which computes each step again.
+    """
+    state = _checked_start(simulator, positions, particle_types, material, bounds, batch)
+    return (frame["positions"] for frame in _frames(simulator, state, steps, bounds, prescribed, checkpoint))
+
+
+def rollout(
+    simulator: Simulator,
+    positions: Array,
+    particle_types: Array,
+    steps: int,
+    material: Material = None,
+    bounds: Array | None = None,
+    prescribed: Array | None = None,
+    batch: Array | None = None,
+    *,
+    checkpoint: bool = True,
+) -> Tensor:
+    """All frames of `rollout_frames`, as [steps, particles, dim]. Logs a warning if they look wrong."""
+    arguments = positions, particle_types, steps, material, bounds, prescribed, batch
+    return rollout_fields(simulator, *arguments, checkpoint=checkpoint)["positions"]
+
+
+def rollout_fields(
+    simulator: Simulator,
+    positions: Array,
+    particle_types: Array,
+    steps: int,
+    material: Material = None,
+    bounds: Array | None = None,
+    prescribed: Array | None = None,
+    batch: Array | None = None,
+    *,
+    checkpoint: bool = True,
+) -> dict[str, Tensor]:
+    """`rollout`, with the predicted fields: `positions` and each field by its name, as [steps, particles, width]."""
+    check_steps(steps, len(positions), simulator.dim)
+    state = _checked_start(simulator, positions, particle_types, material, bounds, batch)
+    fields = stacked(list(_frames(simulator, state, steps, bounds, prescribed, checkpoint)))
+    start = _as_trajectory(state)
+    found = review(_array(fields["positions"]), start, _metadata_within(simulator, bounds), simulator.calibration)
+    warn(start.name, found.warnings)
+    return fields
+
+
+def _frames(
+    simulator: Simulator, state: State, steps: int, bounds: Array | None, prescribed: Array | None, checkpoint: bool
+) -> Iterator[dict[str, Tensor]]:
+    update = None
+    if prescribed is not None:
+        shape = list(np.shape(prescribed))
+        expected = [steps, len(state["positions"]), simulator.dim]
+        if shape[1:] != expected[1:] or shape[0] < steps:
+            raise InputError(f"prescribed has shape {shape}, expected {expected}")
+        update = following_path(prescribed)
+    step = step_for(simulator, [*state.values(), prescribed], checkpoint)
+    return (outputs_of(simulator, later) for later in states(simulator, step, state, steps, bounds, update))
+
+
+def _checked_start(
+    simulator: Simulator, positions: Array, types: Array, material: Material, bounds: Array | None, batch: Array | None
+) -> State:
+    if isinstance(material, Mapping):
+        material = _material_columns(simulator, material, len(positions))
+    given = new_state(simulator.device, positions, types, material, batch)
+    state = simulator.checked_state(given["positions"], given["particle_types"], given["material"], given.get("batch"))
+    simulator.bounds_for(state, bounds)
+    metadata = _metadata_within(simulator, bounds)
+    latest = state | {"positions": state["positions"][:, -1:]}
+    scenes = [latest]
+    if batch is not None:
+        numbers = state["batch"].unique()
+        checked = numbers[:: len(numbers) // MOST_CHECKED_SCENES + 1]
+        scenes = [rows(latest, state["batch"] == number) for number in checked]
+    for scene in scenes:
+        check_state(simulator.calibration, _as_trajectory(scene), metadata)
+    return state
+
+
+def _material_columns(simulator: Simulator, material: Mapping[str, Any], particles: int) -> Tensor | None:
+    """[particles, features] in the model's order."""
+    names = simulator.calibration.material_names
+    if sorted(material) != sorted(names):
+        raise InputError(f"material has the features {list(material)}, and the model expects {names}")
+    columns = [torch.as_tensor(material[name], device=simulator.device) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if column.shape not in ((), (particles,)):
+            raise InputError(f"material[{name!r}] has shape {list(column.shape)}, expected one value or [{particles}]")
+    return torch.stack([column.expand(particles) for column in columns], dim=1) if names else None
+
+
+def _metadata_within(simulator: Simulator, bounds: Array | None) -> Metadata:
+    metadata = simulator.calibration.metadata
+    return metadata if bounds is None else metadata.with_walls_at(_array(bounds))
+
+
+def _as_trajectory(state: State) -> Trajectory:
+    positions = _array(state["positions"]).swapaxes(0, 1)
+    return Trajectory.checked("the scene", positions, _array(state["particle_types"]), _array(state["material"]))
+
+
+def _array(value: Array) -> np.ndarray:
+    return value.detach().cpu().numpy() if isinstance(value, Tensor) else np.asarray(value)
