@@ -20,6 +20,7 @@ from deeponet.train.settings import Recipe
 from deeponet.train.start import new_model, ready
 from deeponet.train.stepper import Stepper
 from gns_kan.nn import record_off_grid
+from gns_kan.optim.budget import share_used
 from gns_kan.runtime.archives import read_torch, write_torch
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
@@ -89,9 +90,8 @@ class Training:
             self.stepper.optimizer.load_state_dict(state["optimizer"])
 
     def progress(self) -> float:
-        """The larger of the shares of steps and of minutes that are used."""
-        minutes = self.recipe.max_minutes or math.inf
-        return max(self.record["step"] / self.recipe.ntraining_steps, self.record["seconds"] / (60 * minutes))
+        """The share of the budget that is used."""
+        return share_used(self.recipe, self.record["step"], self.record["seconds"])
 
     def finish(self) -> None:
         """Train to the end, or until a signal comes, and save."""
@@ -100,12 +100,12 @@ class Training:
         with (
             StopRequest() as stop,
             SummaryWriter(str(self.folder), purge_step=record["step"] + 1, flush_secs=10) as board,
-            progress_bar("Training", 1, min(self.progress(), 1)) as bar,
+            progress_bar("Training", 1, self.progress()) as bar,
         ):
             while self.progress() < 1:
                 losses.append(self.stepper(record["step"], self.progress()))
                 record.update(step=record["step"] + 1, seconds=time.monotonic() - origin)
-                bar.update(min(self.progress(), 1) - bar.n)
+                bar.update(self.progress() - bar.n)
                 last = self.progress() >= 1 or stop.number
                 due = record["seconds"] > saved + SAVE_SECONDS
                 if last or due or record["step"] % self.recipe.validation_interval == 0:

@@ -9,17 +9,8 @@ from torch import Tensor
 from deeponet.model.network import DeepONet
 from deeponet.train.examples import Examples
 from deeponet.train.settings import Recipe
+from gns_kan.optim.schedule import learning_rate
 from gns_kan.optim.soap import SOAP
-
-WARM_UP = 0.02
-"""The share of a run over which the fitted schedule rises."""
-
-
-def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
-    """The rate for `step`, which starts when `progress` (0 to 1) of the run's steps or minutes are used."""
-    if recipe.lr_schedule == "exponential":
-        return recipe.lr_init * recipe.lr_decay ** (step / recipe.lr_decay_steps)
-    return recipe.lr_init * min(0.01 + progress / WARM_UP, (step + 1) / 20, 1 - progress)
 
 
 @lru_cache(maxsize=1)
@@ -56,7 +47,7 @@ class Stepper:
         else:
             loss = ((squares + 1e-20).sqrt() / examples.norms[rows]).mean()
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(recipe, step, progress)
+            group["lr"] = learning_rate(recipe, step, progress, fall_from=0)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -17,13 +17,14 @@ from gns_kan.evaluation.splines import off_grid_shares
 from gns_kan.model import checkpoint
 from gns_kan.model.folder import write_validation_errors
 from gns_kan.model.matching import MatchedDataset
+from gns_kan.optim.budget import share_used
+from gns_kan.optim.schedule import learning_rate
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import Stopped, StopRequest
 from gns_kan.train import folder
 from gns_kan.train.board import Board
-from gns_kan.train.schedule import learning_rate
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.start import ResumeState
 from gns_kan.train.stepper import Stepper
@@ -74,8 +75,7 @@ class Training:
 
     def progress(self) -> float:
         """The share of the budget that is used."""
-        minutes = self.run.max_minutes
-        return min(1.0, max(self.step / self.run.ntraining_steps, self.seconds / 60 / minutes if minutes else 0))
+        return share_used(self.run, self.step, self.seconds)
 
     def finish(self) -> None:
         """Train to the end of the budget. After a signal, save and raise `Stopped`."""

@@ -1,11 +1,8 @@
-import pytest
 import torch
 
 from gns_kan.commands import main
 from gns_kan.optim.soap import SOAP
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.schedule import learning_rate
-from gns_kan.train.settings import Recipe
 from tests.train.runs import flags, stepper_as_on_a_gpu
 
 
@@ -44,15 +41,6 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not(device):
             optimizer.step()
         left[kind] = loss.item()
     assert left[SOAP] < 0.1 * left[torch.optim.Adam]
-
-
-def test_schedules():
-    assert learning_rate(Recipe(lr_schedule="exponential", lr_init=1e-4), 2_500_000, 0.9) == pytest.approx(
-        1e-4 * 0.1**0.5
-    )
-    rates = [learning_rate(Recipe(lr_init=1), round(5000 * progress), progress) for progress in (0, 0.02, 0.51, 1)]
-    assert rates == pytest.approx([0.01, 1, 0.5, 0])
-    assert learning_rate(Recipe(lr_init=1), 1, 0.3) == 0.1
 
 
 def test_soaps_refresh_is_the_same_on_a_gpu(monkeypatch):
