@@ -8,13 +8,11 @@ from typing import Any
 
 import torch
 
+from gns_kan.runtime.errors import CompileError, first_line
+
 log = logging.getLogger(__name__)
 
 _enabled = True
-
-
-class CompileError(RuntimeError):
-    """`torch.compile` failed. The message is one line, with the cause and the way on."""
 
 
 def use_compiler(enabled: bool) -> None:
@@ -29,14 +27,10 @@ def explaining_compile_errors() -> Iterator[None]:
     try:
         yield
     except torch._dynamo.exc.TorchDynamoException as error:
-        cause = _first_line(getattr(error, "inner_exception", error))
+        cause = first_line(getattr(error, "inner_exception", error))
         raise CompileError(
             f"torch.compile failed ({cause}); pass --compile false, or in Python call gns_kan.nn.use_compiler(False)"
         ) from error
-
-
-def _first_line(error: BaseException) -> str:
-    return next(iter(str(error).splitlines()), type(error).__name__)
 
 
 @cache
@@ -52,7 +46,7 @@ def can_compile(device_type: str) -> bool:
 
             triton.runtime.driver.active.get_current_target()  # builds Triton's launcher, which takes a C compiler
     except Exception as error:  # torch and Triton each have several ways to say so
-        cause = _first_line(error)
+        cause = first_line(error)
         log.warning("No working compiler for %s, so layers run uncompiled and slower (%s)", device_type, cause)
         return False
     return True
@@ -60,7 +54,7 @@ def can_compile(device_type: str) -> bool:
 
 def compiled(function: Callable[..., Any], *varying_axes: int) -> Callable[..., Any]:
     """`function`, compiled on first use, once for all sizes of the given axes of its tensor arguments."""
-    lazy = cache(lambda: torch.compile(function))
+    compile_once = cache(lambda: torch.compile(function))
 
     @wraps(function)
     def run(*arguments: Any) -> Any:
@@ -70,6 +64,6 @@ def compiled(function: Callable[..., Any], *varying_axes: int) -> Callable[..., 
         for tensor in tensors:
             torch._dynamo.maybe_mark_dynamic(tensor, [axis % tensor.dim() for axis in varying_axes])
         with explaining_compile_errors():
-            return lazy()(*arguments)
+            return compile_once()(*arguments)
 
     return run

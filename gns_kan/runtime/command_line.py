@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.errors import CompileError, InputError, first_line
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.signals import Stopped, stop_on_signals
 
@@ -46,7 +46,7 @@ class Program(NamedTuple):
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
                 return _fail(f"out of memory; {self.memory_advice} ({first_line(error)})")
-            if type(error).__name__ == "CompileError":  # of gns_kan.nn, which this package may not import
+            if isinstance(error, CompileError):
                 return _fail(first_line(error))
             if re.search("Connection (closed|reset) by|Broken pipe|Read error", str(error)) and "RANK" in os.environ:
                 return _fail("another rank has stopped; its own message, or the launcher's, has the cause")

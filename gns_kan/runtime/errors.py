@@ -1,4 +1,4 @@
-"""The error that users can fix."""
+"""The errors that users can fix."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 class InputError(ValueError):
     """Bad input. The message names the file or flag and the cause; commands print it without a traceback."""
+
+
+class CompileError(RuntimeError):
+    """`torch.compile` failed. The message is one line, with the cause and the flag that avoids it."""
 
 
 def require_positive(settings: object, *names: str) -> None:
