@@ -187,5 +187,10 @@ def read_fields(path: Path, section: str) -> dict[str, Any]:
     return fields
 
 
+def side_name(axis: int, side: int, axis_names: str = "xyz") -> str:
+    """Words such as "lower x" for a message. `side` is 0 for the lower side of the axis, and 1 for the upper."""
+    return f"{('lower', 'upper')[side]} {axis_names[axis]}"
+
+
 def read_metadata(path: Path, section: str) -> Metadata:
     return Metadata.from_dict(read_fields(path, section), path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gns_kan.data.checks import Finding, findings
 from gns_kan.data.dataset import SPLITS, Dataset
-from gns_kan.data.metadata import Metadata, read_metadata
+from gns_kan.data.metadata import Metadata, read_metadata, side_name
 from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.stored import StoredFrames
@@ -186,7 +186,7 @@ def _metadata_facts(metadata: Metadata) -> dict[str, str]:
     sides = zip("xyz", metadata.bounds, metadata.periodic, strict=False)
     down = f"not given; down looks like {'-+'[metadata.down[1] > 0]}{'xyz'[metadata.down[0]]}"
     unwalled = np.argwhere(np.isinf(metadata.wall_positions))
-    open_sides = [f"{('lower', 'upper')[side]} {'xyz'[axis]}" for axis, side in unwalled]
+    open_sides = [side_name(axis, side) for axis, side in unwalled]
     facts = {
         "bounds": ", ".join(
             f"{axis} {low:.10g} to {high:.10g}{' (periodic)' * wraps}" for axis, (low, high), wraps in sides

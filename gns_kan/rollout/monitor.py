@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gns_kan.data.energy import has_floor, mechanical_energy
-from gns_kan.data.metadata import Metadata
+from gns_kan.data.metadata import Metadata, side_name
 from gns_kan.data.statistics import velocities
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
@@ -115,7 +115,7 @@ class RolloutMonitor:
         for axis, side, position in self._unmet_walls if "wall" not in self._findings else ():
             gaps = position - points[:, axis] if side else points[:, axis] - position
             if (gaps < trained.boundary_augment * trained.radius).any():
-                wall = f"the {('lower', 'upper')[side]} wall in {'xyz'[axis]}"
+                wall = f"the {side_name(axis, side)} wall"
                 self._outside("wall", self._number, f"it reaches {wall}, which nothing did in training")
 
     def _check_material(self, frame: int) -> None:

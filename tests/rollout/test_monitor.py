@@ -56,7 +56,7 @@ def test_a_wall_that_training_never_met_is_named_when_it_is_reached():
     scene = falling((0, -1e-4), frames=8)
     assert not notes(scene, walls_met=[[True, True], [True, True]]).warnings
     assert notes(scene, walls_met=[[True, False], [True, True]]).warnings == [
-        "leaves the training range at frame 6: it reaches the upper wall in x, which nothing did in training"
+        "leaves the training range at frame 6: it reaches the upper x wall, which nothing did in training"
     ]
 
 

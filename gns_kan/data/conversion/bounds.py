@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gns_kan.data.conversion.walls import Side, is_wall, likely_floor
-from gns_kan.data.metadata import Metadata
+from gns_kan.data.metadata import Metadata, side_name
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.data.trajectory_statistics import survey
@@ -62,7 +62,7 @@ def with_walls(metadata: Metadata, sides: np.ndarray, trajectories: Sequence[Tra
             walls[axis, end] = found
             if found:  # kinematic particles may reach through a wall
                 bounds[axis, end] = reach[axis, end]
-            told[found].append(f"{('lower', 'upper')[end]} {axes[axis]} at {bounds[axis, end]:.6g}")
+            told[found].append(f"{side_name(axis, end, axes)} at {bounds[axis, end]:.6g}")
         log.info("Walls, as particles press on them: %s", ", ".join(told[True]) or "none")
         log.info("Open sides, as nothing does: %s. --bounds sets both kinds.", ", ".join(told[False]) or "none")
     return replace(metadata, bounds=bounds.tolist(), walls=walls.tolist())
