@@ -6,13 +6,28 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from deeponet.model.dense_splines import DenseKANLinear
 from deeponet.model.settings import Architecture, Layout
-from gns_kan.nn import MLP
+from gns_kan.nn import MLP, KANLinear
+from gns_kan.nn.kernels.kan_numba_dense import dense_spline_product
 
 
 def zero_buffer(*shape: int) -> nn.Buffer:
     return nn.Buffer(torch.zeros(shape, dtype=torch.float64))
+
+
+class DenseKANLinear(KANLinear):
+    """A `KANLinear` for [rows, inputs] that trains with the dense kernel on a CPU, which is faster for few rows."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        trains = torch.is_grad_enabled() and self.spline_weight.requires_grad
+        if not torch.jit.is_scripting() and trains and x.is_cpu:
+            return self._dense_forward(x)
+        return self.product(x, self.weight())
+
+    @torch.jit.unused
+    def _dense_forward(self, x: Tensor) -> Tensor:
+        splines = dense_spline_product(x * self.scale + self.shift, self.spline_weight, self.spline_scaler)
+        return torch.addmm(splines, nn.functional.silu(x), self.base_weight.T)
 
 
 def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) -> nn.Module:

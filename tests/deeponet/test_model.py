@@ -13,9 +13,8 @@ import deeponet
 from deeponet.data.settings import Data
 from deeponet.data.splits import read_split
 from deeponet.model.calibration import calibrated, fit_linear, principal_components
-from deeponet.model.dense_splines import DenseKANLinear
 from deeponet.model.export import export_torchscript
-from deeponet.model.parts import spline_terms
+from deeponet.model.parts import DenseKANLinear, spline_terms
 from deeponet.model.settings import Architecture
 from deeponet.model.spline import fit_spline
 from deeponet.train.settings import with_preset

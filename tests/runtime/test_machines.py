@@ -18,7 +18,7 @@ import numba, torch
 import deeponet, gns_kan.pictures.movie, gns_kan.data.trajectory_statistics, gns_kan.mpm.solver
 import gns_kan.nn.kernels.kan_numba
 import matplotlib.figure
-from deeponet.model.dense_splines import DenseKANLinear
+from deeponet.model.parts import DenseKANLinear
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 DenseKANLinear(2, 2)(torch.rand(3, 2))
@@ -97,7 +97,7 @@ def test_kernels_run_where_the_packages_and_the_home_folder_are_read_only(tmp_pa
     package, *caches = map(Path, result.stdout.splitlines())
     assert package.is_relative_to(tmp_path)
     assert [cache.parent for cache in caches] == [private, private]
-    assert list(private.rglob("dense_splines*.nbc"))
+    assert list(private.rglob("kan_numba_dense*.nbc"))
     assert stat.S_IMODE(private.stat().st_mode) == 0o700
 
 
