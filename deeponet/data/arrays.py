@@ -10,15 +10,19 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.io import loadmat, savemat, whosmat
 
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
+from gns_kan.runtime.pickles import load_arrays, read_npy_header
 
 SUFFIXES = ".npz", ".mat", ".h5", ".hdf5"
 FORMAT_VERSION = 1
 VERSION_KEY = "deeponet_format_version"
 MATLAB_NAME_LENGTH = 63
+MOST_PICKLED_ITEMS = 16
+"""A longer object array in a .npz file is not a tuple of inputs and points, and is refused."""
 MOST_VALUES = 2**30
 """Of the arrays that one command makes."""
 
@@ -42,11 +46,12 @@ class ArrayFile:
         check_suffix(path)
         self.path = path
         self.names: list[str] = []
+        self._pickled: dict[str, tuple[str, int]] = {}
+        """For each item of an object array in a .npz file: the archive's member, and the item's index in it."""
         with self._reading("cannot be read"):
             self.kind = ".h5" if h5py.is_hdf5(path) else path.suffix.lower()  # MATLAB's v7.3 is HDF5
             if self.kind == ".npz":
-                with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
-                    self.names = archive.files
+                self._list_npz()
             elif self.kind == ".mat":
                 self.names = [name for name, *_ in whosmat(path)]
             else:
@@ -68,7 +73,18 @@ class ArrayFile:
             raise InputError(f"{self.path}: {name} holds NaN or infinite values, the first at {first} (counted from 0)")
         return array
 
-    def _stored(self, name: str) -> Any:
+    def _list_npz(self) -> None:
+        """DeepXDE saves the inputs and the points as one object array `X`. Its items get the names X/0 and X/1."""
+        with zipfile.ZipFile(self.path) as archive:
+            for member in archive.namelist():
+                name = member.removesuffix(".npy")
+                items = {f"{name}/{index}": (member, index) for index in range(_pickled_items(archive, member))}
+                self._pickled |= items
+                self.names += list(items) or [name]
+
+    def _stored(self, name: str) -> ArrayLike:
+        if name in self._pickled:
+            return _read_pickled(self.path, *self._pickled[name])
         if self.kind == ".npz":
             with np.load(self.path, allow_pickle=False) as archive:
                 return archive[name]
@@ -83,6 +99,27 @@ class ArrayFile:
             yield
         except Exception as error:  # a damaged file can raise nearly anything
             raise InputError(f"{self.path}: {failure}: {first_line(error)}") from None
+
+
+def _pickled_items(archive: zipfile.ZipFile, member: str) -> int:
+    """The length of a short object array, or 0 for anything else. Only the header is read."""
+    with archive.open(member) as file:
+        try:
+            shape, dtype = read_npy_header(file)
+        except ValueError:  # it is no array, which matters only if it is asked for
+            return 0
+    if dtype == np.object_ and len(shape) == 1 and shape[0] <= MOST_PICKLED_ITEMS:
+        return shape[0]
+    return 0
+
+
+def _read_pickled(path: Path, member: str, index: int) -> np.ndarray:
+    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        read_npy_header(file)
+        item = load_arrays(file)[index]
+    if not isinstance(item, np.ndarray):
+        raise ValueError(f"it is a {type(item).__name__}, expected an array")
+    return item
 
 
 def storable_names(path: Path, names: Sequence[str], taken: Sequence[str]) -> dict[str, str]:

@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES
-from gns_kan.data.formats.pickles import load_arrays
 from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
@@ -20,6 +19,7 @@ from gns_kan.rollout.monitor import RolloutWarnings
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.hdf5 import new_hdf5
+from gns_kan.runtime.pickles import load_arrays
 
 FORMAT_VERSION = 1
 

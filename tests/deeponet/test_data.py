@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -76,13 +78,33 @@ def test_points_are_read_either_way_round_and_fields_from_the_last_axis(count, d
         ({"f": np.where(F[3, 2] == F, np.nan, F)}, r"f holds NaN .* \[3, 2\]"),
         ({"f": F + 1j}, "real numbers"),
         ({"f": F[:0]}, "real numbers"),
-        ({"f": np.array([{}, {}])}, "f cannot be read: Object arrays"),
+        ({"f": np.array([{}] * 20)}, "f cannot be read: Object arrays"),
+        ({"f": np.array([{}, {}])}, "no array 'f'; set --inputs. It holds f/0, f/1, u, x"),
         ({"deeponet_format_version": 2}, "newer"),
     ],
 )
 def test_bad_arrays_are_refused_by_name(tmp_path, changed, message):
     with pytest.raises(InputError, match=f"data.npz.*{message}"):
         read(tmp_path, LINE | changed)
+
+
+def test_the_items_of_an_object_array_are_read_as_deepxde_saves_them(tmp_path):
+    arrays = {"X": np.array((F, X[:, None]), dtype=object), "y": LINE["u"]}
+    split = read(tmp_path, arrays, inputs=["f=X/0"], points=["X/1"], outputs=["y"])
+    np.testing.assert_array_equal(split.inputs["f"], F)
+    np.testing.assert_array_equal(split.points.coordinates, X[:, None])
+    np.testing.assert_array_equal(split.outputs[..., 0], LINE["u"])
+
+
+def test_an_object_array_runs_nothing_and_must_hold_arrays(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    for item, message in [(Trap(), "only plain arrays are read"), ({}, "it is a dict, expected an array")]:
+        with pytest.raises(InputError, match=f"data.npz: X/0 cannot be read: .*{message}"):
+            read(tmp_path, LINE | {"X": np.array([item, item])}, inputs=["X/0"])
+    assert not (tmp_path / "ran").exists()
 
 
 def test_missing_arrays_and_damaged_files_are_named(tmp_path):

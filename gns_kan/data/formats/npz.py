@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from gns_kan.data.formats.pickles import load_arrays
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.pickles import load_arrays
 
 MAX_BYTES = 256 * 2**30
 """A split is held in memory, so an archive that expands past this is refused unread."""

@@ -11,6 +11,7 @@ import warnings
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 
 class _Dtype:
@@ -98,6 +99,13 @@ class _ArrayUnpickler(pickle.Unpickler):
         if stand_in := _STAND_INS.get(f"{module}.{name}".replace("numpy._core", "numpy.core")):
             return lambda *arguments: stand_in(*arguments)  # a fresh function, so the pickle cannot alter ours
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain arrays are read")
+
+
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and the dtype of a .npy file. If the dtype has objects, what follows is a pickle for `load_arrays`."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    return shape, dtype
 
 
 def load_arrays(file: IO[bytes]) -> Any:
