@@ -22,6 +22,20 @@ def read_bounded(path: Path) -> bytes:
     return content
 
 
+def refuse_oversized_flag(word: str) -> None:
+    """Check one word of a command line, `--name=VALUE` or a bare value. The parser reads each value as YAML."""
+    flag = "an argument"
+    value = word
+    if word.startswith("--"):
+        flag, _, value = word.partition("=")
+    try:
+        refuse_oversized(value)
+    except yaml.YAMLError:
+        pass  # it is plain text, then
+    except InputError as error:
+        raise InputError(f"the value of {flag}, {error}") from None
+
+
 def refuse_oversized(text: bytes | str) -> None:
     """Count the size of `text` with each alias written out. Raises `yaml.YAMLError` if it is not YAML."""
     size = 0

@@ -58,6 +58,24 @@ def test_values_as_people_type_them(tmp_path):
     assert parse("--config", config, groups=evaluate.GROUPS) == {"gravity": [0, -9.81]}
 
 
+def test_a_switch_leaves_the_positional_after_it_and_a_list_takes_negative_numbers():
+    given = parse("--recompute-statistics", "runs", "--bounds=0", "1", "-1e-3", "inf", groups=convert.GROUPS)
+    assert given == {"recompute_statistics": True, "sources": ["runs"], "bounds": [0, 1, -1e-3, "inf"]}
+
+
+def test_a_list_of_text_in_a_config_stays_text(tmp_path):
+    (tmp_path / "run.yaml").write_text("skip: [1, 'x,y', no]\nperiodic: x")
+    given = parse("runs", "--config", tmp_path / "run.yaml", groups=convert.GROUPS)
+    assert given == {"sources": ["runs"], "skip": ["1", "x,y", "no"], "periodic": ["x"]}
+
+
+def test_an_unknown_setting_is_not_taken_for_a_positional(tmp_path):
+    (tmp_path / "run.yaml").write_text("output_pth: my runs")
+    for words in (["--output_pth=my runs"], ["--config", tmp_path / "run.yaml"]):
+        with pytest.raises(InputError, match="unrecognized arguments: --output_pth"):
+            parse("runs", *words, groups=convert.GROUPS)
+
+
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     (tmp_path / "file").write_text("old")
     with pytest.raises(KeyboardInterrupt), atomic_path(tmp_path / "file") as partial:
