@@ -21,7 +21,7 @@ from deeponet.data.splits import read_split
 from deeponet.model.network import DeepONet
 from deeponet.model.settings import Architecture
 from deeponet.train.settings import Recipe, with_preset
-from deeponet.train.start import new_model, ready
+from deeponet.train.start import new_model, prepare_examples
 from deeponet.train.stepper import Stepper
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.settings import build
@@ -49,7 +49,7 @@ def time_steps(problem: str, rounds: int = 30) -> None:
         split = read_split(data_of(problem, {"data_path": folder}), "train")
     recipe = build(Recipe, values)
     model, _ = new_model(build(Architecture, values), recipe, split, split, CPU)
-    examples = ready(model, split, None, CPU)
+    examples = prepare_examples(model, split, None, CPU)
     steppers = [Stepper(each, examples, recipe) for each in (with_recursive_splines(model), model)]
     torch.testing.assert_close(*[stepper(0, 0) for stepper in steppers], rtol=1e-4, atol=0)
     times: list[list[float]] = [[], []]

@@ -11,20 +11,23 @@ from deeponet.model.network import DeepONet
 
 @torch.no_grad()
 def predict(model: DeepONet, inputs: Sequence[np.ndarray], points: np.ndarray) -> np.ndarray:
-    """[samples, points, fields]."""
+    """The model's outputs, [samples, points, fields]."""
     return model(list(inputs), points).cpu().numpy()
 
 
 def relative_errors(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """[samples], the relative L2 error over all other axes. NaN where the truth is all zeros."""
-    errors, norms = (
-        np.array([np.linalg.norm(row.astype(np.float64)) for row in each]) for each in (predicted - truth, truth)
-    )
-    return errors / np.where(norms > 0, norms, np.nan)
+    norms = _sample_norms(truth)
+    return _sample_norms(predicted - truth) / np.where(norms > 0, norms, np.nan)
+
+
+def _sample_norms(values: np.ndarray) -> np.ndarray:
+    """[samples]. Only one sample at a time is held in float64."""
+    return np.array([np.linalg.norm(sample.astype(np.float64)) for sample in values])
 
 
 def mean_error(predicted: np.ndarray, truth: np.ndarray) -> float | None:
-    """Over the samples that have a relative error, if any has."""
+    """The mean relative L2 error of the samples that are not all zeros, or None if all are."""
     errors = relative_errors(predicted, truth)[truth.reshape(len(truth), -1).any(axis=1)]
     return float(errors.mean()) if len(errors) else None
 

@@ -25,7 +25,8 @@ def evaluate(model: DeepONet, record: Mapping[str, Any], split: Split, folder: P
     split = matched_split(model, split)
     if not split.outputs.any():
         raise InputError(f"{split.where}: the outputs are all zero, so there is no relative error")
-    settings, points = record["settings"], split.points.coordinates
+    settings = record["settings"]
+    points = split.points.coordinates
     warn_if_unfamiliar(model, split.flat_inputs(), points)
     predicted = predict(model, split.flat_inputs(), points)
     if not np.isfinite(predicted).all():
@@ -35,7 +36,7 @@ def evaluate(model: DeepONet, record: Mapping[str, Any], split: Split, folder: P
         "data": split.where,
         **summary(predicted, split.outputs, model.fields),
         **(run_studies(model, split, predicted, settings["problem"]) if studies else {}),
-        "parameters": sum(each.numel() for each in model.parameters()),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "hidden": model.architecture.hidden,
         "steps": record["step"],
         "minutes": (record["setup_seconds"] + record["seconds"]) / 60,
@@ -52,8 +53,10 @@ def evaluate(model: DeepONet, record: Mapping[str, Any], split: Split, folder: P
     return metrics
 
 
-def in_words(metrics: Mapping[str, Any]) -> str:
-    mean, median, worst = (percent(metrics[f"{kind}relative_l2"]) for kind in ("", "median_", "worst_"))
+def format_metrics(metrics: Mapping[str, Any]) -> str:
+    mean = percent(metrics["relative_l2"])
+    median = percent(metrics["median_relative_l2"])
+    worst = percent(metrics["worst_relative_l2"])
     lines = [f"Relative L2 error on {metrics['samples']} samples: mean {mean} %, median {median} %, worst {worst} %"]
     if len(metrics["fields"]) > 1:
         lines += [f"  {name}: {percent(error)} %" for name, error in metrics["fields"].items()]

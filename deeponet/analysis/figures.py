@@ -1,15 +1,15 @@
 """Loss curves, and truth, prediction and error. They are made without pyplot, so they need no display."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.tri import Triangulation
 
 from deeponet.analysis.errors import percent, relative_errors
 
-MOST_POINTS, MOST_FIELDS = 20_000, 4
+MOST_POINTS = 20_000
+MOST_FIELDS = 4
 
 
 def loss_curves(history: Mapping[str, Sequence[float]], loss: str) -> Figure:
@@ -34,33 +34,40 @@ def fields_figure(points: np.ndarray, truth: np.ndarray, predicted: np.ndarray, 
     mesh = _triangles(points) if points.shape[1] == 2 else None
 
     figure = Figure(figsize=(11, 3 * len(rows)), layout="constrained")
-    for part, (kind, field) in zip(figure.subfigures(len(rows), 1, squeeze=False).flat, rows, strict=True):
+    for subfigure, (kind, field) in zip(figure.subfigures(len(rows), 1, squeeze=False).flat, rows, strict=True):
         sample = samples[kind]
-        true, ours = truth[sample, shown, field], predicted[sample, shown, field]
+        true = truth[sample, shown, field]
+        prediction = predicted[sample, shown, field]
         title = f"{fields[field]} of the {kind} sample (number {sample}, error {percent(errors[sample])} %)"
-        part.suptitle(title, parse_math=False)
+        subfigure.suptitle(title, parse_math=False)
         if points.shape[1] == 1:
-            _lines(part, points[:, 0], true, ours)
+            _lines(subfigure, points[:, 0], true, prediction)
         else:
-            _maps(part, points, mesh, true, ours)
+            _maps(subfigure, points, mesh, true, prediction)
     return figure
 
 
-def _lines(part: Any, x: np.ndarray, true: np.ndarray, ours: np.ndarray) -> None:
-    left, right = part.subplots(1, 2)
+def _lines(subfigure: SubFigure, x: np.ndarray, true: np.ndarray, prediction: np.ndarray) -> None:
+    left, right = subfigure.subplots(1, 2)
     left.plot(x, true, color="0.6", linewidth=3, label="truth")
-    left.plot(x, ours, "--", label="prediction")
+    left.plot(x, prediction, "--", label="prediction")
     left.legend()
-    right.plot(x, ours - true, color="C3", label="prediction - truth")
+    right.plot(x, prediction - true, color="C3", label="prediction - truth")
     right.legend()
 
 
-def _maps(part: Any, points: np.ndarray, mesh: Triangulation | None, true: np.ndarray, ours: np.ndarray) -> None:
+def _maps(
+    subfigure: SubFigure, points: np.ndarray, mesh: Triangulation | None, true: np.ndarray, prediction: np.ndarray
+) -> None:
     """Points of three or more coordinates are drawn as dots by their first three."""
     shared = {"vmin": true.min(), "vmax": true.max()}
-    signed = {"vmin": -abs(ours - true).max(), "vmax": abs(ours - true).max(), "cmap": "RdBu_r"}
-    panels = {"truth": (true, shared), "prediction": (ours, shared), "prediction - truth": (ours - true, signed)}
-    grid = part.subplots(1, 3, subplot_kw={"projection": "3d"} if points.shape[1] > 2 else {})
+    signed = {"vmin": -abs(prediction - true).max(), "vmax": abs(prediction - true).max(), "cmap": "RdBu_r"}
+    panels = {
+        "truth": (true, shared),
+        "prediction": (prediction, shared),
+        "prediction - truth": (prediction - true, signed),
+    }
+    grid = subfigure.subplots(1, 3, subplot_kw={"projection": "3d"} if points.shape[1] > 2 else {})
     for axes, (title, (values, colours)) in zip(grid, panels.items(), strict=True):
         if mesh is None:
             drawn = axes.scatter(*points[:, :3].T, c=values, s=8, **colours)
@@ -68,17 +75,17 @@ def _maps(part: Any, points: np.ndarray, mesh: Triangulation | None, true: np.nd
             drawn = axes.tripcolor(mesh, values, shading="gouraud", **colours)
             axes.margins(0)
         axes.set_title(title, fontsize=10)
-        part.colorbar(drawn, ax=axes, pad=0.15 if points.shape[1] > 2 else 0.03)
+        subfigure.colorbar(drawn, ax=axes, pad=0.15 if points.shape[1] > 2 else 0.03)
 
 
 def _triangles(points: np.ndarray) -> Triangulation | None:
-    """Delaunay's, less those that span a hole: their circles are far larger than most, and than those nearby."""
+    """The Delaunay triangles, with those that span a hole masked: their circumcircles are far larger than others."""
     unit = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
     try:
         corners = Triangulation(*unit.T).triangles
     except (RuntimeError, ValueError):  # the points lie on a line
         return None
-    sides = (unit @ [1, 1j])[corners]
+    sides = (unit @ [1, 1j])[corners]  # as complex numbers
     sides -= np.roll(sides, 1, axis=1)
     diameters = abs(sides).prod(axis=1) / abs((sides[:, 0] * sides[:, 1].conj()).imag).clip(1e-300)
     nearby = np.full(len(points), np.inf)

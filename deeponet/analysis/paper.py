@@ -20,7 +20,7 @@ ERRORS = {
 }
 NOISE = {("darcy1d", "kan-shallow"): (0.99, 4.34, 8.61)}
 TENFOLD_LOAD = {"elastic": (2.17, 3.68, 0.88, 3.51)}
-"""All three are the paper's figures, in %."""
+"""ERRORS, NOISE and TENFOLD_LOAD are the paper's figures, in %."""
 
 DIFFERENCES = {
     "burgers": "Our own samples and solver. The paper's 25,000 epochs are read as steps; the batches are our choice.",
@@ -34,7 +34,11 @@ def results_page(results: Mapping[Cell, Mapping[str, Any]]) -> str:
     """`results` are the metrics of the cells that were run."""
 
     def cell(key: Cell, ours: Callable[[Mapping[str, Any]], str], paper: float | None = None) -> str:
-        text = ours(results[key]) + " *" * _shortened(results[key]) if key in results else "not run"
+        text = "not run"
+        if key in results:
+            text = ours(results[key])
+            if _shortened(results[key]):
+                text += " *"
         return text if paper is None else f"{text} ({paper})"
 
     def by_problem(
@@ -46,10 +50,11 @@ def results_page(results: Mapping[Cell, Mapping[str, Any]]) -> str:
             rows.append([problem, *[cell((problem, preset), ours, theirs.get(preset)) for preset in PRESETS]])
         return _table(["", *PRESETS], rows)
 
-    def noise_row(problem: str, index: int, level: int) -> list[str]:
+    def noise_row(problem: str, level: int) -> list[str]:
         def ours(metrics: Mapping[str, Any]) -> str:
             return percent(metrics.get("noise", {}).get(str(level)))
 
+        index = NOISE_PERCENTS.index(level)
         keys = [(problem, preset) for preset in PRESETS]
         return [
             f"{problem}, {level} %",
@@ -63,7 +68,7 @@ def results_page(results: Mapping[Cell, Mapping[str, Any]]) -> str:
     def budget(metrics: Mapping[str, Any]) -> str:
         return f"{metrics['steps']:,} of {metrics['settings']['ntraining_steps']:,}, {metrics['minutes']:.1f} min"
 
-    darcy1d_files = {Path(each["data"]).name for (problem, _), each in results.items() if problem == "darcy1d"}
+    darcy1d_files = {Path(metrics["data"]).name for (problem, _), metrics in results.items() if problem == "darcy1d"}
     differences = DIFFERENCES | {
         "darcy1d": DIFFERENCES["darcy1d"].format(", ".join(sorted(darcy1d_files)) or "nothing yet")
     }
@@ -76,7 +81,7 @@ def results_page(results: Mapping[Cell, Mapping[str, Any]]) -> str:
         by_problem(budget, {}, ERRORS),
         "## Input noise",
         "Against the solutions of the noisy inputs. The noise is white, and scaled by each sensor's deviation.",
-        _table(["", *PRESETS], [noise_row(name, *each) for name in ERRORS for each in enumerate(NOISE_PERCENTS)]),
+        _table(["", *PRESETS], [noise_row(problem, level) for problem in ERRORS for level in NOISE_PERCENTS]),
         "## Lipschitz constant",
         "The model's over pairs of test samples, divided by the true one. The paper's are within 1 % on elastic.",
         by_problem(lipschitz, {}, ERRORS),

@@ -22,26 +22,28 @@ MOST_SAMPLES = 500
 
 def lipschitz_constant(inputs: np.ndarray, outputs: np.ndarray) -> float | None:
     """The largest `|G(a) - G(b)| / |a - b|` over pairs of distinct rows, in Euclidean norms."""
-    near, far = (pdist(each.reshape(len(each), -1)) for each in (inputs, outputs))
-    return float((far[near > 0] / near[near > 0]).max()) if near.any() else None
+    input_distances = pdist(inputs.reshape(len(inputs), -1))
+    output_distances = pdist(outputs.reshape(len(outputs), -1))
+    distinct = input_distances > 0
+    return float((output_distances[distinct] / input_distances[distinct]).max()) if distinct.any() else None
 
 
 def with_noise(values: np.ndarray, level: float, rng: np.random.Generator) -> np.ndarray:
-    """Plus independent Gaussian noise of `level` times each sensor's deviation over the samples."""
+    """The values plus independent Gaussian noise of `level` times each sensor's deviation over the samples."""
     return values + level * values.std(axis=0) * rng.standard_normal(values.shape)
 
 
 def run_studies(model: DeepONet, split: Split, predicted: np.ndarray, problem_name: str) -> dict[str, Any]:
-    """On the first samples. Those studies that need new solutions run if a built-in solver made the data."""
-    inputs = [each[:MOST_SAMPLES].astype(np.float64) for each in split.flat_inputs()]
+    """Run the studies on the first samples. Those that need new solutions run if a built-in solver made the data."""
+    inputs = [values[:MOST_SAMPLES].astype(np.float64) for values in split.flat_inputs()]
     outputs = {"model": predicted[:MOST_SAMPLES], "true": split.outputs[:MOST_SAMPLES]}
     results: dict[str, Any] = {
-        "lipschitz": {name: lipschitz_constant(np.hstack(inputs), each) for name, each in outputs.items()}
+        "lipschitz": {name: lipschitz_constant(np.hstack(inputs), values) for name, values in outputs.items()}
     }
     if problem_name == "custom":
         return results
     problem = problem_named(problem_name)
-    if not _solves(problem, inputs, split):
+    if not _solver_made(problem, inputs, split):
         log.warning(
             "The %s solver does not reproduce %s, so the noise and load studies are left out", problem_name, split.where
         )
@@ -50,10 +52,11 @@ def run_studies(model: DeepONet, split: Split, predicted: np.ndarray, problem_na
     def error(changed: list[np.ndarray]) -> float | None:
         return mean_error(predict(model, changed, problem.points), problem.solve(*changed))
 
-    rng, results["noise"] = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    results["noise"] = {}
     with progress_bar("Solving noisy inputs", len(NOISE_PERCENTS)) as bar:
         for level in NOISE_PERCENTS:
-            results["noise"][str(level)] = error([with_noise(each, level / 100, rng) for each in inputs])
+            results["noise"][str(level)] = error([with_noise(values, level / 100, rng) for values in inputs])
             bar.update()
     if problem.load is not None:
         inputs[problem.load] *= LOAD_FACTOR
@@ -61,12 +64,14 @@ def run_studies(model: DeepONet, split: Split, predicted: np.ndarray, problem_na
     return results
 
 
-def _solves(problem: Problem, inputs: list[np.ndarray], split: Split) -> bool:
-    ours = [each.shape[1] for each in problem.draw(np.random.default_rng(0), 1)]
-    if ours != [each.shape[1] for each in inputs] or len(problem.points) != split.outputs.shape[1]:
+def _solver_made(problem: Problem, inputs: list[np.ndarray], split: Split) -> bool:
+    """Whether the problem's solver gives the split's first outputs from its first inputs."""
+    sensors = [values.shape[1] for values in problem.draw(np.random.default_rng(0), 1)]
+    if sensors != [values.shape[1] for values in inputs] or len(problem.points) != split.outputs.shape[1]:
         return False
     try:
-        solved, truth = problem.solve(*[each[:4] for each in inputs]), split.outputs[:4]
+        solved = problem.solve(*[values[:4] for values in inputs])
     except np.linalg.LinAlgError:
         return False
+    truth = split.outputs[:4]
     return solved.shape == truth.shape and np.allclose(solved, truth, rtol=0, atol=1e-5 * abs(truth).max())

@@ -1,5 +1,6 @@
 """The command line. Each module has its flags' `GROUPS` and a `run` that imports what it needs only then."""
 
+from types import ModuleType
 from typing import Any
 
 from gns_kan.runtime.command_line import Program
@@ -14,7 +15,7 @@ COMMANDS = {
 }
 
 
-def _start(command: Any, given: dict[str, Any], words: list[str]) -> None:
+def _start(command: ModuleType, given: dict[str, Any], words: list[str]) -> None:
     from gns_kan.runtime.progress import log_to_console
 
     log_to_console("deeponet")

@@ -31,18 +31,19 @@ GROUPS = Model, Evaluate, Data, Device
 
 
 def run(given: dict[str, Any]) -> None:
-    from deeponet.analysis.evaluation import FILES, evaluate, in_words
-    from deeponet.data.left_out import name_unused_data
+    from deeponet.analysis.evaluation import FILES, evaluate, format_metrics
+    from deeponet.data.left_out import log_unused_data
     from deeponet.data.splits import read_split
     from deeponet.model.checkpoint import load_with_record, model_file
 
-    job, path = build(Evaluate, given), model_file(build(Model, given).model_path)
+    job = build(Evaluate, given)
+    path = model_file(build(Model, given).model_path)
     folder = Path(job.output_path or path.parent / "evaluation")
     with open_results(folder, FILES, job.overwrite) as results:
         model, record = load_with_record(path)
         data = data_to_evaluate(record["settings"], given)
         split = read_split(data, job.split)
-        name_unused_data(data, [job.split])
+        log_unused_data(data, [job.split])
         metrics = evaluate(model.to(device_of(given)), record, split, results.staging, job.studies)
         results.publish()
-    log.info("%s\nWrote %s to %s", in_words(metrics), ", ".join(FILES), folder)
+    log.info("%s\nWrote %s to %s", format_metrics(metrics), ", ".join(FILES), folder)

@@ -29,7 +29,8 @@ def run(given: dict[str, Any]) -> None:
     from deeponet.model.checkpoint import load, model_file
     from deeponet.model.export import export_torchscript
 
-    job, path = build(Export, given), model_file(build(Model, given).model_path)
+    job = build(Export, given)
+    path = model_file(build(Model, given).model_path)
     with result_file(Path(job.output_file), job.overwrite, inputs=[path]) as staged:
         export_torchscript(load(path), staged)
     log.info("Exported %s to %s", path, job.output_file)

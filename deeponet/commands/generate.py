@@ -28,7 +28,7 @@ class Generate:
     test: int | None = None
     """Test samples."""
     seed: int = 0
-    """Of the random inputs."""
+    """Decides the random inputs."""
 
     def __post_init__(self) -> None:
         require_positive(self, *SPLITS)

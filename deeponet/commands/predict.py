@@ -40,7 +40,8 @@ def run(given: dict[str, Any]) -> None:
     target = Path(job.output_file)
     check_suffix(target)
     model, record = load_with_record(build(Model, given).model_path)
-    data, layout = build(Data, record["settings"] | given), model.layout
+    data = build(Data, record["settings"] | given)
+    layout = model.layout
     fields = _chosen_fields(model.fields, record["settings"]["outputs"], data.outputs)
     sensors = dict(zip(layout.inputs, layout.sensors, strict=True))
     inputs, points, where = read_query(data, job.points_path, sensors, layout.dim, layout.from_axes)
@@ -61,7 +62,7 @@ def run(given: dict[str, Any]) -> None:
 
 
 def _chosen_fields(fields: list[str], trained_outputs: list[str], outputs: list[str]) -> list[str]:
-    """The fields that --outputs names. The arrays of training stand for all of them."""
+    """The fields that --outputs names, or all of them if it names the same arrays as in training."""
     if sorted(outputs) == sorted(trained_outputs):
         return fields
     if not set(outputs) <= set(fields):

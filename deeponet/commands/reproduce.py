@@ -33,7 +33,7 @@ class Reproduce:
     presets: list[str] = field(default_factory=lambda: list(get_args(Preset)))
     """The columns to run."""
     max_minutes: float = 15
-    """For the steps of each run. One that this shortens is marked in the results."""
+    """The time limit for the steps of each run. A run that it shortens is marked in the results."""
 
     def __post_init__(self) -> None:
         require_positive(self, "max_minutes")
@@ -47,7 +47,8 @@ GROUPS = Reproduce, Device
 
 def run(given: dict[str, Any]) -> None:
     job = build(Reproduce, given)
-    root, cells = Path(job.output_path), list(product(job.problems, job.presets))
+    root = Path(job.output_path)
+    cells = list(product(job.problems, job.presets))
     with _open_table(root):
         pass  # a folder that cannot take the table is refused before the runs
     for done, (problem, preset) in enumerate(cells):
@@ -55,7 +56,11 @@ def run(given: dict[str, Any]) -> None:
         log.info(
             "Run %d of %d: %s, %s. At most %.3g minutes of steps are left", done + 1, len(cells), problem, preset, left
         )
-        data = (problem == "darcy1d" and job.darcy1d_path) or train.generated(problem, root / problem / "generated")
+        data: str | Path
+        if problem == "darcy1d" and job.darcy1d_path:
+            data = job.darcy1d_path
+        else:
+            data = train.ensure_dataset(problem, root / problem / "generated")
         shared = asdict(build(Device, given)) | {"model_path": str(root / problem / preset), "data_path": str(data)}
         train.run(shared | {"problem": problem, "preset": preset, "max_minutes": job.max_minutes, "resume": True})
         evaluate.run(shared | {"overwrite": True})
@@ -64,7 +69,7 @@ def run(given: dict[str, Any]) -> None:
 
 
 def _write_results(root: Path) -> None:
-    """Of every run in the folder, so that the table can be filled in several goes."""
+    """Write results.md from every run in the folder, so that several commands can fill the table."""
     from deeponet.analysis.paper import results_page
 
     paths = {cell: root.joinpath(*cell, "evaluation", "metrics.json") for cell in product(SAMPLES, get_args(Preset))}

@@ -24,7 +24,7 @@ MATLAB_NAME_LENGTH = 63
 MOST_PICKLED_ITEMS = 16
 """A longer object array in a .npz file is not a tuple of inputs and points, and is refused."""
 MOST_VALUES = 2**30
-"""Of the arrays that one command makes."""
+"""The most numbers in the arrays that one command makes."""
 
 
 def check_suffix(path: Path) -> None:
@@ -62,7 +62,7 @@ class ArrayFile:
             raise InputError(f"{path}: its format version needs a newer gns-kan")
 
     def read(self, name: str) -> np.ndarray:
-        """Finite float32 or float64 values."""
+        """The array, in float32 or float64. Anything but finite real numbers is refused."""
         with self._reading(f"{name} cannot be read"):
             array = np.asarray(self._stored(name))
         if array.dtype.kind not in "fiub" or not array.size:
@@ -123,7 +123,7 @@ def _read_pickled(path: Path, member: str, index: int) -> np.ndarray:
 
 
 def storable_names(path: Path, names: Sequence[str], taken: Sequence[str]) -> dict[str, str]:
-    """For each of `names` a different one that the file's format allows: its own, wherever that can be."""
+    """A distinct name that the file's format allows for each of `names`. Those that need no change choose first."""
     is_matlab = path.suffix.lower() == ".mat"
     allowed = {name: _matlab_name(name) if is_matlab else re.sub(r"[/\\]", "_", name) for name in names}
     used = {VERSION_KEY, *taken}
@@ -150,7 +150,7 @@ def _matlab_name(name: str) -> str:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """In the format that the name's ending gives."""
+    """Write the arrays in the format that the name's ending gives."""
     content: dict[str, Any] = {**arrays, VERSION_KEY: FORMAT_VERSION}
     with atomic_path(path) as partial, partial.open("w+b") as stream:
         if path.suffix.lower() == ".npz":

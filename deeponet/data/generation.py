@@ -20,7 +20,9 @@ def generate(name: str, folder: Path, counts: Mapping[str, int] | None = None, s
 
     Each split has its own random stream, so the size of one does not change another.
     """
-    problem, data, counts = problem_named(name), data_of(name, {}), {**SAMPLES[name], **(counts or {})}
+    problem = problem_named(name)
+    data = data_of(name, {})
+    counts = {**SAMPLES[name], **(counts or {})}
     widths = [array.shape[1] for array in problem.draw(np.random.default_rng(seed), 1)]
     widths += [len(problem.points)] * len(data.outputs)
     check_size(max(counts.values()) * sum(widths), "ask for fewer samples")
@@ -31,7 +33,8 @@ def generate(name: str, folder: Path, counts: Mapping[str, int] | None = None, s
             arrays = [np.empty((count, width), np.float32) for width in widths]
             for start in range(0, count, BLOCK):
                 inputs = problem.draw(rng, min(BLOCK, count - start))
-                for array, block in zip(arrays, [*inputs, *np.moveaxis(problem.solve(*inputs), 2, 0)], strict=True):
+                fields = np.moveaxis(problem.solve(*inputs), 2, 0)
+                for array, block in zip(arrays, [*inputs, *fields], strict=True):
                     array[start : start + BLOCK] = block
                 bar.update(len(inputs[0]))
             named = dict(zip([*data.inputs, *data.outputs, *data.points], [*arrays, problem.points], strict=True))

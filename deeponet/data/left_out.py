@@ -6,36 +6,36 @@ from pathlib import Path
 
 from deeponet.data.arrays import VERSION_KEY
 from deeponet.data.settings import Data
-from deeponet.data.splits import SPELLINGS, Place, array_files, is_named_for, locate, whole_file
+from deeponet.data.splits import SPELLINGS, ArraySource, array_files, is_named_for, locate, whole_file
 
 log = logging.getLogger(__name__)
 
 MOST_NAMES = 30
 
 
-def name_unused_arrays(reads: Iterable[tuple[Place, Sequence[str]]]) -> None:
-    """Log what else the files hold. `reads` are places, each with the entries that are read from it."""
+def log_unused_arrays(reads: Iterable[tuple[ArraySource, Sequence[str]]]) -> None:
+    """Log what else the files hold. Each of `reads` is a source and the entries that are read from it."""
     unused: dict[Path, list[str]] = {}
-    for place, entries in reads:
-        used = {VERSION_KEY, *map(place.stored, entries)}
-        names = unused.get(place.file.path, place.file.names)
-        unused[place.file.path] = [name for name in names if name not in used]
+    for source, entries in reads:
+        used = {VERSION_KEY, *map(source.stored_name, entries)}
+        names = unused.get(source.file.path, source.file.names)
+        unused[source.file.path] = [name for name in names if name not in used]
     for path, names in unused.items():
         _log(path, names)
 
 
-def name_unused_data(data: Data, splits: Sequence[str]) -> None:
+def log_unused_data(data: Data, splits: Sequence[str]) -> None:
     """Log the arrays and files that belong to no split. Of a folder, only the files of `splits` are opened."""
     path = data.path()
     if path.is_dir():
         strays = [file for file in array_files(path) if not any(is_named_for(file, split) for split in SPELLINGS)]
         _log(path, [file.name for file in strays])
-        places = [locate(data, split) for split in splits]
+        sources = [locate(data, split) for split in splits]
     elif "all" in splits:
-        places = [whole_file(data, "all")]
+        sources = [whole_file(data, "all")]
     else:
-        places = [locate(data, "train") or whole_file(data, "train"), locate(data, "valid"), locate(data, "test")]
-    name_unused_arrays((place, [*data.inputs, *data.outputs, *data.points]) for place in places if place)
+        sources = [locate(data, "train") or whole_file(data, "train"), locate(data, "valid"), locate(data, "test")]
+    log_unused_arrays((source, [*data.inputs, *data.outputs, *data.points]) for source in sources if source)
 
 
 def _log(path: Path, names: Sequence[str]) -> None:

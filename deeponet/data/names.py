@@ -8,8 +8,8 @@ from gns_kan.runtime.errors import InputError
 Value = TypeVar("Value")
 
 
-def by_name(ours: Sequence[str], given: Mapping[str, Value], flag: str) -> dict[str, Value]:
-    """The `given` values in the order of the model's names, `ours`. A lone one may have any name."""
+def match_by_name(ours: Sequence[str], given: Mapping[str, Value], flag: str) -> dict[str, Value]:
+    """The `given` values in the order of the model's names, `ours`. A single value may have any name."""
     if len(ours) == len(given) == 1:
         return dict(zip(ours, given.values(), strict=True))
     if set(ours) == set(given):

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from deeponet.data.arrays import ArrayFile, check_size
-from deeponet.data.left_out import name_unused_arrays
-from deeponet.data.names import by_name
+from deeponet.data.left_out import log_unused_arrays
+from deeponet.data.names import match_by_name
 from deeponet.data.settings import Data
-from deeponet.data.shapes import Points, axes_shape, by_sample, describe, grid_of, readings
-from deeponet.data.splits import Place, locate, require_equal_samples, whole_file
+from deeponet.data.shapes import Points, axes_shape, candidate_points, describe, grid_of, samples_first
+from deeponet.data.splits import ArraySource, locate, require_equal_samples, whole_file
 from gns_kan.runtime.errors import InputError
 
 
@@ -23,22 +23,22 @@ def read_query(
     Data that has splits gives its test split. Several vectors of one length are a grid's axes if `from_axes`, and
     otherwise a list of points.
     """
-    place = locate(data, "test") or whole_file(data, "test")
-    inputs = by_name(list(sensors), place.read(data.inputs, "inputs"), "inputs")
+    source = locate(data, "test") or whole_file(data, "test")
+    inputs = match_by_name(list(sensors), source.read(data.inputs, "inputs"), "inputs")
     for name, shape in sensors.items():
-        alone = list(inputs[name].squeeze().shape) == shape
-        inputs[name] = inputs[name].squeeze()[None] if alone else by_sample(inputs[name], data.samples_axis)
-    require_equal_samples(inputs, str(place.file.path))
+        single_sample = list(inputs[name].squeeze().shape) == shape
+        inputs[name] = inputs[name].squeeze()[None] if single_sample else samples_first(inputs[name], data.samples_axis)
+    require_equal_samples(inputs, str(source.file.path))
 
-    source = Place(ArrayFile(Path(points_path))) if points_path else place
-    arrays = source.read(data.points, "points")
+    points_source = ArraySource(ArrayFile(Path(points_path))) if points_path else source
+    arrays = points_source.read(data.points, "points")
     if (grid := axes_shape(arrays)) and (from_axes or len(set(grid)) > 1):
         check_size(math.prod(grid) * len(grid), "use a coarser grid")
         candidates = [grid_of(arrays)]
     else:
-        candidates = readings(arrays)
+        candidates = candidate_points(arrays)
     for points in candidates:
         if points.coordinates.shape[1] == dim:
-            name_unused_arrays([(place, data.inputs), (source, data.points)])
-            return inputs, points.named(list(arrays)), str(place.file.path)
-    raise InputError(f"{source.file.path}: the model takes points of {dim} coordinates, not {describe(arrays)}")
+            log_unused_arrays([(source, data.inputs), (points_source, data.points)])
+            return inputs, points.named(list(arrays)), str(source.file.path)
+    raise InputError(f"{points_source.file.path}: the model takes points of {dim} coordinates, not {describe(arrays)}")

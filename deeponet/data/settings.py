@@ -56,7 +56,7 @@ def without_reordering(trained: Mapping[str, Any], given: Mapping[str, Any]) -> 
 
 
 def data_to_evaluate(trained: Mapping[str, Any], given: Mapping[str, Any]) -> Data:
-    """The given settings over those of training. The training data's axes are known, however they are named now."""
+    """The given settings over those of training. The training data itself is always read in the order of training."""
     data = build(Data, {**trained, **given})
     if data.path().resolve() == Path(trained["data_path"]).resolve():
         return build(Data, {**trained, **without_reordering(trained, given)})

@@ -9,7 +9,7 @@ from deeponet.problems.problem import grid_points
 from gns_kan.runtime.errors import InputError
 
 MOST_FIELDS = 16
-"""On the last axis of one array."""
+"""The most fields on the last axis of one array."""
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Points:
     coordinates: np.ndarray
     """[points, dim]."""
     shape: tuple[int, ...]
-    """Of one field on them."""
+    """The shape of one sample of one field on these points."""
     from_axes: bool = False
     names: tuple[str, ...] = ()
-    """Of the coordinates. The columns of one array have none, unless its label is such as `x+y`."""
+    """The coordinates' names. The columns of one array have none, unless its label is such as `x+y`."""
 
     def named(self, labels: list[str]) -> "Points":
-        """With the names that the labels of their arrays give."""
+        """The same points, with the names that the labels of their arrays give."""
         dim = self.coordinates.shape[1]
         names = labels if len(labels) == dim else column_names(labels[0], dim)
         return replace(self, names=tuple(names))
@@ -35,8 +35,8 @@ def column_names(label: str, columns: int) -> list[str]:
     return names if len(names) == columns else []
 
 
-def by_sample(array: np.ndarray, samples_axis: str) -> np.ndarray:
-    """With the samples first, and no other axis of length 1."""
+def samples_first(array: np.ndarray, samples_axis: str) -> np.ndarray:
+    """The array with the samples first, and no other axis of length 1."""
     array = np.moveaxis(np.atleast_1d(array), 0 if samples_axis == "first" else -1, 0)
     return array.reshape(len(array), *[size for size in array.shape[1:] if size > 1])
 
@@ -45,16 +45,15 @@ def describe(arrays: Mapping[str, np.ndarray]) -> str:
     return ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
 
 
-def readings(arrays: Mapping[str, np.ndarray]) -> list[Points]:
-    """What the named arrays could mean. A grid's axes come last, as they alone can make far more than they hold."""
+def candidate_points(arrays: Mapping[str, np.ndarray]) -> list[Points]:
+    """Each way to read the arrays as a list of points. A grid's axes are left to `grid_of`, as a grid can be huge."""
     parts = [np.atleast_1d(array.squeeze()).astype(np.float64) for array in arrays.values()]
     first = parts[0]
     if len(parts) == 1 and first.ndim == 1:
         return [Points(first[:, None], first.shape), Points(first[None], (1,))]
     if len(parts) == 1:
-        return [
-            Points(each.reshape(-1, each.shape[-1]), each.shape[:-1]) for each in (first, np.moveaxis(first, 0, -1))
-        ]
+        layouts = first, np.moveaxis(first, 0, -1)  # with the coordinates on the last axis, or on the first
+        return [Points(array.reshape(-1, array.shape[-1]), array.shape[:-1]) for array in layouts]
     if all(part.shape == first.shape for part in parts):
         return [Points(np.stack(parts, axis=-1).reshape(-1, len(parts)), first.shape)]
     return []
@@ -80,7 +79,10 @@ def fields_on_points(
     def fits(shape: tuple[int, ...] | None) -> bool:
         return all(shape in (array.shape[1:], array.shape[1:-1]) for array in outputs.values())
 
-    fitting = [grid_of(arrays)] if fits(axes_shape(arrays)) else [each for each in readings(arrays) if fits(each.shape)]
+    if fits(axes_shape(arrays)):
+        fitting = [grid_of(arrays)]
+    else:
+        fitting = [points for points in candidate_points(arrays) if fits(points.shape)]
     if not fitting:
         raise InputError(
             f"{where}: the outputs, {describe(outputs)}, do not fit the points, {describe(arrays)}. All samples share "

@@ -15,12 +15,14 @@ from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-INPUT_TOLERANCE, OUTPUT_TOLERANCE = 1e-4, 1e-6
-"""Components are dropped once the rest are this share of the root mean square."""
+INPUT_TOLERANCE = 1e-4
+"""An input's last principal components are dropped if together they are under this share of its root mean square."""
+OUTPUT_TOLERANCE = 1e-6
+"""The same for the outputs' POD modes."""
 SPAN_DIRECTIONS = 128
-"""At most so many describe the span of an input that is not reduced to components."""
+"""The most directions that describe the training span of an input that is not reduced to components."""
 GRID_DEVIATIONS = 4
-"""Of the first component, on either side of a KAN's grid. Samples beyond the grid are predicted far worse."""
+"""A KAN's grid covers this many standard deviations of the first component on each side. It is far worse beyond."""
 
 
 def principal_components(centred: Tensor, most: int, tolerance: float) -> tuple[Tensor, Tensor]:
@@ -31,21 +33,26 @@ def principal_components(centred: Tensor, most: int, tolerance: float) -> tuple[
     return directions[:, :kept], singular[:kept] / len(centred) ** 0.5
 
 
-def calibrated(architecture: Architecture, train: Split) -> tuple[DeepONet, Tensor | None]:
+def calibrated_model(architecture: Architecture, train: Split) -> tuple[DeepONet, Tensor | None]:
     """A model with its scales and its POD trunk, and that trunk's mean and modes as [points * fields, 1 + modes]."""
-    state, features = dict[str, Tensor](), []
+    state: dict[str, Tensor] = {}
+    features = []
     for index, (name, values) in enumerate(zip(train.inputs, train.flat_inputs(), strict=True)):
         encoder = _encoder_state(architecture, as_tensor(values), f"{train.where}: {name}")
         state |= {f"encoders.{index}.{key}": value for key, value in encoder.items()}
         features.append(encoder["components"].shape[1] or values.shape[1])
 
-    points, outputs = as_tensor(train.points.coordinates), as_tensor(train.outputs).to(torch.float64, copy=True)
-    pod, (lower, upper) = architecture.trunk == "pod", points.aminmax(dim=0)
+    points = as_tensor(train.points.coordinates)
+    outputs = as_tensor(train.outputs).to(torch.float64, copy=True)
+    pod = architecture.trunk == "pod"
+    lower, upper = points.aminmax(dim=0)
     if (outputs == outputs[0]).all():
         raise InputError(f"{train.where}: the outputs are the same in all {len(train)} training samples")
-    state["bounds"], state["branch_scale"] = torch.stack([lower, upper]), points.new_ones(())
+    state["bounds"] = torch.stack([lower, upper])
+    state["branch_scale"] = points.new_ones(())
     half_sides = (upper - lower) / 2
-    if pod and not architecture.normalise:  # the spline needs a box of side 2, and one factor does not change its shape
+    if pod and not architecture.normalise:
+        # The spline needs the points in a box of side 2. One factor for all axes leaves the spline as it is.
         half_sides = half_sides.max().expand_as(half_sides)
     state["point_shift"], state["point_scale"] = _scaling(
         (lower + upper) / 2, half_sides, architecture.normalise or pod
@@ -59,9 +66,8 @@ def calibrated(architecture: Architecture, train: Split) -> tuple[DeepONet, Tens
         log.info("Fitting the POD trunk")
         rows = outputs.sub_(state["field_shift"]).div_(state["field_scale"]).flatten(1)
         mean = rows.mean(0)
-        basis = torch.column_stack(
-            [mean, principal_components(rows.sub_(mean), architecture.modes, OUTPUT_TOLERANCE)[0]]
-        )
+        modes, _ = principal_components(rows.sub_(mean), architecture.modes, OUTPUT_TOLERANCE)
+        basis = torch.column_stack([mean, modes])
         scaled = (points - state["point_shift"]) / state["point_scale"]
         state["trunk.centres"], weights = fit_spline(scaled, basis.view(len(points), -1), architecture.centres)
         state["trunk.weights"] = weights.unflatten(1, (len(train.fields), -1))
@@ -85,35 +91,40 @@ def calibrated(architecture: Architecture, train: Split) -> tuple[DeepONet, Tens
 def with_hidden(model: DeepONet, hidden: list[int]) -> DeepONet:
     """A model with the same fitted parts, and new networks of these widths."""
     other = DeepONet(replace(model.architecture, hidden=hidden), model.layout)
-    other.load_state_dict({name: each for name, each in model.named_buffers() if "network" not in name}, strict=False)
+    fitted = {name: buffer for name, buffer in model.named_buffers() if "network" not in name}
+    other.load_state_dict(fitted, strict=False)
     return other
 
 
 def fit_linear(features: Tensor, targets: Tensor, valid_features: Tensor, valid_targets: Tensor) -> Tensor:
-    """[features, modes] by least squares, from as few features as do nearly best on the validation samples.
+    """The least-squares map [features, modes] from the fewest features that come within 2 % of the best on validation.
 
     Weak features would fit what is not linear with large weights, which the branches then have to undo.
     """
     deviations = features.std(0)
-    gram, moments = features.T @ features, features.T @ targets
+    gram = features.T @ features
+    moments = features.T @ targets
     maps = [torch.zeros_like(moments)]
     for threshold in deviations.max() * torch.logspace(-0.5, -6, 12):
         used = deviations > threshold
         scale = deviations[used, None]
-        maps.append(torch.zeros_like(moments))
-        maps[-1][used] = (
-            torch.linalg.pinv(gram[used][:, used] / (scale * scale.T), hermitian=True) @ (moments[used] / scale) / scale
-        )
-    errors = [float((valid_features @ each - valid_targets).norm(dim=1).mean()) for each in maps]
-    return next(each for each, error in zip(maps, errors, strict=True) if error <= 1.02 * min(errors))
+        inverse = torch.linalg.pinv(gram[used][:, used] / (scale * scale.T), hermitian=True)
+        matrix = torch.zeros_like(moments)
+        matrix[used] = inverse @ (moments[used] / scale) / scale
+        maps.append(matrix)
+    errors = [float((valid_features @ matrix - valid_targets).norm(dim=1).mean()) for matrix in maps]
+    return next(matrix for matrix, error in zip(maps, errors, strict=True) if error <= 1.02 * min(errors))
 
 
 def _scaling(shift: Tensor, scale: Tensor, wanted: bool) -> tuple[Tensor, Tensor]:
-    """What does not vary is only shifted."""
-    return shift * wanted, torch.where((scale > 1e-12 * shift.abs()) & wanted, scale, 1)
+    """The shift and scale to normalise with, or 0 and 1 if that is not `wanted`. A constant is only shifted."""
+    if not wanted:
+        return torch.zeros_like(shift), torch.ones_like(scale)
+    return shift, torch.where(scale > 1e-12 * shift.abs(), scale, 1)
 
 
 def _encoder_state(architecture: Architecture, values: Tensor, label: str) -> dict[str, Tensor]:
+    """The buffers of an `Encoder`, from one input's training `values` [samples, sensors]."""
     if (values == values[0]).all():
         raise InputError(f"{label} is the same in all {len(values)} training samples; leave it out of --inputs")
     values = values.to(torch.float64, copy=True)
@@ -127,14 +138,16 @@ def _encoder_state(architecture: Architecture, values: Tensor, label: str) -> di
             log.warning(
                 "%s: the principal components miss most of what %d sensors do. Give quantities of different units as "
                 "separate inputs, or raise --components",
-                *(label, unseen.sum()),
+                label,
+                unseen.sum(),
             )
         if not architecture.normalise:
             scale = torch.ones_like(scale)
         span = values.new_zeros(values.shape[1], 0)
     else:
         shift, scale = _scaling(values.mean(), values.std(), architecture.normalise)
-        mean, components = shift.expand(values.shape[1]), values.new_zeros(values.shape[1], 0)
+        mean = shift.expand(values.shape[1])
+        components = values.new_zeros(values.shape[1], 0)
         values -= mean
         with torch.random.fork_rng(devices=[]):  # the networks' first weights do not depend on this
             span, _ = principal_components(values, SPAN_DIRECTIONS, INPUT_TOLERANCE)

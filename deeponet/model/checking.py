@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from deeponet.data.names import by_name
+from deeponet.data.names import match_by_name
 from deeponet.data.shapes import Points
 from deeponet.data.splits import Split
 from deeponet.model.network import DeepONet, as_tensor
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def check_inputs(model: DeepONet, inputs: Mapping[str, np.ndarray], where: str) -> None:
-    """A grid of sensors must stay a grid, as programs flatten one in different orders."""
+    """Refuse inputs of another shape than in training. A flattened grid is refused too, as its order is unknown."""
     for (name, array), shape in zip(inputs.items(), model.layout.sensors, strict=True):
         if list(array.shape[1:]) != shape:
             wanted = ", ".join(map(str, ["samples", *shape]))
@@ -24,21 +24,21 @@ def check_inputs(model: DeepONet, inputs: Mapping[str, np.ndarray], where: str) 
 
 
 def matched_points(model: DeepONet, points: Points, where: str) -> Points:
-    """With the coordinates in the model's order. If the model has no names for them, they stay as they are."""
+    """The points with their coordinates in the model's order, or unchanged if the model has no names for them."""
     if (dim := points.coordinates.shape[1]) != model.dim:
         raise InputError(f"{where}: the points have {dim} coordinates, and the model takes {model.dim}")
     if not model.coordinates:
         return points
     names = points.names or [f"column {index}" for index in range(dim)]
-    columns = by_name(model.coordinates, {name: index for index, name in enumerate(names)}, "points")
+    columns = match_by_name(model.coordinates, {name: index for index, name in enumerate(names)}, "points")
     return replace(points, coordinates=points.coordinates[:, list(columns.values())], names=tuple(columns))
 
 
 def matched_split(model: DeepONet, split: Split) -> Split:
-    """With the inputs, the fields and the coordinates in the model's order."""
-    inputs = by_name(model.inputs, split.inputs, "inputs")
+    """The split with the inputs, the fields and the coordinates in the model's order."""
+    inputs = match_by_name(model.inputs, split.inputs, "inputs")
     check_inputs(model, inputs, split.where)
-    columns = by_name(model.fields, {name: index for index, name in enumerate(split.fields)}, "outputs")
+    columns = match_by_name(model.fields, {name: index for index, name in enumerate(split.fields)}, "outputs")
     outputs = split.outputs if split.fields == model.fields else split.outputs[:, :, list(columns.values())]
     points = matched_points(model, split.points, split.where)
     return replace(split, inputs=inputs, outputs=outputs, fields=model.fields, points=points)

@@ -23,7 +23,7 @@ def contents(model: DeepONet) -> dict[str, Any]:
 
 
 def restore(content: dict[str, Any], whole: dict[str, Any], path: Path) -> DeepONet:
-    """The model that `content` describes, which is all or part of the `whole` of the file `path`."""
+    """The model that `content` describes. `whole` is all that the file `path` holds, and gives the format version."""
     try:
         if whole.get("format_version", 1) == 1:
             content = _from_version_1(content, whole["record"]["settings"]["points"])
@@ -36,7 +36,8 @@ def restore(content: dict[str, Any], whole: dict[str, Any], path: Path) -> DeepO
 def _from_version_1(content: dict[str, Any], points: list[str]) -> dict[str, Any]:
     """Version 1 has the coordinates' names in its record only, and does not describe the inputs' span.
 
-    Components that stopped short of their limit cover that span. Any other input gets no check of it.
+    An input that needed fewer principal components than were allowed has its span in those. For any other input,
+    the check of the span is turned off.
     """
     layout = dict(content["layout"])
     layout["coordinates"] = [name.replace("{split}", "") for name in points] if len(points) == layout["dim"] else []

@@ -8,10 +8,13 @@ from typing import Any
 import torch
 
 from deeponet.model.network import DeepONet
+from deeponet.model.parts import Encoder
 from gns_kan.nn import frozen
 from gns_kan.runtime.files import atomic_path
 
 FORMAT_VERSION = 1
+TRIAL_SIZES = (1, 1), (7, 300)
+"""The numbers of samples and of points at which an export is compared with its model."""
 
 
 def export_torchscript(model: DeepONet, path: Path) -> None:
@@ -26,15 +29,23 @@ def export_torchscript(model: DeepONet, path: Path) -> None:
             torch.jit.save(torch.jit.freeze(torch.jit.script(source), preserved_attrs=described), file)
         with partial.open("rb") as file:
             reloaded = torch.jit.load(file)
-        source.warns = reloaded.warns = False  # random inputs are unlike those of training
-        random: dict[str, Any] = {"generator": torch.Generator().manual_seed(0), "dtype": torch.float64}
-        for samples, count in ((1, 1), (7, 300)):
-            inputs = [
-                each.mean + torch.randn(samples, each.sensors, **random) * each.reach / (2 * each.sensors**0.5)
-                for each in source.encoders
-            ]
-            points = torch.lerp(source.bounds[0], source.bounds[1], torch.rand(count, source.dim, **random))
-            got, wanted = (
-                (each(inputs, points) - source.field_shift) / source.field_scale for each in (reloaded, source)
-            )
-            torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4 * max(1, float(wanted.abs().max())))
+        # The trial's random inputs are unlike those of training. Neither of these two copies is used again.
+        source.warns = False
+        reloaded.warns = False
+        _compare(reloaded, source)
+
+
+def _compare(export: torch.jit.ScriptModule, model: DeepONet) -> None:
+    """Raise an `AssertionError` if the two differ on random inputs and points."""
+    generator = torch.Generator().manual_seed(0)
+    for samples, count in TRIAL_SIZES:
+        inputs = []
+        for encoder in model.encoders:
+            assert isinstance(encoder, Encoder)
+            noise = torch.randn(samples, encoder.sensors, generator=generator, dtype=torch.float64)
+            inputs.append(encoder.mean + noise * encoder.reach / (2 * encoder.sensors**0.5))
+        shares = torch.rand(count, model.dim, generator=generator, dtype=torch.float64)
+        points = torch.lerp(model.bounds[0], model.bounds[1], shares)
+        got = (export(inputs, points) - model.field_shift) / model.field_scale
+        wanted = (model(inputs, points) - model.field_shift) / model.field_scale
+        torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4 * max(1, float(wanted.abs().max())))

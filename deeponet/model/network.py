@@ -3,13 +3,13 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from deeponet.data.names import by_name
+from deeponet.data.names import match_by_name
 from deeponet.model.parts import Branches, Encoder, NetworkTrunk, PodTrunk, zero_buffer
 from deeponet.model.settings import Architecture, Layout
 
@@ -21,8 +21,11 @@ class DeepONet(nn.Module):
 
     def __init__(self, architecture: Architecture, layout: Layout) -> None:
         super().__init__()
-        self.architecture, self.layout = architecture, layout
-        self.inputs, self.fields, self.dim = layout.inputs, layout.fields, layout.dim
+        self.architecture = architecture
+        self.layout = layout
+        self.inputs = layout.inputs
+        self.fields = layout.fields
+        self.dim = layout.dim
         self.coordinates = layout.coordinates
         self.warns = False  # whether a call warns of its `extrapolations`
         self.sensors = [math.prod(shape) for shape in layout.sensors]
@@ -34,13 +37,13 @@ class DeepONet(nn.Module):
         pod = architecture.trunk == "pod"
         self.trunk = PodTrunk(layout) if pod else NetworkTrunk(architecture, layout)
         self.has_linear = pod and architecture.linear
-        self.linear, self.branch_scale = (
-            zero_buffer(sum(layout.features) * self.has_linear, layout.modes),
-            zero_buffer(),
-        )
+        self.linear = zero_buffer(sum(layout.features) if self.has_linear else 0, layout.modes)
+        self.branch_scale = zero_buffer()
         self.bounds = zero_buffer(2, self.dim)  # of the training points
-        self.point_shift, self.point_scale = zero_buffer(self.dim), zero_buffer(self.dim)
-        self.field_shift, self.field_scale = zero_buffer(len(self.fields)), zero_buffer(len(self.fields))
+        self.point_shift = zero_buffer(self.dim)
+        self.point_scale = zero_buffer(self.dim)
+        self.field_shift = zero_buffer(len(self.fields))
+        self.field_scale = zero_buffer(len(self.fields))
 
     def forward(self, inputs: list[Tensor], points: Tensor) -> Tensor:
         """[samples, sensors] each, [points, dim] -> [samples, points, fields], in the dtype of the first input.
@@ -57,7 +60,7 @@ class DeepONet(nn.Module):
             findings = self.extrapolations(inputs, points)
             if len(findings) > 0:
                 warnings.warn("; ".join(findings), stacklevel=4)  # the caller, past nn.Module's two frames
-        coefficients = self.branches([each.float() for each in features]).double() * self.branch_scale
+        coefficients = self.branches([encoded.float() for encoded in features]).double() * self.branch_scale
         prepared = self.trunk.prepare(coefficients + self.linear_part(features))
         dtype = inputs[0].dtype if inputs[0].is_floating_point() else torch.float32
         result = prepared.new_empty([coefficients.shape[0], points.shape[0], len(self.fields)], dtype=dtype)
@@ -68,6 +71,7 @@ class DeepONet(nn.Module):
         return result
 
     def encode(self, inputs: list[Tensor]) -> list[Tensor]:
+        """[samples, sensors] -> [samples, features], for each input."""
         if len(inputs) != len(self.inputs):
             raise ValueError(f"expected a list of the inputs {self.inputs}, got {len(inputs)} items")
         features: list[Tensor] = []
@@ -101,17 +105,17 @@ class DeepONet(nn.Module):
     @torch.jit.unused
     def _as_tensors(self, inputs: list[Tensor], points: Tensor) -> tuple[list[Tensor], Tensor]:
         if isinstance(inputs, Mapping):
-            inputs = list(by_name(self.inputs, inputs, "inputs").values())
+            inputs = list(match_by_name(self.inputs, inputs, "inputs").values())
         if isinstance(points, Mapping):
             if not self.coordinates:
                 raise ValueError(f"the model's coordinates have no names; give the points as [points, {self.dim}]")
-            columns = by_name(self.coordinates, points, "points").values()
+            columns = match_by_name(self.coordinates, points, "points").values()
             points = torch.column_stack([as_tensor(column) for column in columns])
         if not isinstance(inputs, list | tuple):
             raise ValueError(f"expected a list of the inputs {self.inputs}, got a {type(inputs).__name__}")
-        return [as_tensor(each) for each in inputs], as_tensor(points)
+        return [as_tensor(values) for values in inputs], as_tensor(points)
 
 
-def as_tensor(values: Any) -> Tensor:
-    """Also of arrays that torch cannot share, such as reversed or read-only ones."""
+def as_tensor(values: Tensor | ArrayLike) -> Tensor:
+    """A tensor that shares the array's memory, or a copy where torch cannot, as for reversed or read-only arrays."""
     return values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=("C", "W")))

@@ -34,8 +34,8 @@ def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) 
     widths = [n_in, *[width or 2 * n_in + 1 for width in architecture.hidden or []], n_out]
     if architecture.network == "mlp":
         return MLP(widths)
-    layers = [DenseKANLinear(*pair, grid_size) for pair in pairwise(widths)]
-    return nn.Sequential(OrderedDict(layers=nn.Sequential(*layers)))  # with the state dict of a KAN
+    layers = [DenseKANLinear(inputs, outputs, grid_size) for inputs, outputs in pairwise(widths)]
+    return nn.Sequential(OrderedDict(layers=nn.Sequential(*layers)))  # its state dict has the keys of a `KAN`
 
 
 class Encoder(nn.Module):
@@ -43,11 +43,14 @@ class Encoder(nn.Module):
 
     def __init__(self, name: str, sensors: int, features: int, span: int, reduced: bool) -> None:
         super().__init__()
-        self.name, self.sensors, self.reduced = name, sensors, reduced
-        self.mean, self.scale = zero_buffer(sensors), zero_buffer()
+        self.name = name
+        self.sensors = sensors
+        self.reduced = reduced
+        self.mean = zero_buffer(sensors)
+        self.scale = zero_buffer()
         self.components = zero_buffer(sensors, features if reduced else 0)
         self.reach = zero_buffer()  # the largest distance of a training sample from the mean
-        self.span = zero_buffer(sensors, span)  # principal directions, in place of components that are not used
+        self.span = zero_buffer(sensors, span)  # the principal directions of an input that is not reduced
         self.span_gap = zero_buffer()  # the largest distance of a training sample from the principal directions
 
     def forward(self, values: Tensor) -> Tensor:
@@ -114,9 +117,10 @@ class NetworkTrunk(nn.Module):
 
     def __init__(self, architecture: Architecture, layout: Layout) -> None:
         super().__init__()
-        self.fields, self.modes = len(layout.fields), layout.modes
+        self.fields = len(layout.fields)
+        self.modes = layout.modes
         self.network = _network(architecture, layout.dim, self.fields * self.modes, architecture.trunk_grid_size)
-        self.block = 4096
+        self.block = 4096  # points in one call
 
     def prepare(self, coefficients: Tensor) -> Tensor:
         return coefficients.float()
@@ -144,12 +148,16 @@ class PodTrunk(nn.Module):
         self.block = max(256, 2**18 // layout.centres)
 
     def prepare(self, coefficients: Tensor) -> Tensor:
-        """With 1 for the mean. Few samples are summed over the modes here, once for all points."""
+        """The part of the work that is the same for all points, given the `coefficients` [samples, modes].
+
+        With no more samples than modes, it is cheaper to sum over the modes first, which gives each sample's spline
+        weights [terms, fields, samples]. Otherwise the result is [samples, 1 + modes], with a 1 for the mean.
+        """
         terms = torch.cat([torch.ones_like(coefficients[:, :1]), coefficients], dim=1)
         return self.weights @ terms.T if terms.shape[0] < terms.shape[1] else terms
 
     def forward(self, prepared: Tensor, points: Tensor) -> Tensor:
-        """-> [samples, points, fields]."""
+        """What `prepare` gave, and [points, dim] -> [samples, points, fields]."""
         terms = spline_terms(points, self.centres)
         if prepared.dim() == 3:
             return torch.tensordot(terms, prepared, 1).permute(2, 0, 1)

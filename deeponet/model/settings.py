@@ -13,7 +13,7 @@ class Architecture:
     """Architecture"""
 
     network: Literal["mlp", "kan"] = "mlp"
-    """Of the branches, and of a trunk that is a network."""
+    """The kind of network in the branches, and in the trunk if that is a network."""
     hidden: list[int] | None = None
     """The widths of the hidden layers; 0 means 2n+1. By default short trial runs choose them, on validation data."""
     modes: int = 128

@@ -9,11 +9,13 @@ from gns_kan.runtime.progress import progress_bar
 CLOSEST = 1e-5
 """Centres that lie closer than this, in a box of side 2, would make the equations singular."""
 ROWS_PER_CENTRE = 3
+"""A least-squares fit uses at most this many points for each centre."""
 
 
-def spread_out(points: Tensor, most: int) -> Tensor:
+def farthest_point_sample(points: Tensor, most: int) -> Tensor:
     """The indices of at most `most` distinct points, each the farthest from those before it."""
-    chosen, gaps = [0], (points - points[0]).square().sum(1)
+    chosen = [0]
+    gaps = (points - points[0]).square().sum(1)
     with progress_bar("Placing the trunk's centres", min(most, len(points))) as bar:
         while len(chosen) < most and gaps[farthest := int(gaps.argmax())] > CLOSEST**2:
             chosen.append(farthest)
@@ -27,9 +29,10 @@ def fit_spline(points: Tensor, values: Tensor, most_centres: int) -> tuple[Tenso
 
     It interpolates if every point is a centre; in one dimension it is then the natural cubic spline.
     """
-    rows = spread_out(points, ROWS_PER_CENTRE * most_centres)
+    rows = farthest_point_sample(points, ROWS_PER_CENTRE * most_centres)
     centres = points[rows[:most_centres]]
-    count, affine = len(centres), 1 + points.shape[1]
+    count = len(centres)
+    affine = 1 + points.shape[1]  # the constant and linear terms
     system = points.new_zeros(len(rows) + 2 * affine, count + affine)
     for start in range(0, len(rows), 512):
         block = rows[start : start + 512]

@@ -6,7 +6,8 @@ from scipy import fft
 from deeponet.problems.problem import Problem, grid_points
 
 VISCOSITY = 0.01
-SENSORS = TIMES = 101
+SENSORS = 101
+TIMES = 101
 
 
 def draw(rng: np.random.Generator, count: int) -> list[np.ndarray]:
@@ -23,9 +24,10 @@ def solve(initial: np.ndarray, substeps: int = 4) -> np.ndarray:
     Fourier collocation on three times the sensors, dealiased, and fourth-order Runge-Kutta with an integrating
     factor, which takes `substeps` from one output time to the next.
     """
-    cells, dt = initial.shape[1] - 1, 1 / ((TIMES - 1) * substeps)
+    cells = initial.shape[1] - 1
+    dt = 1 / ((TIMES - 1) * substeps)
     waves = 2 * np.pi * np.arange(cells)
-    half = np.exp(-VISCOSITY * waves**2 * dt / 2)
+    half = np.exp(-VISCOSITY * waves**2 * dt / 2)  # the diffusion over half a step
 
     def values(spectrum: np.ndarray) -> np.ndarray:
         return fft.irfft(spectrum, 3 * cells, norm="forward")

@@ -19,7 +19,8 @@ def _cut_out(x: np.ndarray) -> np.ndarray:
 def draw(rng: np.random.Generator, count: int) -> list[np.ndarray]:
     """k and f on the grid, with y running fastest."""
     inside = ~_cut_out(grid_points(*[np.linspace(0, 1, SENSORS)] * 2).T)
-    k, f = (squared_exponential(rng, count, SENSORS, 0.1, dim=2) for _ in range(2))
+    k = squared_exponential(rng, count, SENSORS, 0.1, dim=2)
+    f = squared_exponential(rng, count, SENSORS, 0.1, dim=2)
     return [(1 + 0.3 * k).clip(0.3) * inside, f * inside]
 
 
@@ -30,7 +31,8 @@ class Solver:
         square = MeshTri.init_tensor(*[np.linspace(0, 1, cells + 1)] * 2)
         mesh = square.remove_elements(square.elements_satisfying(_cut_out))
         basis = Basis(mesh, ElementTriP1())
-        self.points, self.free = mesh.p.T, mesh.interior_nodes()
+        self.points = mesh.p.T
+        self.free = mesh.interior_nodes()
         self.to_loads = mass.assemble(basis)[self.free] @ _bilinear(mesh.p, sensors)
 
         # The stiffness matrix is linear in k, so one sparse product assembles its lower bands.
@@ -39,10 +41,10 @@ class Solver:
         unknown[self.free] = np.arange(len(self.free))
         row, column = unknown[entries.indices]
         kept = (column >= 0) & (row >= column)
-        places = ((row - column) * len(self.free) + column)[kept]
+        band_indices = ((row - column) * len(self.free) + column)[kept]
         elements = np.flatnonzero(kept) % mesh.nelements
         shape = ((row - column)[kept].max() + 1) * len(self.free), mesh.nelements
-        to_bands = sparse.csr_array((entries.data[kept], (places, elements)), shape)
+        to_bands = sparse.csr_array((entries.data[kept], (band_indices, elements)), shape)
         self.to_bands = to_bands @ _bilinear(mesh.p[:, mesh.t].mean(axis=1), sensors)
 
     def __call__(self, permeability: np.ndarray, source: np.ndarray) -> np.ndarray:

@@ -8,7 +8,9 @@ from skfem.models.elasticity import linear_elasticity
 from deeponet.problems.fields import hat_functions, squared_exponential
 from deeponet.problems.problem import Problem
 
-YOUNGS_MODULUS, POISSONS_RATIO, HOLE_RADIUS = 3e7, 0.3, 0.25
+YOUNGS_MODULUS = 3e7
+POISSONS_RATIO = 0.3
+HOLE_RADIUS = 0.25
 SENSORS = 101
 
 
@@ -30,7 +32,8 @@ class Solver:
     """Bilinear finite elements. The traction is linear between its sensors."""
 
     def __init__(self, cells: int = 25, rings: int = 10) -> None:
-        self.basis = basis = Basis(plate_mesh(cells, rings), ElementVector(ElementQuad1()))
+        basis = Basis(plate_mesh(cells, rings), ElementVector(ElementQuad1()))
+        self.basis = basis
         self.free = basis.complement_dofs(basis.get_dofs(lambda x: np.isclose(x[0], 0)))
         shear = YOUNGS_MODULUS / (2 + 2 * POISSONS_RATIO)
         stiffness = linear_elasticity(2 * shear * POISSONS_RATIO / (1 - POISSONS_RATIO), shear).assemble(basis)

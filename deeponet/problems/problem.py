@@ -11,7 +11,7 @@ class Problem:
     points: np.ndarray
     """[points, dim], where the solution is given."""
     draw: Callable[[np.random.Generator, int], list[np.ndarray]]
-    """So many random samples of each input function, [samples, sensors] each."""
+    """Takes a generator and a count, and gives that many random samples of each input, as [samples, sensors]."""
     solve: Callable[..., np.ndarray]
     """The input functions -> [samples, points, fields]."""
     load: int | None = None

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from deeponet.data.left_out import name_unused_data
+from deeponet.data.left_out import log_unused_data
 from deeponet.data.settings import Data, without_reordering
-from deeponet.data.splits import drawn_split, read_split
+from deeponet.data.splits import Split, random_split, read_split
 from deeponet.model import checkpoint
 from deeponet.model.settings import Architecture
 from deeponet.train.settings import Recipe
-from deeponet.train.start import new_model, ready
+from deeponet.train.start import new_model, prepare_examples
 from deeponet.train.stepper import Stepper
 from gns_kan.nn import record_off_grid
 from gns_kan.optim.budget import share_used
@@ -32,11 +32,11 @@ log = logging.getLogger(__name__)
 STATE_FILE = "train_state.pt"
 SAVE_SECONDS = 60
 MAY_CHANGE = "ntraining_steps", "max_minutes", "data_path"
-"""On resuming. The data itself is known by its checksum."""
+"""The settings that a resumed run may change. The data may move, as it is recognised by its checksum."""
 
 
 def resumed_state(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The run in `folder`, with the settings that were given again."""
+    """The saved state of the run in `folder`, with those of the `given` settings that may change."""
     state = read_torch(folder / STATE_FILE, checkpoint.FORMAT_VERSION)
     if not {"record", "model", "best", "optimizer", "basis"} <= set(state):
         raise InputError(f"{folder / STATE_FILE}: not the state of a DeepONet run")
@@ -49,22 +49,31 @@ def resumed_state(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     return state
 
 
-class Training:
+def _read_splits(data: Data, state: Mapping[str, Any] | None) -> tuple[Split, Split]:
+    """The training and validation samples. A run that held some training samples out resumes with the same ones."""
+    train = read_split(data, "train")
+    valid = read_split(data, "valid")
+    if state and valid.checksum() != state["record"]["checksums"][1]:
+        return random_split(data, "train"), random_split(data, "valid")
+    return train, valid
+
+
+class Trainer:
     """Keeps the model that is best on validation in model.pt, and the latest in train_state.pt."""
 
     def __init__(
         self, folder: Path, values: Mapping[str, Any], device: torch.device, state: dict[str, Any] | None = None
     ) -> None:
-        """`values` are settings, with `problem` and `preset`. With the `state` of an earlier start, it goes on."""
-        started, self.folder = time.monotonic(), folder
-        data, architecture, self.recipe = build(Data, values), build(Architecture, values), build(Recipe, values)
-        train, valid = read_split(data, "train"), read_split(data, "valid")
-        if state and valid.checksum() != state["record"]["checksums"][1]:
-            # A run that drew its validation samples from the training ones goes on with those.
-            train, valid = drawn_split(data, "train"), drawn_split(data, "valid")
+        """`values` are the settings, with `problem` and `preset`. Given the `state` of a run, it resumes that."""
+        started = time.monotonic()
+        self.folder = folder
+        self.recipe = build(Recipe, values)
+        architecture = build(Architecture, values)
+        data = build(Data, values)
+        train, valid = _read_splits(data, state)
         checksums = [train.checksum(), valid.checksum()]
         log.info("%d training and %d validation samples on %d points", len(train), *valid.outputs.shape[:2])
-        name_unused_data(data, ["train", "valid"])
+        log_unused_data(data, ["train", "valid"])
         self.best: dict[str, Any] | None = None
         if state:
             self.record = state["record"]
@@ -84,7 +93,8 @@ class Training:
                 "setup_seconds": time.monotonic() - started,
                 "history": {"step": [], "loss": [], "error": []},
             }
-        self.train, self.valid = (ready(self.model, each, self.basis, device) for each in (train, valid))
+        self.train = prepare_examples(self.model, train, self.basis, device)
+        self.valid = prepare_examples(self.model, valid, self.basis, device)
         self.stepper = Stepper(self.model.to(device), self.train, self.recipe)
         if state:
             self.stepper.optimizer.load_state_dict(state["optimizer"])
@@ -93,10 +103,12 @@ class Training:
         """The share of the budget that is used."""
         return share_used(self.recipe, self.record["step"], self.record["seconds"])
 
-    def finish(self) -> None:
+    def fit(self) -> None:
         """Train to the end, or until a signal comes, and save."""
-        record, losses = self.record, []
-        origin, saved = time.monotonic() - record["seconds"], record["seconds"]
+        record = self.record
+        losses = []
+        started = time.monotonic() - record["seconds"]
+        saved_seconds = record["seconds"]
         with (
             StopRequest() as stop,
             SummaryWriter(str(self.folder), purge_step=record["step"] + 1, flush_secs=10) as board,
@@ -104,15 +116,17 @@ class Training:
         ):
             while self.progress() < 1:
                 losses.append(self.stepper(record["step"], self.progress()))
-                record.update(step=record["step"] + 1, seconds=time.monotonic() - origin)
+                record["step"] += 1
+                record["seconds"] = time.monotonic() - started
                 bar.update(self.progress() - bar.n)
                 last = self.progress() >= 1 or stop.number
-                due = record["seconds"] > saved + SAVE_SECONDS
-                if last or due or record["step"] % self.recipe.validation_interval == 0:
-                    error, losses = self._validate(torch.stack(losses), board), []
+                save_due = record["seconds"] > saved_seconds + SAVE_SECONDS
+                if last or save_due or record["step"] % self.recipe.validation_interval == 0:
+                    error = self._validate(torch.stack(losses), board)
+                    losses.clear()
                     bar.set_postfix_str(f"step {record['step']}, validation error {100 * error:.3g} %", refresh=False)
-                if last or due:
-                    saved = record["seconds"]
+                if last or save_due:
+                    saved_seconds = record["seconds"]
                     self._save()
                 if last:
                     break
@@ -121,16 +135,20 @@ class Training:
             raise Stopped(stop.number)
 
     def _validate(self, losses: torch.Tensor, board: SummaryWriter) -> float:
-        step, history = self.record["step"], self.record["history"]
+        """Record the validation error and the `losses` since the last validation, and return that error."""
+        step = self.record["step"]
+        history = self.record["history"]
         with record_off_grid(self.model) as off_grid:
             error = self.valid.relative_error(self.model)
         if not (losses.isfinite().all() and math.isfinite(error)):
-            first = min(step, step - len(losses) + int(losses.isfinite().cumprod(0).sum()) + 1)
+            finite_steps = int(losses.isfinite().cumprod(0).sum())
+            first = min(step, step - len(losses) + finite_steps + 1)
             raise InputError(f"the loss is not finite at step {first}; lower --lr_init. What was saved before is kept")
         if error <= min(history["error"], default=math.inf):
             self.best = checkpoint.contents(self.model)
-        for name, value in {"step": step, "loss": float(losses.mean()), "error": error}.items():
-            history[name].append(value)
+        history["step"].append(step)
+        history["loss"].append(float(losses.mean()))
+        history["error"].append(error)
         rate = self.stepper.optimizer.param_groups[0]["lr"]
         scalars = {"train/loss": history["loss"][-1], "train/learning_rate": rate, "valid/relative_l2": error}
         for name, value in (scalars | {f"off_grid/{name}": share for name, share in off_grid.items()}).items():
@@ -138,7 +156,7 @@ class Training:
         return error
 
     def _save(self) -> None:
-        # The state goes last, so that one which says that the run is over has its model beside it.
+        # The model is written first: if the saved state says that the run is over, model.pt is its final one.
         best = {**(self.best or {}), "record": self.record}
         write_torch(self.folder / checkpoint.MODEL_FILE, best, checkpoint.FORMAT_VERSION)
         state = {

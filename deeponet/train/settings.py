@@ -37,7 +37,7 @@ class Recipe:
     validation_interval: int = 200
     """Steps between validations. The model that is kept is the best on them."""
     seed: int = 0
-    """Of the weights and the batches."""
+    """Decides the first weights and the batches."""
 
     def __post_init__(self) -> None:
         require_positive(self, "ntraining_steps", "max_minutes", "batch_size", "batch_points", "validation_interval")
@@ -91,8 +91,8 @@ def with_preset(problem: str, preset: str, given: Mapping[str, Any]) -> dict[str
     return {**_PAPER, **_PAPER_NETWORKS[preset], **special, **given}
 
 
-def unmet_needs(architecture: Architecture, recipe: Recipe, inputs: int) -> dict[str, str]:
-    """The settings that act on nothing in a run with so many `inputs`, each with what it would need."""
+def ineffective_settings(architecture: Architecture, recipe: Recipe, inputs: int) -> dict[str, str]:
+    """The settings that have no effect in a run with so many `inputs`, each with the flags that it would need."""
     pod = architecture.trunk == "pod"
     kan = architecture.network == "kan"
     exponential = recipe.lr_schedule == "exponential"

@@ -3,15 +3,16 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from deeponet.data.splits import Split
-from deeponet.model.calibration import calibrated, with_hidden
+from deeponet.model.calibration import calibrated_model, with_hidden
 from deeponet.model.checking import matched_split, warn_if_unfamiliar
 from deeponet.model.network import DeepONet
 from deeponet.model.settings import Architecture
-from deeponet.train.examples import Examples, examples_of, fit_remainder, for_branches
+from deeponet.train.examples import Examples, encode_split, fit_remainder, in_branch_units
 from deeponet.train.settings import Recipe
 from deeponet.train.stepper import Stepper
 from gns_kan.runtime.errors import InputError
@@ -20,8 +21,11 @@ from gns_kan.runtime.progress import progress_bar
 log = logging.getLogger(__name__)
 
 CANDIDATES = {"mlp": ([96] * 5, [256] * 2, [256]), "kan": ([48] * 3, [24] * 2, [64])}
-TRIAL_SHARE, TRIAL_STEPS = 0.25, 500
-"""A trial takes this share of the run's steps, but at most so many. Much shorter ones favour shallow networks."""
+"""The hidden widths that are tried, for each kind of network."""
+TRIAL_SHARE = 0.25
+"""A trial takes this share of the run's steps. Much shorter ones favour shallow networks."""
+TRIAL_STEPS = 500
+"""The most steps that a trial takes."""
 
 
 def new_model(
@@ -29,29 +33,32 @@ def new_model(
 ) -> tuple[DeepONet, Tensor | None]:
     """An untrained model on the CPU, and its POD basis if it has one."""
     torch.manual_seed(recipe.seed)
-    model, basis = calibrated(architecture, train)
+    model, basis = calibrated_model(architecture, train)
     valid = matched_split(model, valid)
-    if not torch.equal(*[torch.tensor(each.points.coordinates) for each in (train, valid)]):
+    if not np.array_equal(train.points.coordinates, valid.points.coordinates):
         raise InputError(f"{valid.where}: the points differ from those of {train.where}; training needs the same")
     warn_if_unfamiliar(model, valid.flat_inputs(), valid.points.coordinates, "in the validation split, ")
     if basis is not None:
-        training, validation = (examples_of(model, each, basis) for each in (train, valid))
-        fit_remainder(model, training, validation)
-        floor = float((validation.leftovers.sqrt() / validation.norms).mean())
+        validation = encode_split(model, valid, basis)
+        fit_remainder(model, encode_split(model, train, basis), validation)
+        floor = float((validation.truncation_errors.sqrt() / validation.norms).mean())
         log.info("%d modes leave an error of %.2g %% on the validation samples", model.layout.modes, 100 * floor)
     if architecture.hidden is None:
-        hidden = _best_widths(model, recipe, *(ready(model, each, basis, device) for each in (train, valid)))
-        model = with_hidden(model, hidden)
+        train_examples = prepare_examples(model, train, basis, device)
+        valid_examples = prepare_examples(model, valid, basis, device)
+        model = with_hidden(model, _best_widths(model, recipe, train_examples, valid_examples))
     return model, basis
 
 
-def ready(model: DeepONet, split: Split, basis: Tensor | None, device: torch.device) -> Examples:
-    """The split for `model`, which is on the CPU, to train on `device`."""
-    return for_branches(model, examples_of(model, split, basis)).to(device)
+def prepare_examples(model: DeepONet, split: Split, basis: Tensor | None, device: torch.device) -> Examples:
+    """The split as the branches train on it, on `device`. `model` must be on the CPU."""
+    return in_branch_units(model, encode_split(model, split, basis)).to(device)
 
 
 def _best_widths(model: DeepONet, recipe: Recipe, train: Examples, valid: Examples) -> list[int]:
-    candidates, errors = CANDIDATES[model.architecture.network], []
+    """The candidate with the lowest validation error after a short trial."""
+    candidates = CANDIDATES[model.architecture.network]
+    errors = []
     steps = min(TRIAL_STEPS, max(1, round(TRIAL_SHARE * recipe.ntraining_steps)))
     with progress_bar("Trying widths", steps * len(candidates)) as bar:
         for hidden in candidates:

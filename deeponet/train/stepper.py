@@ -14,7 +14,7 @@ from gns_kan.optim.soap import SOAP
 
 
 @lru_cache(maxsize=1)
-def _order(seed: int, epoch: int, samples: int, device: torch.device) -> Tensor:
+def _epoch_order(seed: int, epoch: int, samples: int, device: torch.device) -> Tensor:
     return torch.from_numpy(np.random.default_rng([seed, 0, epoch]).permutation(samples)).to(device)
 
 
@@ -22,7 +22,10 @@ class Stepper:
     """A step's batch follows from the seed and the step's number alone, so a resumed run repeats an unbroken one."""
 
     def __init__(self, model: DeepONet, examples: Examples, recipe: Recipe) -> None:
-        self.model, self.examples, self.recipe = model, examples, recipe
+        self.model = model
+        self.examples = examples
+        self.recipe = recipe
+        self.device = examples.norms.device
         self.optimizer = (
             SOAP(model.parameters(), recipe.lr_init, eps=1e-12, refresh=20)
             if recipe.optimizer == "soap"
@@ -30,25 +33,31 @@ class Stepper:
         )
 
     def __call__(self, step: int, progress: float) -> Tensor:
-        """Take the step, and return its loss."""
-        examples, recipe, device = self.examples, self.recipe, self.examples.norms.device
-        batches = max(1, len(examples) // recipe.batch_size)  # an epoch leaves out the few samples that are over
-        epoch, start = step // batches, step % batches * recipe.batch_size
-        rows, columns = _order(recipe.seed, epoch, len(examples), device)[start : start + recipe.batch_size], None
-        if examples.targets.dim() > 2 and len(examples.points) > recipe.batch_points:
-            drawn = np.random.default_rng([recipe.seed, 1, step]).choice(
-                len(examples.points), recipe.batch_points, False
-            )
-            columns = torch.from_numpy(drawn).to(device)
-
-        squares = examples.squared_errors(self.model, rows, columns)
-        if recipe.loss == "mse":
-            loss = squares.mean() / (len(examples.points) * len(self.model.fields))
+        """Take the step, which starts when the share `progress` of the budget is used, and return its loss."""
+        rows = self._batch_samples(step)
+        squares = self.examples.squared_errors(self.model, rows, self._batch_points(step))
+        if self.recipe.loss == "mse":
+            loss = squares.mean() / (len(self.examples.points) * len(self.model.fields))
         else:
-            loss = ((squares + 1e-20).sqrt() / examples.norms[rows]).mean()
+            loss = ((squares + 1e-20).sqrt() / self.examples.norms[rows]).mean()
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(recipe, step, progress, fall_from=0)
+            group["lr"] = learning_rate(self.recipe, step, progress, fall_from=0)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
         return loss.detach()
+
+    def _batch_samples(self, step: int) -> Tensor:
+        """The indices of the step's samples. An epoch drops its last batch if that is incomplete."""
+        size = self.recipe.batch_size
+        epoch, batch = divmod(step, max(1, len(self.examples) // size))
+        order = _epoch_order(self.recipe.seed, epoch, len(self.examples), self.device)
+        return order[batch * size : (batch + 1) * size]
+
+    def _batch_points(self, step: int) -> Tensor | None:
+        """The indices of the points that a trunk network sees in the step, or None for all of them."""
+        points = len(self.examples.points)
+        if self.examples.targets.dim() == 2 or points <= self.recipe.batch_points:
+            return None
+        rng = np.random.default_rng([self.recipe.seed, 1, step])
+        return torch.from_numpy(rng.choice(points, self.recipe.batch_points, replace=False)).to(self.device)

@@ -78,7 +78,7 @@ def _make_parser(program: str, description: str | None, groups: Sequence[type]) 
     for group in groups:
         for name, kind in _positionals(group).items():  # jsonargparse would make a keyword-only field a flag
             texts = {field.arg_name: field.description for field in docstring_parser.parse_from_object(group).params}
-            choices = {"choices": _choices(kind)} if _choices(kind) else {}
+            choices: dict[str, Any] = {"choices": _choices(kind)} if _choices(kind) else {}
             parser.add_argument(name, nargs="*" if _list_item(kind) else "?", help=texts.get(name), **choices)
         parser.add_class_arguments(group, skip={*added, *_positionals(group)})
         added |= {field.name for field in fields(group)}

@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline
 import deeponet
 from deeponet.data.settings import Data
 from deeponet.data.splits import read_split
-from deeponet.model.calibration import calibrated, fit_linear, principal_components
+from deeponet.model.calibration import calibrated_model, fit_linear, principal_components
 from deeponet.model.export import export_torchscript
 from deeponet.model.parts import DenseKANLinear, spline_terms
 from deeponet.model.settings import Architecture
@@ -31,7 +31,7 @@ def split(own_data):
 
 
 def untrained(split, preset, **given):
-    return calibrated(build(Architecture, with_preset("custom", preset, given)), split)[0]
+    return calibrated_model(build(Architecture, with_preset("custom", preset, given)), split)[0]
 
 
 def test_the_papers_network_is_the_sum_over_modes_of_added_branches_times_the_trunk(split, arrays):

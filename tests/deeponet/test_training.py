@@ -40,7 +40,7 @@ def test_the_error_that_training_sees_is_that_of_the_whole_model(own_data, prese
     scale = model.field_scale.numpy()
     errors = (model(valid.flat_inputs(), valid.points.coordinates).detach().numpy() - valid.outputs) / scale
     wanted = np.mean(np.linalg.norm(errors, axis=(1, 2)) / np.linalg.norm(valid.outputs / scale, axis=(1, 2)))
-    examples = start.ready(model, valid, basis, device)
+    examples = start.prepare_examples(model, valid, basis, device)
     assert examples.relative_error(model.to(device)) == pytest.approx(wanted, rel=1e-4)
     stepper = Stepper(model, examples, Recipe(batch_points=40))
     for step in range(30):
