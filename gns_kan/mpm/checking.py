@@ -38,7 +38,7 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
     except InputError as error:
         raise InputError(f"{scene.path}: solver: {str(error).removeprefix('--')}") from None
 
-    origin, velocity, part, _, features_of_particles = scene.filling(steps)
+    origin, velocity, part, _, features_of_particles = scene.initial_particles(steps)
     free = ~np.array([each.solid for each in scene.parts])[part]
     tangents = features_of_particles[free]
     until = np.array([each.until / scene.dt for each in scene.parts])[part, None]

@@ -180,8 +180,8 @@ def _check_scene(simulator: Simulator, scene: Scene, steps: int) -> None:
 
 
 def _rows(simulator: Simulator, scene: Scene, values: Values, steps: int, index: int) -> tuple[Tensor, ...]:
-    origin, velocity, part, born, material = map(torch.from_numpy, scene.filling(steps))
-    substances, known = [scene.substance(each) for each in scene.parts], parameters(simulator, scene)
+    origin, velocity, part, born, material = map(torch.from_numpy, scene.initial_particles(steps))
+    substances, known = [scene.material_of(each) for each in scene.parts], parameters(simulator, scene)
     shifts, first = {each.name: np.zeros(simulator.dim) for each in scene.parts}, next(iter(scene.materials))
     for name, value in values.items():
         if name not in known:

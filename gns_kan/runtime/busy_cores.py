@@ -27,9 +27,9 @@ from gns_kan.runtime.launch import allowed_cores, usable_cores
 INTERVAL = 0.25
 """Seconds over which the load is measured."""
 TOLERATED_LOAD = 0.3
-"""In cores. A program that competes with one of our threads gets at least half of one."""
+"""The load of other programs that is ignored, in cores. One that competes with our threads gets at least 0.5."""
 SHORT_OPERATION = 5e-4
-"""Seconds of work between two sleeps. A turn on a core is several times as long."""
+"""Seconds. Less work than this between two sleeps is a short operation. A time slice is several times as long."""
 _OMP_PAUSE_SOFT = 1  # from omp.h
 
 

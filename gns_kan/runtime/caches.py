@@ -41,7 +41,7 @@ def _can_write(folder: Path) -> bool:
 
 
 def _private_folder() -> Path:
-    """The same in each run, unless others could write to that one: a cache holds code."""
+    """A temporary folder that only this user can write to, as a cache holds code. Runs share it where that is safe."""
     if sys.platform == "win32":  # each user has a temporary folder of their own
         return Path(tempfile.gettempdir(), "gns-kan")
     folder = Path(tempfile.gettempdir(), f"gns-kan-{os.getuid()}")

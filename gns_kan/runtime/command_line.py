@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from gns_kan.runtime.errors import CompileError, InputError, first_line
@@ -14,19 +15,21 @@ from gns_kan.runtime.signals import Stopped, stop_on_signals
 
 class Program(NamedTuple):
     name: str
-    """As users type it."""
+    """The program's name, as users type it."""
     package: str
-    """Has a module for each command, with its flags' `GROUPS`."""
+    """The package that has a module for each command, with its flags' `GROUPS`."""
     commands: Mapping[str, str]
+    """Each command's name and its line of help."""
     memory_advice: str
-    start: Callable[[Any, dict[str, Any], list[str]], int | None]
-    """Runs a command's module with the given values, which came from those words. It may return an exit status."""
+    """What to tell a user who runs out of memory."""
+    start: Callable[[ModuleType, dict[str, Any], list[str]], int | None]
+    """Takes a command's module, the parsed values and the words as typed, and runs it. It may return an exit status."""
 
     def main(self, argv: Sequence[str] | None = None) -> int:
         """Run one command, and return its exit status."""
         name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
         usage = f"usage: {self.name} COMMAND [--help]\n\n"
-        usage += "\n".join(f"  {each:11}{text}" for each, text in self.commands.items())
+        usage += "\n".join(f"  {command:11}{text}" for command, text in self.commands.items())
         if name in ("-h", "--help"):
             print(usage)
             return 0

@@ -30,7 +30,7 @@ def require_at_least_zero(settings: object, *names: str) -> None:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the imports of an optional package."""
+    """Turn a failed import in the block into an `InputError` that names the optional `extra` to install."""
     try:
         yield
     except ImportError as error:

@@ -22,7 +22,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
     If `path` is a symbolic link, the link stays and what it points to is replaced.
     """
-    target = followed(path)
+    target = real_path(path)
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         with naming_full_disk(path.absolute()):
@@ -43,7 +43,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def naming_full_disk(path: Path) -> Iterator[None]:
-    """Around the writing of `path`: a full disk becomes an `InputError` that names it."""
+    """Turn a full disk in the block into an `InputError` that names `path`."""
     try:
         yield
     except OSError as error:
@@ -53,7 +53,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be written: {cause}; make room, or choose another place") from None
 
 
-def followed(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     """The absolute path that `path` leads to through any symbolic links, whether or not it exists."""
     return Path(os.path.realpath(path))
 
@@ -106,12 +106,12 @@ def refuse_existing(paths: Iterable[Path], overwrite: bool) -> None:
 
 @contextmanager
 def lock_folder(folder: Path, patience: float = 0, name: str = "", flag: str = "--model_path") -> Iterator[None]:
-    """Hold a run's folder, or only the result `name` in it, waiting `patience` seconds for it.
+    """Lock a run's folder, or only the result `name` in it, waiting `patience` seconds for it.
 
     The lock goes with the process, however that ends. The folder is made if need be, and is then removed again
     if it stays empty. `flag` is the one that chose the folder, for the messages.
     """
-    real = followed(folder)
+    real = real_path(folder)
     with ExitStack() as held:
         try:
             for missing in reversed([path for path in (real, *real.parents) if not path.exists()]):

@@ -83,6 +83,7 @@ def _flock(descriptor: int) -> bool:
 
 
 def _is_at(descriptor: int, path: Path) -> bool:
+    """Whether the open file is still the one at `path`."""
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except FileNotFoundError:
@@ -91,7 +92,7 @@ def _is_at(descriptor: int, path: Path) -> bool:
 
 @contextmanager
 def _heartbeat(path: Path) -> Iterator[None]:
-    """The file holds its holder's token and a count. No clocks are compared, as those of two hosts may differ."""
+    """Hold the lock by writing a token and a rising count to the file. Clocks are not used, as hosts' clocks differ."""
     token = uuid.uuid4().hex.encode()
     done = threading.Event()
 

@@ -43,7 +43,7 @@ class _Array:
             self.value = [self.value[start : start + length] for start in range(0, len(self.value), length)]
 
 
-def _scalar(dtype: _Dtype, data: bytes) -> Any:
+def _scalar(dtype: _Dtype, data: bytes) -> np.generic:
     return dtype.view(data)[0]
 
 
@@ -52,7 +52,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any)
 
 
 def _storage(data: bytes) -> Any:
-    """Torch's own function of this job unpickles without limits."""
+    """Stands in for `torch.storage._load_from_bytes`, which would unpickle anything."""
     import torch
 
     try:
@@ -72,6 +72,7 @@ def _tensor(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[in
 
 
 def _resolve(value: Any, depth: int) -> Any:
+    """Replace the stand-ins by their arrays, down to `depth` levels of containers."""
     if isinstance(value, _Array):
         return value.value
     if isinstance(value, list | tuple) and depth:

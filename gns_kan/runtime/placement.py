@@ -22,7 +22,7 @@ class Placement(NamedTuple):
     host: str
     cores: list[int]
     gpu: str | None
-    """Its UUID. Its number says nothing, as each rank may see other GPUs."""
+    """The GPU's UUID. Its number would not identify it, as each rank may see different GPUs."""
     master_address: str
     """What MASTER_ADDR resolves to on this host."""
 

@@ -6,7 +6,9 @@ import platform
 
 from gns_kan.runtime.busy_cores import watch_load
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+# From malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def tune_process() -> None:

@@ -30,7 +30,7 @@ class Results:
 
     folder: Path
     names: Sequence[str]
-    """Of the files, in the order in which they appear. A name that ends in a slash is a folder of files."""
+    """The files' names, in the order in which they appear. A name that ends in a slash is a folder of files."""
     scratch: Path
     """A hidden folder in `folder`, for temporary files. It is deleted at the end, or by the next run after a kill."""
 
@@ -137,8 +137,8 @@ def open_empty_folder(folder: Path, names: Sequence[str]) -> Iterator[Results]:
 
 
 def _refuse_unwritable(path: Path, is_folder: bool, flag: str) -> None:
-    """The lock has shown that the folder around `path` can be written to. A link may lead out of it, though."""
-    real = files.followed(path)
+    """Refuse a `path` of the wrong kind, or one that leads to a read-only folder. The lock has tested its parent."""
+    real = files.real_path(path)
     if os.path.lexists(real) and not (real.is_dir() if is_folder else real.is_file()):
         kind = "a folder" if is_folder else "a plain file"
         raise InputError(f"{path} exists and is not {kind}; move it away, or choose another {flag}")
@@ -153,7 +153,7 @@ def _refuse_unwritable(path: Path, is_folder: bool, flag: str) -> None:
 
 
 def _move(file: Path, target: Path) -> None:
-    real = files.followed(target)
+    real = files.real_path(target)
     real.parent.mkdir(exist_ok=True)
     try:
         files.move_over(file, real)

@@ -18,7 +18,7 @@ class Hardware:
     cuda_device_number: int | None = None
     """The GPU of a single process. Under torchrun each rank takes its own."""
     precision: Literal["auto", "fp32", "tf32", "bf16"] = "auto"
-    """Of matrix products only. `auto` is tf32 for training on a GPU, and otherwise fp32."""
+    """The precision of matrix products only. `auto` is tf32 for training on a GPU, and otherwise fp32."""
     kan_kernel: Literal["auto", "torch", "numba", "triton"] = "auto"
     """`auto` is numba on a CPU and torch on a GPU."""
     compile: bool = True

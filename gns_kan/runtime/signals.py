@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
@@ -22,7 +23,8 @@ class StopRequest:
     """While this is entered, a signal only sets `number`. A second Ctrl-C stops at once."""
 
     def __init__(self) -> None:
-        self.number, self._dispensable = 0, False
+        self.number = 0
+        self._interruptible = False
 
     def __enter__(self) -> "StopRequest":
         self._before = {number: signal.signal(number, self._receive) for number in _receivable()}
@@ -33,21 +35,21 @@ class StopRequest:
             signal.signal(number, handler)
 
     @contextmanager
-    def dispensable(self) -> Iterator[None]:
-        """A block that a signal abandons."""
+    def interruptible(self) -> Iterator[None]:
+        """A signal ends this block at once, and the code after it goes on with `number` set."""
         with suppress(Stopped):
-            self._dispensable = True
+            self._interruptible = True
             try:
                 yield
             finally:
-                self._dispensable = False
+                self._interruptible = False
 
-    def _receive(self, number: int, frame: Any) -> None:
+    def _receive(self, number: int, frame: FrameType | None) -> None:
         if number == self.number == signal.SIGINT:
             raise KeyboardInterrupt
         self.number = number
-        if self._dispensable:
-            self._dispensable = False
+        if self._interruptible:
+            self._interruptible = False
             raise Stopped(number)
 
 
@@ -56,13 +58,13 @@ def stop_on_signals() -> Iterator[None]:
     """While this is entered, SIGTERM and SIGUSR1 raise `Stopped`, so that `with` blocks clean up as on Ctrl-C."""
     received: list[int] = []
 
-    def receive(number: int, frame: Any) -> None:
+    def receive(number: int, frame: FrameType | None) -> None:
         received.append(number)
         if not isinstance(sys.exception(), Stopped):  # a scheduler and a launcher may each send one
             raise Stopped(number)
 
-    def raise_again(unraisable: Any) -> None:
-        """Python drops an exception that is raised in a finaliser, or in a callback from C."""
+    def raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
+        """Send the signal again if Python dropped `Stopped`, as it does in a finaliser or a callback from C."""
         if isinstance(unraisable.exc_value, Stopped):
             threading.Timer(0.05, signal.raise_signal, [unraisable.exc_value.number]).start()
         else:
@@ -97,12 +99,12 @@ def uninterrupted() -> Iterator[None]:
 
 
 def _receivable() -> list[int]:
-    """Only the main thread can handle signals."""
+    """The stop signals that this thread can handle. Only the main thread can handle any."""
     return STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
 
 
 def follow_rank(worker: int) -> None:
-    """For a loader's workers, which end when their rank does, and leave it to the rank to say why."""
+    """A `DataLoader`'s `worker_init_fn`. The worker then ignores stop signals, and ends quietly when its rank does."""
     for number in STOP_SIGNALS:  # a terminal or a scheduler signals them too
         signal.signal(number, signal.SIG_IGN)
 

@@ -7,7 +7,7 @@ import yaml
 from gns_kan.runtime.errors import InputError
 
 MOST_BYTES = 1_000_000
-"""Of the text, and of what it expands to."""
+"""The limit on the text, and on its size with all aliases written out."""
 MOST_LEVELS = 32
 
 

@@ -35,7 +35,8 @@ class Entry(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{self.file}, line {self.node.start_mark.line + 1}" + f": {'.'.join(self.keys)}" * bool(self.keys)
+        line = f"{self.file}, line {self.node.start_mark.line + 1}"
+        return f"{line}: {'.'.join(self.keys)}" if self.keys else line
 
     @property
     def is_text(self) -> bool:
@@ -58,7 +59,7 @@ class Entry(NamedTuple):
             if name in found:
                 self._replace(node=key).refuse(f"{name} is given twice")
             if known is not None and name not in known:
-                close = "".join(f"; is it {each}?" for each in difflib.get_close_matches(name, known, 1))
+                close = "".join(f"; is it {match}?" for match in difflib.get_close_matches(name, known, 1))
                 self._replace(node=key).refuse(f"{name!r} is not one of {', '.join(known)}{close}")
             found[name] = Entry(value, self.file, (*self.keys, name))
         for name in needed:
@@ -80,7 +81,8 @@ class Entry(NamedTuple):
         if not math.isfinite(value):
             self.refuse(f"expected a number, got {text!r}")
         if not lowest <= value <= highest:
-            self.refuse(f"expected {lowest:g} {'or more' if highest == math.inf else f'to {highest:g}'}, got {text}")
+            allowed = f"{lowest:g} or more" if highest == math.inf else f"{lowest:g} to {highest:g}"
+            self.refuse(f"expected {allowed}, got {text}")
         return value
 
     def items(self, count: int | None, what: str) -> list["Entry"]:
@@ -89,7 +91,7 @@ class Entry(NamedTuple):
         return [self._replace(node=node) for node in self.node.value]
 
     def vector(self, count: int) -> np.ndarray:
-        return np.array([each.number() for each in self.items(count, f"{count} numbers in brackets, with commas")])
+        return np.array([item.number() for item in self.items(count, f"{count} numbers in brackets, with commas")])
 
     def points(self, dim: int, least: int) -> np.ndarray:
         rows = self.items(None, f"a list of points of {dim} numbers each")
@@ -99,11 +101,13 @@ class Entry(NamedTuple):
 
     def ranges(self, default: np.ndarray) -> np.ndarray:
         """[dim, 2], from `{x: [lowest, highest], ...}`, where an axis that is left out has its default."""
-        axes, result = "xyz"[: len(default)], default.copy()
+        axes = "xyz"[: len(default)]
+        result = default.copy()
         if self.is_list:
             self.refuse("expected a range for each axis, as in {x: [0, 1], y: [0, 2]}")
         for axis, entry in self.fields(list(axes)).items():
-            result[axes.index(axis)] = lowest, highest = entry.vector(2)
+            lowest, highest = entry.vector(2)
             if not lowest < highest:
                 entry.refuse("expected [lowest, highest]")
+            result[axes.index(axis)] = lowest, highest
         return result

@@ -11,8 +11,8 @@ from gns_kan.scene.shapes import Polygon
 
 
 def read_deposit(path: Path, scene: Scene, time: float, surface: bool) -> np.ndarray:
-    """From a file of such points, or in 2D of points along its `surface`."""
-    points, bounds = read_points(path, scene.metadata.dim).positions, np.array(scene.metadata.bounds)
+    """[points, dim] that fill the deposit. The file has such points, or with `surface` a 2D profile of its top."""
+    points = read_points(path, scene.metadata.dim).positions
     slack = 2 * scene.metadata.radius
     lower, upper = scene.metadata.wall_positions.T
     if ((points < lower - slack) | (points > upper + slack)).any():
@@ -21,8 +21,10 @@ def read_deposit(path: Path, scene: Scene, time: float, surface: bool) -> np.nda
         return points
     if scene.metadata.dim == 3:
         raise InputError(f"{path}: a surface is 2D only; give points that fill the deposit as --deposit")
-    points, floor = points[np.argsort(points[:, 0], kind="stable")], bounds[1, 0]
-    points = Polygon(np.concatenate([points, [[points[-1, 0], floor], [points[0, 0], floor]]])).sites(scene.spacing / 3)
+    profile = points[np.argsort(points[:, 0], kind="stable")]
+    floor = scene.metadata.bounds[1][0]
+    base = [[profile[-1, 0], floor], [profile[0, 0], floor]]
+    points = Polygon(np.concatenate([profile, base])).sites(scene.spacing / 3)
     for obstacle in scene.obstacles:
         points = points[obstacle.distance(points, time) > 0]
     if not len(points):

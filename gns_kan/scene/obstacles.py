@@ -28,7 +28,7 @@ class Obstacle:
 
 
 def outlines(obstacles: Sequence[Obstacle], spacing: float, bounds: np.ndarray) -> list[np.ndarray]:
-    """Each one's particles [points, dim] at time 0. None lies on a wall, or within an obstacle that stands still."""
+    """Each obstacle's particles [points, dim] at time 0. None lies on a wall, or within a fixed obstacle."""
     result = []
     for obstacle in obstacles:
         still = not np.any(obstacle.velocity)

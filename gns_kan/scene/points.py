@@ -26,7 +26,7 @@ class Points(NamedTuple):
 
 
 def read_points(path: Path, dim: int, features: Sequence[str] = ()) -> Points:
-    """From a file of one frame. Beside the positions it may have vx, vy and so on, and a model's `features`."""
+    """Read a file of one frame. Beside the positions it may have vx, vy and so on, and a model's `features`."""
     series = Series(str(path), [(None, path)])
     frame = _only_frame(series, path, dim)
     velocity_headings = _velocity_headings(frame, dim)
@@ -75,7 +75,7 @@ def _only_frame(series: Series, path: Path, dim: int) -> Frame:
 
 
 def _velocity_headings(frame: Frame, dim: int) -> list[str]:
-    patterns = [rf"\s*v(el|elocity|elocities)?[_: -]?({axis}|{k})\b.*" for k, axis in enumerate("xyz"[:dim])]
+    patterns = [rf"\s*v(el|elocity|elocities)?[_: -]?({axis}|{number})\b.*" for number, axis in enumerate("xyz"[:dim])]
     found = [next((name for name in frame.unused if re.fullmatch(pattern, name, re.I)), "") for pattern in patterns]
     if any(found) and not all(found):
         raise InputError(f"{frame.name}: has a velocity along some axes only")

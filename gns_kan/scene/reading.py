@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import QhullError
@@ -16,17 +16,26 @@ from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.entries import Entry
 from gns_kan.scene.points import Points, read_points
-from gns_kan.scene.scene import Part, Scene, SceneMaterial
+from gns_kan.scene.scene import Part, Role, Scene, SceneMaterial
 from gns_kan.scene.shapes import Box, Cloud, Line, Polygon, Shape, Surface, ground, sunk
 
 FORMAT_VERSION = 1
-SECTIONS: dict[str, tuple[Any, list[str], list[str]]] = {
-    "bodies": ("body", ["box", "ball", "polygon", "points"], ["material", "velocity"]),
-    "obstacles": ("obstacle", ["box", "ball", "polygon", "terrain"], ["velocity", "until"]),
-    "inlets": ("inlet", ["box"], ["material", "velocity", "until"]),
-    "outlets": ("outlet", ["box", "ball", "polygon"], []),
+
+
+class Section(NamedTuple):
+    """What the entries of one section of the file may hold."""
+
+    role: Role
+    shapes: list[str]
+    other_fields: list[str]
+
+
+SECTIONS = {
+    "bodies": Section("body", ["box", "ball", "polygon", "points"], ["material", "velocity"]),
+    "obstacles": Section("obstacle", ["box", "ball", "polygon", "terrain"], ["velocity", "until"]),
+    "inlets": Section("inlet", ["box"], ["material", "velocity", "until"]),
+    "outlets": Section("outlet", ["box", "ball", "polygon"], []),
 }
-"""Each section's role, the shapes that its entries may have, and their other fields."""
 
 
 def read_scene(
@@ -36,9 +45,9 @@ def read_scene(
     types: Sequence[int],
     check: Callable[[Metadata, str], None] | None = None,
 ) -> Scene:
-    """For a model with that `metadata` and those material `features`, which has seen the particle `types`.
+    """Read a scene for a model with that `metadata` and those material `features`, which has seen the particle `types`.
 
-    `check` may refuse the scene's metadata, given the place to name, before any work is done with it.
+    `check(metadata, place)` may refuse a spacing that the scene gives, before any particles are made with it.
     """
     root = Entry.read(path)
     top = root.fields(["bounds", "materials", *SECTIONS, "spacing", "seed", "solver", "format_version"])
@@ -55,20 +64,22 @@ def read_scene(
         metadata = replace(metadata, spacing=top["spacing"].number(0))
         if check:
             check(metadata, top["spacing"].place)
-        top["spacing"].number(metadata.radius / 10, metadata.radius)  # or each would see hundreds of others, or none
+        # Outside this range a particle would have hundreds of neighbours, or none.
+        top["spacing"].number(metadata.radius / 10, metadata.radius)
     if metadata.spacing is None:
         root.refuse("the model does not know how far apart its particles were in training; give `spacing`")
     entries = top["materials"].fields() if "materials" in top else {}
-    materials = {name: _substance(entry, features, types) for name, entry in entries.items()}
+    known = ["type", *material_keys(features)]
+    materials = {name: _read_material(entry, entry.fields(known), features, types) for name, entry in entries.items()}
     if not materials:
         entries = {"default": root._replace(keys=("materials",))}
-        materials = {"default": _substance(entries["default"], features, types, {})}
+        materials = {"default": _read_material(entries["default"], {}, features, types)}
     parts: dict[str, Part] = {}
     for section in SECTIONS:
         for name, entry in (top[section].fields() if section in top else {}).items():
             if name in parts:
                 entry.refuse(f"the name {name} is given twice")
-            parts[name] = _part(entry, section, list(materials), metadata)
+            parts[name] = _read_part(entry, section, list(materials), metadata)
     if not any(part.role in ("body", "inlet") for part in parts.values()):
         root.refuse("has no bodies and no inlets")
     for part in parts.values():
@@ -95,9 +106,9 @@ def material_keys(features: Sequence[str]) -> list[str]:
     return ["friction_angle" if name == FRICTION else name for name in features]
 
 
-def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], given: Any = None) -> SceneMaterial:
-    names = material_keys(features)
-    fields = entry.fields(["type", *names]) if given is None else given
+def _read_material(
+    entry: Entry, fields: dict[str, Entry], features: Sequence[str], types: Sequence[int]
+) -> SceneMaterial:
     moving = [kind for kind in types if kind != KINEMATIC]
     if "type" not in fields and len(moving) != 1:
         entry.refuse(f"give each material its `type`, as the model knows several: {moving}")
@@ -105,7 +116,7 @@ def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], give
     if kind == KINEMATIC or kind != int(kind):
         entry.refuse(f"type must be a whole number other than {KINEMATIC}, which is that of obstacles")
     values = []
-    for name, feature in zip(names, features, strict=True):
+    for name, feature in zip(material_keys(features), features, strict=True):
         if name not in fields:
             values.append(1.0 if feature == RELATIVE_MASS else math.nan)
         elif feature == FRICTION:
@@ -115,9 +126,9 @@ def _substance(entry: Entry, features: Sequence[str], types: Sequence[int], give
     return SceneMaterial(int(kind), values)
 
 
-def _part(entry: Entry, section: str, materials: list[str], metadata: Metadata) -> Part:
-    role, shapes, others = SECTIONS[section]
-    fields = entry.fields([*shapes, *others], ["velocity"] * (role == "inlet"))
+def _read_part(entry: Entry, section: str, materials: list[str], metadata: Metadata) -> Part:
+    role, shapes, other_fields = SECTIONS[section]
+    fields = entry.fields([*shapes, *other_fields], needed=["velocity"] if role == "inlet" else [])
     if len(kinds := [kind for kind in shapes if kind in fields]) != 1:
         entry.refuse(f"expected one shape: {' or '.join(shapes)}")
     velocity = fields["velocity"].vector(metadata.dim) if "velocity" in fields else np.zeros(metadata.dim)
@@ -125,15 +136,22 @@ def _part(entry: Entry, section: str, materials: list[str], metadata: Metadata) 
         fields["velocity"].refuse("an inlet's velocity cannot be 0")
     own_features: dict[int, np.ndarray] = {}
     if kinds == ["points"]:
-        points, own, own_features = _file(fields["points"], metadata.dim, metadata.material_names or [])
-        if own is not None and "velocity" in fields:
-            fields["velocity"].refuse("the file has velocities too; give them once")
-        velocity, shape = velocity if own is None else own, _cloud(entry, points, metadata)
+        points, own_velocities, own_features = _read_points_file(
+            fields["points"], metadata.dim, metadata.material_names or []
+        )
+        if own_velocities is not None:
+            if "velocity" in fields:
+                fields["velocity"].refuse("the file has velocities too; give them once")
+            velocity = own_velocities
+        shape = _cloud(entry, points, metadata)
     else:
-        shape = _shape(kinds[0], fields[kinds[0]], metadata, role == "obstacle", velocity)
+        shape = _read_shape(kinds[0], fields[kinds[0]], metadata, role == "obstacle", velocity)
     material = ""
-    if "material" in others:
-        material = fields["material"].text() if "material" in fields else materials[0] * (len(materials) == 1)
+    if "material" in other_fields:
+        if "material" in fields:
+            material = fields["material"].text()
+        elif len(materials) == 1:
+            material = materials[0]
         if material not in materials:
             problem = f"the material {material!r} is unknown" if material else "material is missing"
             entry.refuse(f"{problem}; the scene has {', '.join(materials)}")
@@ -149,7 +167,7 @@ def _part(entry: Entry, section: str, materials: list[str], metadata: Metadata) 
     )
 
 
-def _file(entry: Entry, dim: int, features: Sequence[str] = ()) -> Points:
+def _read_points_file(entry: Entry, dim: int, features: Sequence[str] = ()) -> Points:
     path = entry.file.parent / Path(entry.text()).expanduser()
     try:
         return read_points(path, dim, features)
@@ -167,8 +185,10 @@ def _cloud(entry: Entry, points: np.ndarray, metadata: Metadata) -> Shape:
     return Cloud(points, metadata.spacing)
 
 
-def _shape(kind: str, entry: Entry, metadata: Metadata, solid: bool, velocity: np.ndarray) -> Shape:
-    bounds, dim, up = np.array(metadata.bounds), metadata.dim, metadata.down[0]
+def _read_shape(kind: str, entry: Entry, metadata: Metadata, solid: bool, velocity: np.ndarray) -> Shape:
+    bounds = np.array(metadata.bounds)
+    dim = metadata.dim
+    up = metadata.down[0]
     if kind == "box":
         corners = entry.ranges(bounds).T
         return Box(np.where(velocity == 0, sunk(corners, bounds), corners) if solid else corners)
@@ -176,13 +196,15 @@ def _shape(kind: str, entry: Entry, metadata: Metadata, solid: bool, velocity: n
         fields = entry.fields(["centre", "center", "radius"], ["radius"])
         centre = fields.get("centre") or fields.get("center") or entry.refuse("centre is missing")
         return Line(np.tile(centre.vector(dim), (2, 1)), fields["radius"].number(0))
-    depth, across = None, 1 if up == 2 else 2
-    if dim == 3:
+    depth = None
+    if dim == 3:  # a polygon or a profile is a section, and goes from wall to wall across it
+        across = 1 if up == 2 else 2
         ends = sunk(bounds.T, bounds).T if solid and velocity[across] == 0 else bounds
-        depth, bounds = (across, ends[across, 0], ends[across, 1]), np.delete(bounds, across, axis=0)
+        depth = across, ends[across, 0], ends[across, 1]
+        bounds = np.delete(bounds, across, axis=0)
     if kind == "polygon":
         return Polygon(entry.points(2, 3), depth)
-    profile = _file(entry, dim).positions if entry.is_text else entry.points(2, 2)
+    profile = _read_points_file(entry, dim).positions if entry.is_text else entry.points(2, 2)
     if profile.shape[1] == 3:
         try:
             return Surface(profile, up, metadata.bounds[up][0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,23 +16,27 @@ from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import Obstacle, outlines
 from gns_kan.scene.shapes import JITTER, Box, Cloud, Shape
 
+Role = Literal["body", "obstacle", "terrain", "inlet", "outlet"]
+
 MOST_PARTICLES = 50_000_000
 TALLEST_BODY = 10
-"""Times the longest side of the training data's box. The pressures in such a body are far past any in training."""
+"""The tallest body, in longest sides of the training data's box. Its pressures would be far past any in training."""
 
 
 class SceneMaterial(NamedTuple):
     particle_type: int
     features: list[float]
-    """NaN for one that the material leaves to its bodies' files."""
+    """The model's material features. One is NaN if the material leaves it to its bodies' points files."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
+    """One entry of a scene: a body, an obstacle, an inlet or an outlet."""
+
     name: str
     place: str
     """Its file, line and entry, for messages."""
-    role: Literal["body", "obstacle", "terrain", "inlet", "outlet"]
+    role: Role
     shape: Shape
     velocity: np.ndarray
     """[dim], or [points, dim] from a file."""
@@ -45,7 +49,7 @@ class Part:
     def solid(self) -> bool:
         return self.role in ("obstacle", "terrain")
 
-    def refuse(self, cause: str) -> None:
+    def refuse(self, cause: str) -> NoReturn:
         raise InputError(f"{self.place}: {cause}")
 
 
@@ -55,9 +59,11 @@ class InitialParticles(NamedTuple):
     origin: np.ndarray
     """[particles, dim]: where it appears."""
     velocity: np.ndarray
+    """[particles, dim], in length per step."""
     part: np.ndarray
-    """Its index in the scene's parts."""
+    """[particles]: the index of its part in the scene."""
     born: np.ndarray
+    """[particles]: the step at which it appears."""
     material: np.ndarray
     """[particles, features]."""
 
@@ -83,95 +89,130 @@ class Scene:
 
     @property
     def closed(self) -> bool:
+        """Whether no particle enters or leaves."""
         return not any(part.role in ("inlet", "outlet") for part in self.parts)
 
     @property
     def obstacles(self) -> list[Obstacle]:
         return [Obstacle(part.shape, part.velocity, part.until) for part in self.parts if part.solid]
 
-    def substance(self, part: Part) -> SceneMaterial:
-        """An obstacle has the first material's features, as generated data has the sand's."""
+    def material_of(self, part: Part) -> SceneMaterial:
+        """An obstacle is kinematic with the first material's features, as obstacles in generated data are."""
         first = next(iter(self.materials.values()))
         return self.materials.get(part.material, first._replace(particle_type=KINEMATIC))
 
     @cached_property
     def sites(self) -> dict[str, np.ndarray]:
-        """Of each part's particles, before they are jittered. An inlet's are those of one layer."""
-        bounds, solids = np.array(self.metadata.bounds), [part.name for part in self.parts if part.solid]
-        found = dict(zip(solids, outlines(self.obstacles, self.spacing, bounds), strict=True))
+        """Each part's particles [points, dim] before they are jittered. An inlet has one layer of them."""
+        solids = [part.name for part in self.parts if part.solid]
+        solid_sites = outlines(self.obstacles, self.spacing, np.array(self.metadata.bounds))
+        sites = dict(zip(solids, solid_sites, strict=True))
         for part in self.parts:
             if part.role == "body":
-                points = part.shape.sites(self.spacing)
-                for other in self.parts:
-                    if other.role == "terrain" and not isinstance(part.shape, Cloud):
-                        points = points[other.shape.distance(points) > (0.5 - JITTER) * self.spacing]
-                found[part.name] = points
+                sites[part.name] = self._body_sites(part)
             elif part.role == "inlet":
-                span, axis = part.shape.span(), int(np.abs(part.velocity).argmax())
-                span[:, axis] = span[int(part.velocity[axis] < 0), axis] + np.sign(
-                    part.velocity[axis]
-                ) * self.spacing * np.arange(2)
-                found[part.name] = Box(span).sites(self.spacing)
-        return found
+                sites[part.name] = self._inlet_sites(part)
+        return sites
+
+    def _body_sites(self, body: Part) -> np.ndarray:
+        """A body is cut off by any terrain, unless its points come from a file."""
+        points = body.shape.sites(self.spacing)
+        for other in self.parts:
+            if other.role == "terrain" and not isinstance(body.shape, Cloud):
+                points = points[other.shape.distance(points) > (0.5 - JITTER) * self.spacing]
+        return points
+
+    def _inlet_sites(self, inlet: Part) -> np.ndarray:
+        """The layer at the upstream face of the inlet's box, along the axis in which it flows fastest."""
+        span = inlet.shape.span()
+        axis = int(np.abs(inlet.velocity).argmax())
+        direction = np.sign(inlet.velocity[axis])
+        upstream = span[0 if direction > 0 else 1, axis]
+        span[:, axis] = upstream, upstream + direction * self.spacing
+        return Box(span).sites(self.spacing)
 
     def check(self, shifts: Mapping[str, np.ndarray] | None = None) -> None:
-        """Refuse a scene that cannot be, with its parts moved by `shifts`."""
-        (lower, upper), slack = np.array(self.metadata.bounds).T, 1e-3 * self.spacing
-        shift = {part.name: (shifts or {}).get(part.name, np.zeros(len(lower))) for part in self.parts}
-        for part in self.parts:
-            lowest, highest = part.shape.span() + shift[part.name]
-            moved = f", shifted by {shift[part.name].tolist()}," * bool(shift[part.name].any())
-            beyond = (lowest < lower - slack) | (highest > upper + slack)
-            if part.role not in ("body", "inlet"):
-                beyond = (highest <= lower) | (lowest >= upper)
-            for axis in np.flatnonzero(beyond):
-                part.refuse(f"it{moved} is outside the bounds, {lower[axis]:g} to {upper[axis]:g} in {'xyz'[axis]}")
-            sizes = (np.fmin(highest, upper) - np.fmax(lowest, lower)) / self.spacing
-            if part.role != "outlet" and not isinstance(part.shape, Cloud) and np.prod(sizes + 1) > MOST_PARTICLES:
-                part.refuse(
-                    f"it has room for over {MOST_PARTICLES:,} particles {self.spacing:g} apart; check its units"
-                )
-            height = (highest - lowest)[self.metadata.down[0]]
-            if part.role == "body" and height > TALLEST_BODY * self.training_size:
-                part.refuse(
-                    f"it is {height:g} high, with room for {np.prod(sizes.round()):,.0f} particles, and the model was "
-                    f"trained in a box {self.training_size:g} across; check its units"
-                )
+        """Refuse parts that are out of bounds, too large, empty or overlapping, once they are moved by `shifts`."""
+        shift = {part.name: (shifts or {}).get(part.name, np.zeros(self.metadata.dim)) for part in self.parts}
+        for part in self.parts:  # before `sites`, which a huge part would take all memory for
+            self._check_bounds(part, shift[part.name])
+            self._check_size(part, shift[part.name])
         for part in self.parts:
             if part.role != "outlet" and not len(self.sites[part.name]):
                 part.refuse(f"it has no particles: they are {self.spacing:g} apart, and none lies within an obstacle")
         for part, other in permutations(self.parts, 2):
-            if part.role in ("body", "inlet") and (other.role != "inlet" or part.role == "inlet"):
+            if part.role == "inlet" or (part.role == "body" and other.role != "inlet"):
                 points = self.sites[part.name] + shift[part.name] - shift[other.name]
-                for point in points[other.shape.distance(points) < 0][:1] + shift[other.name]:
-                    part.refuse(f"it overlaps {other.name} at {np.round(point, 6).tolist()}")
+                inside = points[other.shape.distance(points) < 0] + shift[other.name]
+                if len(inside):
+                    part.refuse(f"it overlaps {other.name} at {np.round(inside[0], 6).tolist()}")
 
-    def filling(self, steps: int) -> InitialParticles:
-        rows: list[InitialParticles] = []
+    def _check_bounds(self, part: Part, shift: np.ndarray) -> None:
+        """A body or an inlet must lie within the bounds. Any other part need only reach into them."""
         lower, upper = np.array(self.metadata.bounds).T
-        for index, part in enumerate(self.parts):
-            if part.role == "outlet":
-                continue
-            points, velocity = self.sites[part.name], part.velocity * self.dt
+        lowest, highest = part.shape.span() + shift
+        if part.role in ("body", "inlet"):
+            slack = 1e-3 * self.spacing
+            outside = (lowest < lower - slack) | (highest > upper + slack)
+        else:
+            outside = (highest <= lower) | (lowest >= upper)
+        if outside.any():
+            axis = int(outside.argmax())
+            moved = f", shifted by {shift.tolist()}," if shift.any() else ""
+            part.refuse(f"it{moved} is outside the bounds, {lower[axis]:g} to {upper[axis]:g} in {'xyz'[axis]}")
+
+    def _check_size(self, part: Part, shift: np.ndarray) -> None:
+        lower, upper = np.array(self.metadata.bounds).T
+        lowest, highest = part.shape.span() + shift
+        counts = (np.fmin(highest, upper) - np.fmax(lowest, lower)) / self.spacing
+        if part.role != "outlet" and not isinstance(part.shape, Cloud) and np.prod(counts + 1) > MOST_PARTICLES:
+            part.refuse(f"it has room for over {MOST_PARTICLES:,} particles {self.spacing:g} apart; check its units")
+        height = (highest - lowest)[self.metadata.down[0]]
+        if part.role == "body" and height > TALLEST_BODY * self.training_size:
+            part.refuse(
+                f"it is {height:g} high, with room for {np.prod(counts.round()):,.0f} particles, and the model was "
+                f"trained in a box {self.training_size:g} across; check its units"
+            )
+
+    def initial_particles(self, steps: int) -> InitialParticles:
+        """The particles that are there at the start, and those that the inlets let in over so many `steps`."""
+        by_part = [self._particles_of(index, steps) for index, part in enumerate(self.parts) if part.role != "outlet"]
+        particles = InitialParticles(*map(np.concatenate, zip(*by_part, strict=True)))
+        for feature in particles.material.T:  # obstacles get the mean of a feature that only points files give
+            feature[np.isnan(feature)] = np.nanmean(feature)
+        order = np.argsort(particles.born, kind="stable")
+        return InitialParticles(*(array[order] for array in particles))
+
+    def _particles_of(self, index: int, steps: int) -> InitialParticles:
+        part = self.parts[index]
+        velocity = part.velocity * self.dt
+        if part.role == "inlet":
+            points, born = self._inflow(part, steps)
+        else:
+            points = self.sites[part.name]
             born = np.zeros(len(points), dtype=np.int64)
-            if part.role == "inlet":  # a layer enters each time that the last has gone one spacing
-                interval = self.spacing / np.abs(velocity).max()
-                layers = int(min(steps, part.until / self.dt) / interval) + 1
-                if layers * len(points) > MOST_PARTICLES:
-                    part.refuse(f"it would let in over {MOST_PARTICLES:,} particles")
-                due = np.arange(layers).repeat(len(points)) * interval
-                born = np.ceil(due - 1e-9).astype(np.int64)
-                points = np.tile(points, (layers, 1)) + (born - due)[:, None] * velocity
-            if not part.solid and not isinstance(part.shape, Cloud):
-                jitter = np.random.default_rng([self.seed, index]).uniform(-JITTER, JITTER, points.shape)
-                points = (points + jitter * self.spacing).clip(lower, upper)
-            material = np.tile(np.array(self.substance(part).features, dtype=float), (len(points), 1))
-            for column, values in part.own_features.items():
-                material[:, column] = values
-            velocity = np.broadcast_to(velocity, points.shape)
-            rows.append(InitialParticles(points, velocity, np.full(len(points), index), born, material))
-        whole = InitialParticles(*map(np.concatenate, zip(*rows, strict=True)))
-        for column in whole.material.T:  # what obstacles cannot take from the first material
-            column[np.isnan(column)] = np.nanmean(column)
-        order = np.argsort(whole.born, kind="stable")
-        return InitialParticles(*(field[order] for field in whole))
+        if not part.solid and not isinstance(part.shape, Cloud):
+            lower, upper = np.array(self.metadata.bounds).T
+            jitter = np.random.default_rng([self.seed, index]).uniform(-JITTER, JITTER, points.shape)
+            points = (points + jitter * self.spacing).clip(lower, upper)
+        material = np.tile(np.array(self.material_of(part).features, dtype=float), (len(points), 1))
+        for column, values in part.own_features.items():
+            material[:, column] = values
+        velocities = np.broadcast_to(velocity, points.shape)
+        return InitialParticles(points, velocities, np.full(len(points), index), born, material)
+
+    def _inflow(self, inlet: Part, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where the inlet's particles appear, [particles, dim], and at which steps, [particles].
+
+        A layer is due each time that the last has gone one spacing. It appears at the next whole step, as far
+        downstream as it would have got by then.
+        """
+        layer = self.sites[inlet.name]
+        velocity = inlet.velocity * self.dt
+        interval = self.spacing / np.abs(velocity).max()
+        layers = int(min(steps, inlet.until / self.dt) / interval) + 1
+        if layers * len(layer) > MOST_PARTICLES:
+            inlet.refuse(f"it would let in over {MOST_PARTICLES:,} particles")
+        due = np.arange(layers).repeat(len(layer)) * interval
+        born = np.ceil(due - 1e-9).astype(np.int64)
+        return np.tile(layer, (layers, 1)) + (born - due)[:, None] * velocity, born

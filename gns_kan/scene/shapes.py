@@ -7,12 +7,12 @@ import numpy as np
 from scipy.spatial import Delaunay, KDTree
 
 JITTER = 0.2
-"""Of a filled particle about its lattice site, in spacings, as in generated data."""
+"""The most that a body's particle is moved from its lattice site along an axis, in spacings, as in generated data."""
 
 
 class Shape:
     def distance(self, points: np.ndarray) -> np.ndarray:
-        """[points, dim] -> [points]: to the surface, and negative inside."""
+        """[points, dim] -> [points]: the distance to the surface, which is negative inside."""
         raise NotImplementedError
 
     def span(self) -> np.ndarray:
@@ -20,33 +20,39 @@ class Shape:
         raise NotImplementedError
 
     def normals(self, points: np.ndarray, step: float) -> np.ndarray:
-        """[points, dim]: outward, by differences over `step`."""
-        steps = step * np.eye(points.shape[1])
-        slopes = np.stack([self.distance(points + each) - self.distance(points - each) for each in steps], axis=1)
+        """[points, dim]: the outward unit normals, by central differences over `step`."""
+        offsets = step * np.eye(points.shape[1])
+        differences = [self.distance(points + offset) - self.distance(points - offset) for offset in offsets]
+        slopes = np.stack(differences, axis=1)
         return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(min=1e-6 * step)
 
     def penetration(self, points: np.ndarray, allowed: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows of the points that lie deeper in it than `allowed`, by how much, and the ways out."""
+        """For the points that lie deeper in it than `allowed`: their rows, their excess depth and their normals."""
         excess = -self.distance(points) - allowed
         rows = np.flatnonzero(excess > 0)
         return rows, excess[rows], self.normals(points[rows], 1e-3 * allowed) if len(rows) else points[:0]
 
     def sites(self, spacing: float) -> np.ndarray:
-        """[points, dim]: the centres inside it of a lattice that starts at its lowest corner."""
+        """[points, dim]: the cell centres that lie inside it, of a lattice that starts at its lowest corner."""
         points = _lattice(self.span(), spacing)
         return points[self.distance(points) < 0]
 
     def outline(self, spacing: float, bounds: np.ndarray) -> np.ndarray:
-        """[points, dim] on the surface, about `spacing` apart, within `bounds` [dim, 2]."""
+        """[points, dim] on the surface, about `spacing` apart, within `bounds` [dim, 2].
+
+        A fine lattice near the surface is projected onto it, and then thinned out.
+        """
         lowest, highest = self.span()
         points = _lattice([np.fmax(lowest, bounds[:, 0]) - spacing, np.fmin(highest, bounds[:, 1]) + spacing], spacing)
         points = points[np.abs(self.distance(points)) < spacing]
-        fine, dim = spacing / 5, len(bounds)
+        fine = spacing / 5
+        dim = len(bounds)
         points = (points[:, None] + _lattice(np.outer([-0.5, 0.5], [spacing] * dim), fine)).reshape(-1, dim)
         points = points[np.abs(self.distance(points) - fine / 2) < 0.51 * fine]
         points -= self.distance(points)[:, None] * self.normals(points, 1e-3 * spacing)
         points = points[((points >= bounds[:, 0]) & (points <= bounds[:, 1])).all(axis=1)]
-        tree, kept = KDTree(points), np.ones(len(points), dtype=bool)
+        tree = KDTree(points)
+        kept = np.ones(len(points), dtype=bool)
         for index, point in enumerate(points):
             if kept[index]:
                 kept[tree.query_ball_point(point, 0.9 * spacing)] = False
@@ -59,12 +65,12 @@ def _lattice(span: np.ndarray | list[np.ndarray], spacing: float) -> np.ndarray:
     return span[0] + (np.indices(counts.tolist()).reshape(len(counts), -1).T + 0.5) * spacing
 
 
-def _beyond_all(distances: np.ndarray) -> np.ndarray:
-    """To where several regions meet at right angles, from the distances [points, regions] to each."""
+def _intersection_distance(distances: np.ndarray) -> np.ndarray:
+    """The signed distance to the intersection of regions at right angles, from those [points, regions] to each."""
     return np.linalg.norm(distances.clip(min=0), axis=1) + distances.max(axis=1).clip(max=0)
 
 
-def _to_segments(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
+def _distance_to_segments(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
     nearest = np.full(len(points), np.inf)
     for start, end in pairwise(corners):
         along = end - start
@@ -80,7 +86,7 @@ class Box(Shape):
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         lowest, highest = self.span()
-        return _beyond_all(np.maximum(lowest - points, points - highest))
+        return _intersection_distance(np.maximum(lowest - points, points - highest))
 
     def span(self) -> np.ndarray:
         return np.sort(self.corners, axis=0)
@@ -88,13 +94,13 @@ class Box(Shape):
 
 @dataclass(frozen=True)
 class Line(Shape):
-    """All within `radius` of a chain of segments. A chain of one point twice is a ball."""
+    """The region within `radius` of a chain of segments. A chain of one point twice is a ball."""
 
     corners: np.ndarray
     radius: float
 
     def distance(self, points: np.ndarray) -> np.ndarray:
-        return _to_segments(points, self.corners) - self.radius
+        return _distance_to_segments(points, self.corners) - self.radius
 
     def span(self) -> np.ndarray:
         return np.stack([self.corners.min(axis=0) - self.radius, self.corners.max(axis=0) + self.radius])
@@ -102,7 +108,7 @@ class Line(Shape):
 
 @dataclass(frozen=True)
 class Polygon(Shape):
-    """In 3D, a prism."""
+    """A polygon, or in 3D the prism that has it as its section."""
 
     corners: np.ndarray
     """[corners, 2]."""
@@ -111,16 +117,19 @@ class Polygon(Shape):
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         flat = points if self.depth is None else np.delete(points, self.depth[0], axis=1)
-        ring, inside = np.concatenate([self.corners, self.corners[:1]]), np.zeros(len(points), dtype=bool)
+        ring = np.concatenate([self.corners, self.corners[:1]])
+        inside = np.zeros(len(points), dtype=bool)
         for (x0, y0), (x1, y1) in pairwise(ring):  # a ray from inside crosses the ring an odd number of times
             if y0 != y1:
                 crossing = x0 + (flat[:, 1] - y0) * (x1 - x0) / (y1 - y0)
                 inside ^= ((y0 > flat[:, 1]) != (y1 > flat[:, 1])) & (flat[:, 0] < crossing)
-        distance = _to_segments(flat, ring) * np.where(inside, -1, 1)
+        distance = _distance_to_segments(flat, ring) * np.where(inside, -1, 1)
         if self.depth is None:
             return distance
         axis, near, far = self.depth
-        return _beyond_all(np.stack([distance, np.maximum(near - points[:, axis], points[:, axis] - far)], axis=1))
+        return _intersection_distance(
+            np.stack([distance, np.maximum(near - points[:, axis], points[:, axis] - far)], axis=1)
+        )
 
     def span(self) -> np.ndarray:
         flat = np.stack([self.corners.min(axis=0), self.corners.max(axis=0)])
@@ -128,7 +137,7 @@ class Polygon(Shape):
 
 
 def ground(profile: np.ndarray, bounds: np.ndarray, depth: tuple[int, float, float] | None = None) -> Polygon:
-    """All under a surface [points, 2], which goes on level past any wall of `bounds` [2, 2] that it reaches."""
+    """The region under a `profile` [points, 2]. It continues level past any wall of `bounds` [2, 2] that it reaches."""
     ends = sunk(profile[[0, -1]], bounds)[:, 0]
     floor = min(profile[:, 1].min(), bounds[1, 0]) - np.ptp(bounds[1])
     closing = [[ends[1], profile[-1, 1]], [ends[1], floor], [ends[0], floor], [ends[0], profile[0, 1]]]
@@ -136,16 +145,18 @@ def ground(profile: np.ndarray, bounds: np.ndarray, depth: tuple[int, float, flo
 
 
 def sunk(corners: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """With what lies on a wall moved well past it, so that a solid has no surface there to push from."""
+    """The corners, with those on a wall moved well past it, so that a solid has no surface along that wall."""
     lower, upper = bounds.T
     return corners + 0.1 * (upper - lower) * ((corners >= upper).astype(int) - (corners <= lower))
 
 
 class Surface(Shape):
-    """In 3D, all under scattered points [points, 3], and nothing beside them. Its distance is true near the surface."""
+    """The region directly under scattered points [points, 3]. Its distance is exact only near the surface."""
 
     def __init__(self, points: np.ndarray, up: int, floor: float) -> None:
-        self.points, self.up, self.floor = points, up, floor
+        self.points = points
+        self.up = up
+        self.floor = floor
         self.mesh = Delaunay(np.delete(points - points[0], up, axis=1))  # survey coordinates would cost it digits
         corners = points[self.mesh.simplices]
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
@@ -163,10 +174,11 @@ class Surface(Shape):
 
 
 class Cloud(Shape):
-    """Given points, each with the room that a particle takes."""
+    """Points from a file, each as a ball one spacing across."""
 
     def __init__(self, points: np.ndarray, spacing: float) -> None:
-        self.tree, self.radius = KDTree(points), spacing / 2
+        self.tree = KDTree(points)
+        self.radius = spacing / 2
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         return self.tree.query(points)[0] - self.radius

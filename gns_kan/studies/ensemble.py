@@ -111,7 +111,9 @@ class Ensemble:
 
 def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iterator[SceneBatch]:
     """The members in order, as many to a course as are stepped together."""
-    size = max(len(scene.filling(steps).born) for scene in {id(scene): scene for scene, _ in members}.values())
+    size = max(
+        len(scene.initial_particles(steps).born) for scene in {id(scene): scene for scene, _ in members}.values()
+    )
     together = max(1, particles_per_batch(simulator) // size)
     for first in range(0, len(members), together):
         yield SceneBatch.of(simulator, members[first : first + together], steps)

@@ -37,7 +37,7 @@ def validate(
 
     def work(jobs: list[int]) -> list[Result]:
         results = []
-        with stop.dispensable():
+        with stop.interruptible():
             rollouts = predict(simulator, [trajectories[job] for job in jobs], metadata, "Validation")
             for watch, job in zip(rollouts, jobs, strict=True):
                 frames, truth = np.stack(list(watch)), trajectories[job]

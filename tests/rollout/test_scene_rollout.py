@@ -33,7 +33,7 @@ def test_the_model_and_the_solver_start_a_scene_in_the_same_free_flight(tmp_path
     text = THROWN if dim == 2 else re.sub(r"(velocity: .*?)\]", r"\1, 0]", THROWN) + "bounds: {z: [0, 0.12]}"
     scene = load_scene(scene_file(tmp_path, text), simulator)
     frames, time = rollout_scene(simulator, scene, 10).numpy(), np.arange(11)[:, None, None] * 0.01
-    moving = scene.filling(10).part == 0
+    moving = scene.initial_particles(10).part == 0
     assert moving.sum() == 25 * (1 if dim == 2 else 6)
     flight = np.array([0.5, 0.2, 0][:dim]) * time + np.array([0, -9.81, 0][:dim]) * time**2 / 2
     expected = frames[0] + np.where(moving[:, None], flight, np.array([-1, 0, 0][:dim]) * time.clip(max=0.05))

@@ -65,8 +65,8 @@ def test_a_file_of_points_is_taken_as_it_is_with_its_velocities(tmp_path):
     table = np.c_[(np.indices([12, 12]).reshape(2, -1).T + 1) * 0.02, np.random.default_rng(0).random((144, 2))]
     np.savetxt(tmp_path / "points.csv", table, delimiter=",", header="X,Y,Vx [m/s],Vy [m/s]", comments="")
     path = scene_file(tmp_path, "bodies: {a: {points: points.csv}}")
-    filling = load_scene(path, scene_simulator()).filling(1)
-    np.testing.assert_allclose(np.c_[filling.origin, filling.velocity / 0.01], table)
+    particles = load_scene(path, scene_simulator()).initial_particles(1)
+    np.testing.assert_allclose(np.c_[particles.origin, particles.velocity / 0.01], table)
     np.savetxt(tmp_path / "points.csv", table[:, :2] / 10, header="x y", comments="")
     with pytest.raises(InputError, match=r"apart, and the model's 0\.02; check their unit"):
         load_scene(path, scene_simulator())
@@ -83,4 +83,4 @@ def test_the_examples_are_scenes_for_the_pretrained_model():
     files = list((Path(__file__).parents[2] / "examples" / "scenes").glob("*.yaml"))
     assert len(files) >= 4
     for file in files:
-        assert len(load_scene(file, gns_kan.load("pretrained")).filling(10).born) > 100
+        assert len(load_scene(file, gns_kan.load("pretrained")).initial_particles(10).born) > 100

@@ -6,8 +6,9 @@ whatever the grid size, where a matrix product would read nine rows on the defau
 Outputs are worked through in panels that fit the registers: here the weight is [panels, inputs, basis, width].
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -18,26 +19,44 @@ from torch import Tensor
 from gns_kan.nn.kernels.simd import as_indices, copysign, floor, index, item, load, maximum, minimum, store, total
 from gns_kan.nn.spline import Grid
 
-ROWS, INPUTS = 32, 8  # of a tile, which stays in the first-level cache with its weights
-# A tile's table is [ROWS, FIELDS, INPUTS]. Its fields: the first non-zero spline, five values, five slopes.
-FIRST, VALUES, SLOPES, FIELDS = 0, 1, 6, 11
-PIECE = 16  # of a panel, in the backward pass, where ten factors take up registers
+# A tile is so many rows by so many inputs. It stays in the first-level cache with its weights.
+ROWS = 32
+INPUTS = 8
+
+# A tile's basis is held in a table [ROWS, FIELDS, INPUTS]. These are the offsets of its fields.
+FIRST = 0  # the number of the first non-zero spline
+VALUES = 1  # four splines, then SiLU
+SLOPES = 6  # their five derivatives
+FIELDS = 11
+
+PIECE = 16
+"""The backward pass takes so many columns of a panel at a time, as its ten factors leave fewer registers free."""
+
+_FlatGrid = tuple[int, float, float]
+"""The number of splines, and the `Grid`'s scale and shift."""
+_Gradients = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Those of the output, of the input and of the weight."""
 
 
 @njit(inline="always")
-def _tabulate(table: Any, x: Any, sigmoid: Any, top: int, rows: int, left: int, grid: Any, slopes: bool) -> None:
+def _tabulate(
+    table: np.ndarray, x: np.ndarray, sigmoid: np.ndarray, top: int, rows: int, left: int, grid: _FlatGrid, slopes: bool
+) -> None:
     """Fill the table for the tile whose corner is at row `top` and input `left`."""
     splines, scale, shift = grid
     for row in range(rows):
-        source, entry = (top + row) * x.shape[1] + left, row * FIELDS * INPUTS
-        value, gate = load(x, source, INPUTS), load(sigmoid, source, INPUTS)
+        source = (top + row) * x.shape[1] + left
+        entry = row * FIELDS * INPUTS
+        value = load(x, source, INPUTS)
+        gate = load(sigmoid, source, INPUTS)
         u = value * scale + shift
         first = minimum(maximum(floor(u) - 1, 0), splines - 4)
         store(table, entry + FIRST * INPUTS, as_indices(first))
         for j in range(4):
             offset = u - first - j
             distance = copysign(offset, 1)
-            outer, inner = maximum(2 - distance, 0), maximum(1 - distance, 0)
+            outer = maximum(2 - distance, 0)
+            inner = maximum(1 - distance, 0)
             spline = outer * outer * outer * (1 / 6) - inner * inner * inner * (4 / 6)
             store(table, entry + (VALUES + j) * INPUTS, spline)
             if slopes:
@@ -49,13 +68,23 @@ def _tabulate(table: Any, x: Any, sigmoid: Any, top: int, rows: int, left: int, 
 
 
 @njit(inline="always")
-def _five(table: Any, at: int) -> Any:
+def _read_basis(table: np.ndarray, at: int) -> tuple[tuple[float, float, float, float], float]:
+    """The four splines and SiLU, or their slopes, from the offset `at` on."""
     splines = (item(table, at), item(table, at + INPUTS), item(table, at + 2 * INPUTS), item(table, at + 3 * INPUTS))
     return splines, item(table, at + 4 * INPUTS)
 
 
 @njit(cache=True, nogil=True)
-def _forward_rows(x: Any, sigmoid: Any, weight: Any, y: Any, grid: Any, begin: int, end: int, width: int) -> None:
+def _forward_rows(
+    x: np.ndarray,
+    sigmoid: np.ndarray,
+    weight: np.ndarray,
+    y: np.ndarray,
+    grid: _FlatGrid,
+    begin: int,
+    end: int,
+    width: int,
+) -> None:
     literally(width)
     panels, inputs, basis, _ = weight.shape
     table = np.empty(ROWS * FIELDS * INPUTS, np.float32)
@@ -69,9 +98,10 @@ def _forward_rows(x: Any, sigmoid: Any, weight: Any, y: Any, grid: Any, begin: i
                     target = ((top + row) * panels + panel) * width
                     result = load(y, target, width)
                     for lane in range(min(INPUTS, inputs - left)):
-                        entry, start = row * FIELDS * INPUTS + lane, (panel * inputs + left + lane) * basis
+                        entry = row * FIELDS * INPUTS + lane
+                        start = (panel * inputs + left + lane) * basis
                         first = start + index(table, entry + FIRST * INPUTS)
-                        splines, silu = _five(table, entry + VALUES * INPUTS)
+                        splines, silu = _read_basis(table, entry + VALUES * INPUTS)
                         result = result + silu * load(weight, (start + basis - 1) * width, width)
                         for j in range(4):
                             result = result + splines[j] * load(weight, (first + j) * width, width)
@@ -79,7 +109,16 @@ def _forward_rows(x: Any, sigmoid: Any, weight: Any, y: Any, grid: Any, begin: i
 
 
 @njit(cache=True, nogil=True)
-def _backward_rows(x: Any, sigmoid: Any, weight: Any, grads: Any, grid: Any, begin: int, end: int, width: int) -> None:
+def _backward_rows(
+    x: np.ndarray,
+    sigmoid: np.ndarray,
+    weight: np.ndarray,
+    grads: _Gradients,
+    grid: _FlatGrid,
+    begin: int,
+    end: int,
+    width: int,
+) -> None:
     literally(width)
     grad_y, grad_x, grad_weight = grads
     panels, inputs, basis, _ = weight.shape
@@ -95,10 +134,11 @@ def _backward_rows(x: Any, sigmoid: Any, weight: Any, grads: Any, grid: Any, beg
                     start = (panel * inputs + left + lane) * basis
                     last = (start + basis - 1) * width
                     for row in range(rows):
-                        entry, source = row * FIELDS * INPUTS + lane, ((top + row) * panels + panel) * width
+                        entry = row * FIELDS * INPUTS + lane
+                        source = ((top + row) * panels + panel) * width
                         first = (start + index(table, entry + FIRST * INPUTS)) * width
-                        splines, silu = _five(table, entry + VALUES * INPUTS)
-                        slopes, silu_slope = _five(table, entry + SLOPES * INPUTS)
+                        splines, silu = _read_basis(table, entry + VALUES * INPUTS)
+                        slopes, silu_slope = _read_basis(table, entry + SLOPES * INPUTS)
                         result = load(grad_y, source, PIECE) * 0
                         for column in range(0, width, PIECE):
                             grad = load(grad_y, source + column, PIECE)
@@ -114,26 +154,46 @@ def _backward_rows(x: Any, sigmoid: Any, weight: Any, grads: Any, grid: Any, beg
 
 
 @cache
-def _kernels(width: int) -> tuple[Any, Any]:
+def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
     """The two passes for one panel width, each with its rows split into parts for the threads."""
 
     @njit(cache=True, nogil=True, parallel=True)
-    def forward(x: Any, sigmoid: Any, weight: Any, y: Any, cuts: Any, scale: float, shift: float) -> None:
+    def forward(
+        x: np.ndarray,
+        sigmoid: np.ndarray,
+        weight: np.ndarray,
+        y: np.ndarray,
+        bounds: np.ndarray,
+        scale: float,
+        shift: float,
+    ) -> None:
         grid = weight.shape[2] - 1, scale, shift
-        if len(cuts) == 2:  # the thread pool is not entered, as it cannot be in a forked worker
-            return _forward_rows(x, sigmoid, weight, y, grid, cuts[0], cuts[1], width)
-        for part in prange(len(cuts) - 1):
-            _forward_rows(x, sigmoid, weight, y, grid, cuts[part], cuts[part + 1], width)
+        if len(bounds) == 2:  # the thread pool is not entered, as it cannot be in a forked worker
+            return _forward_rows(x, sigmoid, weight, y, grid, bounds[0], bounds[1], width)
+        for part in prange(len(bounds) - 1):
+            _forward_rows(x, sigmoid, weight, y, grid, bounds[part], bounds[part + 1], width)
 
     @njit(cache=True, nogil=True, parallel=True)
     def backward(
-        x: Any, sigmoid: Any, weight: Any, grad_y: Any, grad_x: Any, sums: Any, cuts: Any, scale: float, shift: float
+        x: np.ndarray,
+        sigmoid: np.ndarray,
+        weight: np.ndarray,
+        grad_y: np.ndarray,
+        grad_x: np.ndarray,
+        partial_grads: np.ndarray,
+        bounds: np.ndarray,
+        scale: float,
+        shift: float,
     ) -> None:
         grid = weight.shape[2] - 1, scale, shift
-        if len(cuts) == 2:
-            return _backward_rows(x, sigmoid, weight, (grad_y, grad_x, sums[0]), grid, cuts[0], cuts[1], width)
-        for part in prange(len(cuts) - 1):
-            _backward_rows(x, sigmoid, weight, (grad_y, grad_x, sums[part]), grid, cuts[part], cuts[part + 1], width)
+        if len(bounds) == 2:
+            return _backward_rows(
+                x, sigmoid, weight, (grad_y, grad_x, partial_grads[0]), grid, bounds[0], bounds[1], width
+            )
+        for part in prange(len(bounds) - 1):
+            _backward_rows(
+                x, sigmoid, weight, (grad_y, grad_x, partial_grads[part]), grid, bounds[part], bounds[part + 1], width
+            )
 
     return forward, backward
 
@@ -145,7 +205,7 @@ def _start_threads() -> None:
     torch.set_num_threads(threads)
 
 
-def _cuts(rows: int) -> np.ndarray:
+def _row_bounds(rows: int) -> np.ndarray:
     """Where each thread's rows begin and end."""
     _start_threads()
     threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
@@ -159,25 +219,37 @@ def _padded(tensor: Tensor, multiple: int) -> Tensor:
     return (torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor).detach()
 
 
-def _operands(x: Tensor, weight: Tensor) -> tuple[int, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """The panel width; and `x`, its sigmoid and the weight in panels, padded to whole vectors."""
+class _Operands(NamedTuple):
+    """What both passes read, padded to whole vectors."""
+
+    x: np.ndarray
+    sigmoid: np.ndarray
+    weight: np.ndarray
+    """[panels, inputs, basis, width]."""
+
+
+def _operands(x: Tensor, weight: Tensor) -> tuple[int, _Operands]:
+    """The panel width, and the operands for it."""
     width = next((width for width in (16, 32) if weight.shape[2] <= width), 64)
     panels = _padded(weight, width).unflatten(2, (-1, width)).permute(2, 0, 1, 3).contiguous()
     x = _padded(x, INPUTS)
-    return width, (x.numpy(), x.sigmoid().numpy(), panels.numpy())
+    return width, _Operands(x.numpy(), x.sigmoid().numpy(), panels.numpy())
 
 
 def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
     width, operands = _operands(x, weight)
-    y = x.new_empty(len(x), len(operands[2]) * width)
-    _kernels(width)[0](*operands, y.numpy(), _cuts(len(x)), grid.scale, grid.shift)
+    y = x.new_empty(len(x), len(operands.weight) * width)
+    kernel, _ = _kernels(width)
+    kernel(*operands, y.numpy(), _row_bounds(len(x)), grid.scale, grid.shift)
     return y[:, : weight.shape[2]].contiguous()
 
 
 def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     width, operands = _operands(x, weight)
-    cuts = _cuts(len(x))
-    grad_x, sums = torch.empty_like(x), x.new_empty(len(cuts) - 1, *operands[2].shape)
-    grads = _padded(grad, width).numpy(), grad_x.numpy(), sums.numpy()
-    _kernels(width)[1](*operands, *grads, cuts, grid.scale, grid.shift)
-    return grad_x, sums.sum(0).permute(1, 2, 0, 3).flatten(2)[:, :, : weight.shape[2]]
+    bounds = _row_bounds(len(x))
+    grad_x = torch.empty_like(x)
+    partial_grads = x.new_empty(len(bounds) - 1, *operands.weight.shape)  # the weight's, from each thread
+    grads = _padded(grad, width).numpy(), grad_x.numpy(), partial_grads.numpy()
+    _, kernel = _kernels(width)
+    kernel(*operands, *grads, bounds, grid.scale, grid.shift)
+    return grad_x, partial_grads.sum(0).permute(1, 2, 0, 3).flatten(2)[:, :, : weight.shape[2]]

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 SMALLEST = 2**25
-"""Multiplications in a product. oneDNN generates code for each new shape, which a smaller one does not repay."""
+"""The fewest multiplications for which oneDNN is used. It generates code for each new shape, which takes time."""
 
 
 @cache
 def prefers_onednn() -> bool:
     processor = Path("/proc/cpuinfo")
-    wide = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return wide and processor.exists() and "AuthenticAMD" in processor.read_text()
+    has_avx512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and processor.exists() and "AuthenticAMD" in processor.read_text()
 
 
 class _OneDNNLinear(torch.autograd.Function):
@@ -36,8 +36,11 @@ class _OneDNNLinear(torch.autograd.Function):
 
 @torch.jit.unused
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-    plain = x.is_cpu and not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
-    if plain and x.dtype == torch.float32 and x.dim() == 2 and len(x) * weight.numel() >= SMALLEST and prefers_onednn():
+    """The product by oneDNN, or None where torch's own is faster or is needed."""
+    eager_cpu = x.is_cpu and not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
+    if not eager_cpu or x.dtype != torch.float32 or x.dim() != 2:
+        return None
+    if len(x) * weight.numel() >= SMALLEST and prefers_onednn():
         return _OneDNNLinear.apply(x, weight, bias)
     return None
 

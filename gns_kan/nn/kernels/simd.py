@@ -5,44 +5,51 @@ addressed by a flat offset into a contiguous float32 array, which is not checked
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 
-class Lanes(types.Type):
+class FloatVector(types.Type):
     def __init__(self, count: int) -> None:
         self.count = count
-        super().__init__(name=f"Lanes({count})")
+        super().__init__(name=f"FloatVector({count})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(ir.FloatType(), lanes.count))
+@register_model(FloatVector)
+class _FloatVectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: FloatVector) -> None:
+        super().__init__(manager, vector_type, ir.VectorType(ir.FloatType(), vector_type.count))
 
 
-def _shuffle(builder: Any, vector: Any, indices: list[int]) -> Any:
+def _shuffle(builder: ir.IRBuilder, vector: ir.Value, indices: list[int]) -> ir.Value:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(indices))(indices))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, count: int) -> Any:
-    if isinstance(kind, Lanes):
+def _as_vector(context: BaseContext, builder: ir.IRBuilder, value: ir.Value, kind: types.Type, count: int) -> ir.Value:
+    """A vector as it is, or a number repeated `count` times."""
+    if isinstance(kind, FloatVector):
         return value
     number = context.cast(builder, value, kind, types.float32)
     single = builder.insert_element(ir.VectorType(ir.FloatType(), 1)(ir.Undefined), number, ir.IntType(32)(0))
     return _shuffle(builder, single, [0] * count)
 
 
-def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    @intrinsic
-    def function(typing: Any, a: Any, b: Any) -> Any:
-        result = a if isinstance(a, Lanes) else b
+def _binary(emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Any:
+    """A function of two vectors, or of a vector and a number, whose instructions `emit` writes."""
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    @intrinsic
+    def function(typing: Any, a: types.Type, b: types.Type) -> Any:
+        result = a if isinstance(a, FloatVector) else b
+
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+        ) -> ir.Value:
             pairs = zip(values, signature.args, strict=True)
             return emit(builder, *(_as_vector(context, builder, *pair, result.count) for pair in pairs))
 
@@ -51,7 +58,8 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
     return function
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any, **options: Any) -> Any:
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value, **options: Any) -> ir.Value:
+    """Call the LLVM intrinsic `name`, in its form for the vector that is the last of the `values`."""
     kind = ir.FunctionType(result, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{values[-1].type.count}f32")
     return builder.call(function, values, **options)
@@ -62,7 +70,7 @@ def _define_operator(symbol: Any, instruction: str) -> None:
 
     @overload(symbol)
     def implementation(a, b):  # type: ignore[no-untyped-def]  # Numba compares annotations with the lambda's
-        if isinstance(a, Lanes) or isinstance(b, Lanes):
+        if isinstance(a, FloatVector) or isinstance(b, FloatVector):
             return lambda a, b: function(a, b)
 
 
@@ -77,63 +85,72 @@ copysign = _binary(lambda builder, a, b: _call(builder, "copysign", a.type, a, b
 
 
 @intrinsic
-def floor(typing: Any, a: Any) -> Any:
+def floor(typing: Any, a: types.Type) -> Any:
     return a(a), lambda context, builder, signature, values: _call(builder, "floor", values[0].type, *values)
 
 
 @intrinsic
-def total(typing: Any, a: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def total(typing: Any, a: types.Type) -> Any:
+    """The sum of a vector's elements."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
         start = ir.FloatType()(-0.0)
         return _call(builder, "vector.reduce.fadd", ir.FloatType(), start, *values, fastmath=["reassoc"])
 
     return types.float32(a), generate
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any) -> Any:
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value], kind: ir.Type
+) -> ir.Value:
+    """A pointer to `kind`, from the array and the offset that are the first two `values`."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     return builder.bitcast(builder.gep(data, [values[1]]), kind.as_pointer())
 
 
-def _read(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _read(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> ir.Value:
     kind = context.get_value_type(signature.return_type)
     return builder.load(_address(context, builder, signature, values, kind), align=4, typ=kind)
 
 
 @intrinsic(prefer_literal=True)
-def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
+def load(typing: Any, array: types.Type, offset: types.Type, count: types.Type) -> Any:
     """`count` values from `offset` on. `count` is a compile-time constant."""
     if isinstance(count, types.IntegerLiteral):
-        return Lanes(count.literal_value)(array, types.intp, count), _read
+        return FloatVector(count.literal_value)(array, types.intp, count), _read
 
 
 @intrinsic
-def item(typing: Any, array: Any, offset: Any) -> Any:
+def item(typing: Any, array: types.Type, offset: types.Type) -> Any:
     """The one value at `offset`."""
     return types.float32(array, types.intp), _read
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, a: Any) -> Any:
+def store(typing: Any, array: types.Type, offset: types.Type, a: types.Type) -> Any:
     """Write a vector, or one float32, at `offset`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
         builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)
 
     return types.void(array, types.intp, a), generate
 
 
 @intrinsic
-def as_indices(typing: Any, a: Any) -> Any:
-    """Whole numbers, in a form to `store` and then read with `index`."""
+def as_indices(typing: Any, a: types.Type) -> Any:
+    """A vector of whole numbers as the bits of int32, to `store` and then read with `index`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.bitcast(builder.fptosi(values[0], ir.VectorType(ir.IntType(32), a.count)), values[0].type)
 
     return a(a), generate
 
 
 @intrinsic
-def index(typing: Any, array: Any, offset: Any) -> Any:
-    """Unlike converting a float, this does not queue behind the arithmetic, so loads that need it start early."""
+def index(typing: Any, array: types.Type, offset: types.Type) -> Any:
+    """The int32 at `offset`. Converting a float would wait behind the arithmetic, and delay the loads that need it."""
     return types.int32(array, types.intp), _read
