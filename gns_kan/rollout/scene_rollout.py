@@ -22,7 +22,7 @@ from gns_kan.rollout.loop import check_steps, outputs_of, stacked, states
 from gns_kan.rollout.monitor import review, warn
 from gns_kan.rollout.steps import Step, step_for
 from gns_kan.runtime.errors import InputError
-from gns_kan.scene.obstacles import SINKING
+from gns_kan.scene.obstacles import MAX_PENETRATION
 from gns_kan.scene.reading import material_keys, read_scene
 from gns_kan.scene.scene import Scene
 
@@ -215,7 +215,7 @@ class SceneBatch:
                 anchor = positions[own & (parts == number)][0] - positions.new_tensor(scene.sites[part.name][0])
                 relative = positions[free] - anchor
                 inside, depth, normals = part.shape.penetration(
-                    relative.detach().cpu().numpy(), SINKING * scene.spacing
+                    relative.detach().cpu().numpy(), MAX_PENETRATION * scene.spacing
                 )
                 outward = positions.new_tensor(normals)
                 relative = relative[inside]
@@ -239,7 +239,7 @@ def _check_scene(simulator: Simulator, scene: Scene, steps: int) -> None:
 
 def _particles(simulator: Simulator, scene: Scene, values: Values, steps: int, index: int) -> dict[str, Tensor]:
     """The tensors of a `SceneBatch` for its scene number `index`, with `values` in place of the scene's own."""
-    origin, velocity, part, born, material = map(torch.from_numpy, scene.filling(steps))
+    origin, velocity, part, born, material = map(torch.from_numpy, scene.initial_particles(steps))
     known = parameters(simulator, scene)
     shifts = {body.name: np.zeros(simulator.dim) for body in scene.parts}
     default_material = next(iter(scene.materials))
@@ -267,7 +267,7 @@ def _particles(simulator: Simulator, scene: Scene, values: Values, steps: int, i
             shifts[owner][axis] = value.item()
     if any(shift.any() for shift in shifts.values()):
         scene.check(shifts)
-    types = torch.tensor([scene.substance(body).particle_type for body in scene.parts])[part]
+    types = torch.tensor([scene.material_of(body).particle_type for body in scene.parts])[part]
     filled = Trajectory(str(scene.path), origin.detach().numpy()[None], types.numpy(), material.detach().numpy())
     check_particles(simulator.calibration, filled, scene.metadata)
     return {

@@ -7,7 +7,7 @@ import yaml
 from gns_kan.runtime.errors import InputError
 
 MOST_BYTES = 1_000_000
-"""Of the text, and of what it expands to."""
+"""The limit on the text, and on its size with all aliases written out."""
 MOST_LEVELS = 32
 
 
@@ -20,6 +20,20 @@ def read_bounded(path: Path) -> bytes:
         raise InputError(f"has {size:,} bytes, and the limit for settings is {MOST_BYTES:,}; is it the right file?")
     refuse_oversized(content)
     return content
+
+
+def refuse_oversized_flag(word: str) -> None:
+    """Check one word of a command line, `--name=VALUE` or a bare value. The parser reads each value as YAML."""
+    flag = "an argument"
+    value = word
+    if word.startswith("--"):
+        flag, _, value = word.partition("=")
+    try:
+        refuse_oversized(value)
+    except yaml.YAMLError:
+        pass  # it is plain text, then
+    except InputError as error:
+        raise InputError(f"the value of {flag}, {error}") from None
 
 
 def refuse_oversized(text: bytes | str) -> None:

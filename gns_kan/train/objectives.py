@@ -12,7 +12,7 @@ from torch_geometric.data import Batch
 from gns_kan.data.batches import Batches, BatchSampler
 from gns_kan.data.state import State
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.runtime.signals import follow_rank
+from gns_kan.runtime.signals import init_loader_worker
 from gns_kan.train.cuda_graph_loss import CudaGraphLoss, is_small, padded
 from gns_kan.train.loss import Loss, loss_inputs
 from gns_kan.train.settings import Recipe, Run
@@ -69,7 +69,7 @@ class OneStepObjective:
             sampler=rank_batches,
             collate_fn=partial(_collate, replayed=replayed),
             num_workers=workers,
-            worker_init_fn=follow_rank,
+            worker_init_fn=init_loader_worker,
             pin_memory=gpu,
         )
         self.batches = iter(loader)

@@ -10,7 +10,7 @@ from gns_kan.data.spacing import nearest_distance, point_tree
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.data.trajectory_statistics import survey
 
-SINKING = 3.0
+MAX_PENETRATION = 3.0
 """Spacings by which a few particles may get further than those that lie against a wall, as in MPM."""
 LOOKS = 40
 """Frames of a run in which a side is looked at for a layer of particles."""
@@ -87,7 +87,7 @@ class _Approach:
         """Whether particles stay at one level for a tenth of the run, and do not pass it later."""
         frames = np.arange(0, len(self.reach), len(self.reach) // LOOKS + 1)
         needed = max(3, len(frames) // 10)
-        frames = frames[self.reach[frames] >= self.level - SINKING * self.spacing]
+        frames = frames[self.reach[frames] >= self.level - MAX_PENETRATION * self.spacing]
         touching = [frame for frame in frames.tolist() if self._touches(frame)]
         for first in range(len(touching) - needed + 1):
             stretch = touching[first : first + needed]
@@ -106,7 +106,7 @@ class _Approach:
         """
         peak = int(self.reach.argmax())
         gaps = self.reach[peak] - self.reach
-        near = SINKING * self.spacing
+        near = MAX_PENETRATION * self.spacing
         afar = near if self.is_floor else 4 * near
         before = np.flatnonzero(gaps[:peak] > afar)
         after = np.flatnonzero(gaps[peak:] > near)
@@ -127,7 +127,7 @@ class _Approach:
         count = 0
         steps = np.abs(np.diff(self.reach))
         for frame in range(2, len(self.reach) - 3):
-            if self.reach[frame] < self.level - SINKING * self.spacing - 2 * steps[frame - 2 : frame + 2].max():
+            if self.reach[frame] < self.level - MAX_PENETRATION * self.spacing - 2 * steps[frame - 2 : frame + 2].max():
                 continue
             path = self.side.outward * self.run.positions[frame - 2 : frame + 4][..., self.side.axis].astype(float)
             earlier, arriving, turning, leaving, later = np.diff(path, axis=0)

@@ -11,6 +11,7 @@ import warnings
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 
 class _Dtype:
@@ -42,7 +43,7 @@ class _Array:
             self.value = [self.value[start : start + length] for start in range(0, len(self.value), length)]
 
 
-def _scalar(dtype: _Dtype, data: bytes) -> Any:
+def _scalar(dtype: _Dtype, data: bytes) -> np.generic:
     return dtype.view(data)[0]
 
 
@@ -51,7 +52,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any)
 
 
 def _storage(data: bytes) -> Any:
-    """Torch's own function of this job unpickles without limits."""
+    """Stands in for `torch.storage._load_from_bytes`, which would unpickle anything."""
     import torch
 
     try:
@@ -71,6 +72,7 @@ def _tensor(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[in
 
 
 def _resolve(value: Any, depth: int) -> Any:
+    """Replace the stand-ins by their arrays, down to `depth` levels of containers."""
     if isinstance(value, _Array):
         return value.value
     if isinstance(value, list | tuple) and depth:
@@ -98,6 +100,13 @@ class _ArrayUnpickler(pickle.Unpickler):
         if stand_in := _STAND_INS.get(f"{module}.{name}".replace("numpy._core", "numpy.core")):
             return lambda *arguments: stand_in(*arguments)  # a fresh function, so the pickle cannot alter ours
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain arrays are read")
+
+
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and the dtype of a .npy file. If the dtype has objects, what follows is a pickle for `load_arrays`."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    return shape, dtype
 
 
 def load_arrays(file: IO[bytes]) -> Any:
