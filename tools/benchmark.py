@@ -86,12 +86,11 @@ def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> 
     simulator = build_simulator(case.architecture, Calibration(metadata=metadata, noise_std=NOISE_STD)).to(case.device)
     if case.task == "train":
         from gns_kan.data.batches import BatchSampler
-        from gns_kan.data.samples import Samples
         from gns_kan.runtime.ranks import Ranks
         from gns_kan.train.stepper import Stepper
 
         recipe = build(Recipe, PRESETS[case.preset.partition(":")[0]] | {"batch_size": 2, "optimizer": "adam"})
-        order = BatchSampler(Samples(trajectories, metadata, simulator.history, NOISE_STD), seed=0)
+        order = BatchSampler(simulator.samples(trajectories, NOISE_STD), seed=0)
         stepper = Stepper(
             simulator, order, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision
         )
