@@ -23,6 +23,7 @@ __all__ = [
     "new_simulator",
     "nn",
     "radius_graph",
+    "register_updater",
     "save",
 ]
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from gns_kan.model.loading import load
     from gns_kan.model.saving import save
     from gns_kan.model.simulator import Simulator
+    from gns_kan.model.updaters import register_updater
     from gns_kan.train.callbacks import Callback
     from gns_kan.train.trainer import Trainer
     from gns_kan.train.untrained import new_simulator
@@ -50,6 +52,7 @@ else:
             "new_simulator": "gns_kan.train.untrained",
             "nn": "gns_kan.nn",
             "radius_graph": "gns_kan.graph",
+            "register_updater": "gns_kan.model.updaters",
             "save": "gns_kan.model.saving",
         },
     )

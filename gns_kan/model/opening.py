@@ -29,6 +29,7 @@ def open_model(source: ModelSource, hardware: Hardware, dataset: Dataset | None 
     """The block runs with the chosen kernels and precision. A bare state dict takes its statistics from `dataset`."""
     with using_hardware(hardware) as device:
         simulator, path = load_source(source, dataset)
+        simulator.neighbour_search = hardware.neighbour_search
         with join_ranks(device) as ranks, tensor_cores(hardware.precision), autocast(device, hardware.precision):
             yield OpenModel(simulator.to(device), path, ranks)
 

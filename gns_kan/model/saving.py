@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from gns_kan.model import checkpoint
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import KANLinear
 from gns_kan.runtime.archives import with_weights
@@ -51,7 +52,7 @@ def rebuilt(module: nn.Module, context: str) -> Simulator:
     if architecture.use_kan and len(grid_sizes) == 1:
         architecture = replace(architecture, grid_size=grid_sizes.pop())
     with torch.random.fork_rng(devices=[]):
-        copy = Simulator(architecture, simulator.calibration)
+        copy = build_simulator(architecture, simulator.calibration)
     copied_parts = dict(copy.named_modules(remove_duplicate=False))
 
     def refuse(name: str, difference: str) -> InputError:

@@ -10,7 +10,7 @@ from numba import njit
 
 from gns_kan.mpm.material import moduli, update, wave_speed
 from gns_kan.mpm.settings import Material
-from gns_kan.scene.obstacles import SINKING, Obstacle
+from gns_kan.scene.obstacles import MAX_PENETRATION, Obstacle
 
 MARGIN = 3  # grid nodes behind each wall
 COURANT = 0.4
@@ -58,7 +58,9 @@ def simulate(
         contacts = *map(np.concatenate, zip(*touched, *walls, strict=True)), float(material.wall_friction)
         _advance(particles, grid, sides, contacts, law, pull, cell, dt / substeps, substeps)
         for each in obstacles:  # loose grains carry no pressure, and would seep in
-            rows, depth, normals = each.shape.penetration(x + lower - each.shift((frame + 1) * dt), SINKING * cell / 2)
+            rows, depth, normals = each.shape.penetration(
+                x + lower - each.shift((frame + 1) * dt), MAX_PENETRATION * cell / 2
+            )
             x[rows] += depth[:, None] * normals
 
 

@@ -16,16 +16,18 @@ from tqdm import tqdm
 from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint
 from gns_kan.model.matching import MatchedDataset
-from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.optim.budget import share_used
+from gns_kan.optim.schedule import learning_rate
+from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import Stopped, StopRequest
 from gns_kan.train.board import Board
 from gns_kan.train.callbacks import CallbackList
+from gns_kan.train.custom_optimizer import checked_factory
 from gns_kan.train.folder import Checkpoints, record_start
 from gns_kan.train.plan import TrainingPlan
-from gns_kan.train.schedule import learning_rate
-from gns_kan.train.start import ResumeState, different_run
+from gns_kan.train.start import ResumeState
 from gns_kan.train.stepper import Stepper
 from gns_kan.train.validation import Validator, mean_error
 
@@ -60,8 +62,9 @@ class TrainingLoop:
         self.identity = start.identity
         self.folder = Path(plan.run.model_path)
         self.simulator = checkpoint.restore(start.model, self.folder).to(device).train()
+        self.simulator.neighbour_search = plan.hardware.neighbour_search
 
-        state = start.state or {"step": 0, "seconds": 0.0, "drawn": 0, "skipped": 0}
+        state = start.state or {"step": 0, "seconds": 0.0, "skipped": 0}
         self.step: int = state["step"]
         self.seconds: float = state["seconds"]
         self.skipped: int = state["skipped"]
@@ -73,24 +76,24 @@ class TrainingLoop:
         self.board: Board | None = None
         self.checkpoints = Checkpoints(self.folder, self.run.keep_checkpoints, ranks, self.step, self.seconds)
         self.validator = Validator(dataset, start.validation, self.folder, ranks, self.stop_request)
-        custom: dict[str, Any] = {name: value for name in ("loss", "optimizer") if (value := getattr(plan, name))}
+        optimizer = None
+        if plan.optimizer is not None:
+            optimizer = checked_factory(plan.optimizer, start.state, self.checkpoints.model_file(self.step))
         self.stepper = Stepper(
             self.simulator,
-            start.batch_sampler(dataset),
+            start.sampler(self.simulator, dataset),
             self.recipe,
             self.run,
             ranks,
             plan.hardware.precision,
-            state["drawn"],
-            **custom,
+            start.state,
+            loss=plan.loss,
+            optimizer=optimizer,
         )
-        if start.state:
-            self._restore_optimizer(start.state)
 
     def progress(self) -> float:
         """The share of the budget that is used."""
-        minutes = self.run.max_minutes
-        return min(1.0, max(self.step / self.run.ntraining_steps, self.seconds / 60 / minutes if minutes else 0))
+        return share_used(self.run, self.step, self.seconds)
 
     def train(self) -> None:
         """Train to the end of the budget, or until a callback stops the run. After a signal, raise `Stopped`."""
@@ -123,17 +126,6 @@ class TrainingLoop:
             best = min(errors, key=errors.__getitem__)
             log.info("--model_file best is step %d, with a validation rollout MSE of %.3e", best, errors[best])
 
-    def _restore_optimizer(self, state: dict[str, Any]) -> None:
-        """The class of a custom optimiser is known only once it is built, so it is checked here."""
-        model_file = self.checkpoints.model_file(self.step)
-        optimizer_class = type(self.stepper.optimizer).__name__
-        if state.get("optimizer_class", optimizer_class) != optimizer_class:
-            raise different_run(model_file, f"optimizer was {state['optimizer_class']}, is {optimizer_class}")
-        try:
-            self.stepper.restore(state)
-        except ValueError as error:
-            raise different_run(model_file, f"the optimizer's state does not fit ({first_line(error)})") from None
-
     def _record_start(self, stack: ExitStack) -> None:
         architecture = self.simulator.architecture
         noise_std = self.identity["noise_std"]
@@ -144,9 +136,10 @@ class TrainingLoop:
         record_start(self.folder, self.step, settings, self.ranks.size, self.device)
         self.validator.write_errors()
         self.board = stack.enter_context(closing(Board(self.folder, self.step, settings)))
+        updater = architecture.updater_name
         log.info(
             "Training %s with %s parameters on %d x %s (%s) from step %d; noise_std %.3g",
-            "a KAN" if architecture.use_kan else "an MLP",
+            {"kan": "a KAN", "mlp": "an MLP"}.get(updater, f"the updater {updater}"),
             f"{sum(parameter.numel() for parameter in self.simulator.parameters()):,}",
             self.ranks.size,
             self.device.type,

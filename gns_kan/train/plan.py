@@ -1,12 +1,11 @@
 """All that decides a training run, from the arguments of `Trainer`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.model.hardware import current_hardware
@@ -17,12 +16,9 @@ from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.keywords import checked_flags, flag_types
 from gns_kan.runtime.settings import Hardware, build
 from gns_kan.train.checksums import weights_checksum
+from gns_kan.train.loss import LossFunction
 from gns_kan.train.settings import TRAINING_GROUPS, Recipe, Run, with_preset
-
-LossFunction = Callable[[Tensor, Tensor], Tensor]
-"""Takes the predicted and the true normalised accelerations [moving particles, dim], and returns a mean."""
-OptimizerFactory = Callable[..., torch.optim.Optimizer]
-"""Called as `factory(parameters, lr=...)`."""
+from gns_kan.train.stepper import OptimizerFactory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +49,10 @@ def plan_training(
     flags: Mapping[str, Any],
 ) -> TrainingPlan:
     """Check the arguments of `Trainer`. `flags` includes its `model_path` and `preset`."""
+    if loss is not None and (not callable(loss) or isinstance(loss, type)):
+        raise InputError(
+            f"loss must be a function of (prediction, target), such as torch.nn.HuberLoss(); got {loss!r:.80}"
+        )
     flags = dict(flags)
     config = flags.pop("config", None)
     if not callable(optimizer):
@@ -68,12 +68,9 @@ def plan_training(
         raise InputError(f"a Trainer has no mode {given['mode']}; use gns_kan.evaluate, or gns_kan.rollout")
 
     values = with_preset(given.get("preset", "small"), given)
-    recipe = build(Recipe, values)
-    if loss is not None:
-        _check_loss(loss, recipe)
     return TrainingPlan(
         architecture=build(Architecture, values),
-        recipe=recipe,
+        recipe=build(Recipe, values),
         run=build(Run, values),
         hardware=build(Hardware, vars(current_hardware()) | values),
         given=given,
@@ -109,12 +106,3 @@ def _over_config(given: dict[str, Any], config: Path | str) -> dict[str, Any]:
     if "preset" in from_file and from_file["preset"] != given.get("preset", from_file["preset"]):
         raise InputError(f"{config} has the preset {from_file['preset']}; pass preset={from_file['preset']!r} too")
     return from_file | given
-
-
-def _check_loss(loss: object, recipe: Recipe) -> None:
-    if not callable(loss) or isinstance(loss, type):
-        raise InputError(
-            f"loss must be a function of (prediction, target), such as torch.nn.HuberLoss(); got {loss!r:.80}"
-        )
-    if recipe.unroll_steps:
-        raise InputError("unroll_steps has its own loss, on the positions of a rollout; leave out loss or unroll_steps")

@@ -10,11 +10,12 @@ import numpy as np
 
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import Dataset
-from gns_kan.data.samples import Samples
 from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import find, saved_steps
 from gns_kan.model.loading import load
-from gns_kan.model.matching import MatchedDataset, matching_stride
+from gns_kan.model.matching import MatchedDataset, check_fields, matching_stride
+from gns_kan.model.settings import Architecture
+from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.calibrate import calibrated_simulator, fine_tuned_simulator, validate_dataset
 from gns_kan.train.checksums import trajectories_checksum
@@ -42,16 +43,15 @@ class ResumeState:
     identity: dict[str, Any]
     """What a run must share with a checkpoint to go on from it."""
     validation: ValidationHistory
-    sampling: dict[str, Any]
-    """The arguments of `Samples`, after the trajectories."""
     repeats: np.ndarray | int
 
     @property
     def frame_stride(self) -> int:
         return self.identity["frame_stride"]
 
-    def batch_sampler(self, dataset: Dataset) -> BatchSampler:
-        return BatchSampler(Samples(dataset.split("train"), **self.sampling), self.identity["seed"], self.repeats)
+    def sampler(self, simulator: Simulator, dataset: Dataset) -> BatchSampler:
+        samples = simulator.samples(dataset.split("train"), self.identity["noise_std"])
+        return BatchSampler(samples, self.identity["seed"], self.repeats)
 
 
 def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> ResumeState:
@@ -94,19 +94,20 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
                 group["refresh"] = recipe.soap_refresh
 
     matched = MatchedDataset(dataset, simulator.calibration, learning=True)
-    sampling: dict[str, Any] = {"metadata": simulator.calibration.metadata, "history": simulator.history}
-    sampling |= {"noise_std": identity["noise_std"], "coarse": simulator.coarse is not None}
-    repeats = Samples(matched.split("train"), **sampling).impact_repeats() if recipe.favour_impacts else 1
+    check_fields(simulator.calibration, matched.split("train")[0])
+    samples = simulator.samples(matched.split("train"), identity["noise_std"])
+    repeats = samples.impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
     validation = validation_history(matched, simulator, run, model["step"])
-    return ResumeState(model, saved.state if saved else None, identity, validation, sampling, repeats)
+    return ResumeState(model, saved.state if saved else None, identity, validation, repeats)
 
 
 def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> dict[str, Any]:
     """The part of the architecture that the flags decide. The rest came from the data or from `--init_from`."""
     requested = asdict(plan.architecture)
     if plan.run.init_from:
-        requested = {name: value for name, value in requested.items() if name in plan.given}
+        chosen = {*plan.given, "use_kan"} if "updater" in plan.given else set(plan.given)
+        requested = {name: value for name, value in requested.items() if name in chosen}
     if "position_input" not in before:  # a run of format version 1, in which the data overrode even what was given
         requested = {name: value for name, value in requested.items() if not (name in SYMMETRIES and value)}
         return requested | {"position_input": plan.architecture.position_input or None}
@@ -114,7 +115,7 @@ def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> di
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:
-    before = saved.state["identity"]
+    before = {"network": Architecture.network} | saved.state["identity"]  # older runs do not name it
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in keys):
         raise different_run(saved.path, changes)

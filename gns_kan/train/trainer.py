@@ -23,9 +23,11 @@ from gns_kan.runtime.signals import Stopped
 from gns_kan.train.callbacks import Callback, CallbackList
 from gns_kan.train.folder import lock_run_folder
 from gns_kan.train.loop import TrainingLoop
-from gns_kan.train.plan import LossFunction, OptimizerFactory, plan_training
+from gns_kan.train.loss import LossFunction
+from gns_kan.train.plan import plan_training
 from gns_kan.train.settings import Preset
 from gns_kan.train.start import ResumeState, starting_point
+from gns_kan.train.stepper import OptimizerFactory
 
 log = logging.getLogger(__name__)
 

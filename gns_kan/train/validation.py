@@ -142,10 +142,10 @@ class Validator:
 
         metadata = self.metadata
         results = []
-        with self.stop_request.dispensable():
+        with self.stop_request.interruptible():
             rollouts = predict(simulator, [self.trajectories[job] for job in jobs], metadata, "Validation")
             for monitor, job in zip(rollouts, jobs, strict=True):
-                frames = np.stack(list(monitor))
+                frames = np.stack(list(monitor.positions()))
                 truth = self.trajectories[job]
                 model = replace(truth, positions=np.concatenate([truth.positions[:INITIAL_FRAMES], frames]))
                 rows = {"Truth": truth, "Model": model}

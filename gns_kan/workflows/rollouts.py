@@ -49,7 +49,8 @@ def _write_dataset(source: ModelSource, output: Output, hardware: Hardware, held
                     later = trajectories[job].part(slice(INITIAL_FRAMES, None)).positions
                     truth = (later[index] for index in range(len(later)))
                     file = files.staged(paths[job])
-                    error = write_rollout(file, monitor, monitor.start, len(later), metadata, truth, monitor.notes)
+                    predicted = monitor.positions()
+                    error = write_rollout(file, predicted, monitor.start, len(later), metadata, truth, monitor.notes)
                 else:
                     _exhaust(monitor.frames)
                 outcomes.append((error, monitor.notes()))
@@ -85,13 +86,13 @@ def _write_scene(source: ModelSource, output: Output, hardware: Hardware, new: N
         files = RolloutOutput(output, name, [path], held, is_scene=True)
         with files.writing(model, hardware.precision) as new_step:
             truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
-            frames = (frame.cpu().numpy() for frame in batch.frames(new_step()))
+            frames = (frame["positions"].cpu().numpy() for frame in batch.frames(new_step()))
             tally = Tally(next(frames), start.moving)
-            counted_frames = tally.of(with_progress("Rollout", frames, new.steps))
+            counted_frames = ({"positions": frame} for frame in tally.of(with_progress("Rollout", frames, new.steps)))
             monitor = RolloutMonitor(counted_frames, start, scene.metadata, calibration)
             if ranks.leader:
                 file = files.staged(path)
-                error = write_rollout(file, monitor, start, new.steps, scene.metadata, truth, monitor.notes)
+                error = write_rollout(file, monitor.positions(), start, new.steps, scene.metadata, truth, monitor.notes)
             else:
                 _exhaust(frames)
     if not ranks.leader:

@@ -188,7 +188,6 @@ def test_a_signal_saves_and_then_reaches_the_caller(sand, tmp_path):
         ({"optimizer": "sgd"}, "optimizer must be one of 'soap', 'adam'"),
         ({"loss": "l1"}, "loss must be a function"),
         ({"loss": torch.nn.HuberLoss}, "loss must be a function"),
-        ({"loss": torch.nn.HuberLoss(), "unroll_steps": 2}, "unroll_steps has its own loss"),
         ({"callbacks": [gns_kan.Callback]}, "callbacks must be instances"),
         ({"init_from": torch.nn.Linear(1, 1)}, "init_from: expected a gns_kan.Simulator, got a Linear"),
         ({"n_gpus": 2}, "torchrun --nproc_per_node 2"),
@@ -234,12 +233,42 @@ def test_values_as_python_has_them_and_a_config_file(sand, tmp_path):
 def test_training_from_a_new_simulator_is_the_same_run_and_leaves_it_alone(sand, by_command, tmp_path):
     simulator = gns_kan.new_simulator(sand, **TINY)
     untrained = deepcopy(simulator.state_dict())
-    trainer(sand, tmp_path, init_from=simulator, callbacks=[Recorder(("step", 3))]).fit()
+    trainer(sand, tmp_path, init_from=simulator, updater="kan", callbacks=[Recorder(("step", 3))]).fit()
     trained = trainer(sand, tmp_path, init_from=gns_kan.new_simulator(sand, **TINY)).fit()
     assert_same(trained.state_dict(), weights(by_command / "model-6.pt"))
     assert_same(simulator.state_dict(), untrained)
     with pytest.raises(ValueError, match="is of a different run: init_from was the given simulator"):
         trainer(sand, tmp_path, init_from=gns_kan.new_simulator(sand, seed=1, **TINY)).fit()
+
+
+def test_a_custom_loss_is_the_one_that_is_minimised_and_reported(sand, tmp_path):
+    def squared_length(prediction, target):
+        return (prediction - target).square().sum(dim=1).mean()
+
+    trainer(sand, tmp_path / "custom", loss=squared_length, optimizer="adam").fit()
+    trainer(sand, tmp_path / "built in", robust_loss=False, optimizer="adam").fit()
+    np.testing.assert_allclose(curve(tmp_path / "custom"), curve(tmp_path / "built in"), rtol=1e-4)
+    assert json.loads((tmp_path / "custom/run.json").read_text())["starts"][0]["settings"]["loss"] == "squared_length"
+
+
+def test_a_custom_optimiser_follows_the_schedule_and_resumes_and_another_is_refused(sand, tmp_path):
+    trainer(sand, tmp_path / "built in", optimizer="adam").fit()
+    unbroken = trainer(sand, tmp_path / "unbroken", optimizer=torch.optim.Adam).fit()
+    np.testing.assert_allclose(curve(tmp_path / "unbroken"), curve(tmp_path / "built in"), rtol=1e-4)
+
+    folder = tmp_path / "broken"
+    trainer(sand, folder, optimizer=torch.optim.Adam, callbacks=[Recorder(("step", 3))]).fit()
+    others = {
+        "optimizer was Adam, is SGD": torch.optim.SGD,
+        "optimizer was a custom one, is soap": None,
+        "the optimizer's groups had": lambda parameters, lr: torch.optim.Adam(parameters[1:], lr),
+        "must return a torch optimiser, got None": lambda parameters, lr: None,
+    }
+    for message, other in others.items():
+        with pytest.raises(ValueError, match=message):
+            trainer(sand, folder, optimizer=other).fit()
+    resumed = trainer(sand, folder, optimizer=lambda parameters, lr: torch.optim.Adam(parameters, lr)).fit()
+    assert_same(resumed.state_dict(), unbroken.state_dict())
 
 
 def test_starts_within_one_second_give_one_curve(tmp_path, monkeypatch):
