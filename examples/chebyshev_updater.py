@@ -31,7 +31,7 @@ class Chebyshev(torch.nn.Module):
 if __name__ == "__main__":
     data = gns_kan.Dataset(sys.argv[1])
     output = Path(sys.argv[2])
-    simulator = gns_kan.Trainer(data, output, "small", updater="chebyshev", ntraining_steps=100).fit()
+    simulator = gns_kan.Trainer(data, output, "small", updater="chebyshev", ntraining_steps=200).fit()
     gns_kan.save(simulator, output / "simulator.pt")
     loaded = gns_kan.load(output / "simulator.pt")  # the file names the updater, which has to be registered
     print("Rollout MSE on the test split:", gns_kan.evaluate(loaded, data).summary()["rollout_mse"])

@@ -26,7 +26,7 @@ class LossTable(gns_kan.Callback):
 if __name__ == "__main__":
     data = gns_kan.Dataset(sys.argv[1])
     output = Path(sys.argv[2])
-    trainer = gns_kan.Trainer(data, output, "small", loss=log_cauchy, callbacks=[LossTable()], ntraining_steps=100)
+    trainer = gns_kan.Trainer(data, output, "small", loss=log_cauchy, callbacks=[LossTable()], ntraining_steps=200)
     simulator = trainer.fit()
     if trainer.is_leader:
         gns_kan.save(simulator, output / "simulator.pt")

@@ -12,7 +12,7 @@ from torch_geometric.loader import DataLoader
 import gns_kan
 from gns_kan.train import training_loss, training_samples
 
-STEPS = 100
+STEPS = 200
 
 if __name__ == "__main__":
     data = gns_kan.Dataset(sys.argv[1])

@@ -33,8 +33,8 @@ def run_example(sand, tmp_path, monkeypatch):
 
 def assert_falls(losses):
     """Each step has another batch, so the curve is noisy."""
-    assert len(losses) == 100
-    assert np.mean(losses[-20:]) < np.mean(losses[:20])
+    assert len(losses) == 200
+    assert np.mean(losses[-50:]) < np.mean(losses[:50])
 
 
 def assert_trained_and_saved(simulator, folder, sand):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from tqdm import tqdm
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import Trajectory
@@ -63,22 +64,21 @@ class Ensemble:
 
     def probability(self) -> np.ndarray:
         """[cells, cells]: the share of members in which a particle was there at any frame."""
-        counts = sum(np.unpackbits(each.reached, count=self.map.shape.prod()).astype(int) for each in self.outcomes)
+        cells = self.map.shape.prod()
+        counts = sum(np.unpackbits(outcome.reached, count=cells).astype(int) for outcome in self.outcomes)
         return np.reshape(counts, self.map.shape) / len(self.outcomes)
 
     def runouts(self) -> list[Runout]:
-        return [each.runout for each in self.outcomes if each.runout]
+        return [outcome.runout for outcome in self.outcomes if outcome.runout]
 
     def to_json(self) -> dict[str, Any]:
         columns = {"runout": "value", "lowest": "lowest", "highest": "highest"}
-        found = self.runouts()
-        comparable = columns if len({each.axis for each in found}) == 1 else {"runout": "value"}
-        quantiles = {
-            name: dict(
-                zip(map(str, QUANTILES), np.quantile([getattr(r, field) for r in found], QUANTILES), strict=True)
-            )
-            for name, field in (comparable.items() if found else ())
-        }
+        runouts = self.runouts()
+        comparable = columns if len({runout.axis for runout in runouts}) == 1 else {"runout": "value"}
+        quantiles = {}
+        for name, field in comparable.items() if runouts else ():
+            values = np.quantile([getattr(runout, field) for runout in runouts], QUANTILES)
+            quantiles[name] = dict(zip(map(str, QUANTILES), values, strict=True))
         members = [
             {"scene": str(scene.path), "values": dict(values), "warnings": outcome.warnings}
             | {"axis": outcome.runout and "xyz"[outcome.runout.axis]}
@@ -100,7 +100,7 @@ class Ensemble:
             if part.role == "obstacle" or (part.solid and scene.metadata.dim == 2):
                 left.plot(*scene.sites[part.name][:, self.map.axes].T, ".", color="0.3", markersize=2)
         figure.colorbar(image, ax=left, shrink=0.8)
-        values = [each.value for each in self.runouts()]
+        values = [runout.value for runout in self.runouts()]
         right.hist(values, "auto", color="0.7")
         for quantile in np.quantile(values, QUANTILES[::2]) if values else []:
             right.axvline(quantile, color="black", linewidth=0.8)
@@ -110,10 +110,9 @@ class Ensemble:
 
 
 def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iterator[SceneBatch]:
-    """The members in order, as many to a course as are stepped together."""
-    size = max(
-        len(scene.initial_particles(steps).born) for scene in {id(scene): scene for scene, _ in members}.values()
-    )
+    """The members in order, in batches of as many as are stepped together."""
+    scenes = {id(scene): scene for scene, _ in members}.values()
+    size = max(len(scene.initial_particles(steps).born) for scene in scenes)
     together = max(1, particles_per_batch(simulator) // size)
     for first in range(0, len(members), together):
         yield SceneBatch.of(simulator, members[first : first + together], steps)
@@ -129,8 +128,8 @@ def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ra
 
     def work(jobs: list[int]) -> list[Outcome]:
         with progress_bar("Ensemble", total=len(jobs) * steps) as bar:
-            courses = batches(simulator, [members[job] for job in jobs], steps)
-            return [outcome for course in courses for outcome in _outcomes(course, grid, bar)]
+            own_batches = batches(simulator, [members[job] for job in jobs], steps)
+            return [outcome for batch in own_batches for outcome in _outcomes(batch, grid, bar)]
 
     outcomes: Any = ranks.map_balanced(work, [sum(map(len, scene.sites.values())) for scene, _ in members])
     return Ensemble(members, outcomes, grid)
@@ -140,10 +139,11 @@ def _bounds_and_spacing(scene: Scene) -> tuple[Any, ...]:
     return scene.metadata.bounds, scene.metadata.wall_positions.tolist(), scene.spacing
 
 
-def _outcomes(course: SceneBatch, grid: Map, bar: Any) -> list[Outcome]:
-    start, metadata = course.start(), course.scenes[0].metadata
-    batch = course.batch.cpu().numpy()
-    rows = [np.flatnonzero(batch == index) for index in range(len(course.scenes))]
+def _outcomes(batch: SceneBatch, grid: Map, bar: "tqdm[Any]") -> list[Outcome]:
+    start = batch.start()
+    metadata = batch.scenes[0].metadata
+    scene_of_particle = batch.batch.cpu().numpy()
+    rows = [np.flatnonzero(scene_of_particle == index) for index in range(len(batch.scenes))]
     moving = [own[start.moving[own]] for own in rows]
     starts = [
         Trajectory(
@@ -155,16 +155,17 @@ def _outcomes(course: SceneBatch, grid: Map, bar: Any) -> list[Outcome]:
         )
         for own in rows
     ]
-    watches = [RolloutMonitor((), each, metadata, course.simulator.calibration) for each in starts]
+    monitors = [RolloutMonitor((), frames, metadata, batch.simulator.calibration) for frames in starts]
     reached = np.zeros((len(rows), grid.shape.prod()), dtype=bool)
-    for number, fields in enumerate(course.frames(inference_step(course.simulator))):
+    for number, fields in enumerate(batch.frames(inference_step(batch.simulator))):
         frame = fields["positions"].cpu().numpy()
-        for index, watch in enumerate(watches):
+        for index, monitor in enumerate(monitors):
             reached[index, grid.cells(frame[moving[index]])] = True
             if number:
-                watch.see(frame[rows[index]])
+                monitor.see(frame[rows[index]])
                 bar.update()
-    return [
-        Outcome(final_runout(start.positions[0][own], frame[own], metadata), np.packbits(cells), watch.notes().warnings)
-        for own, cells, watch in zip(moving, reached, watches, strict=True)
-    ]
+    outcomes = []
+    for own, cells, monitor in zip(moving, reached, monitors, strict=True):
+        runout = final_runout(start.positions[0][own], frame[own], metadata)
+        outcomes.append(Outcome(runout, np.packbits(cells), monitor.notes().warnings))
+    return outcomes

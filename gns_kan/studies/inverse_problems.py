@@ -57,7 +57,7 @@ def dataset_problem(job: Inversion, simulator: Simulator, data_path: str) -> Inv
     else:
         observation = observed_points(frames if job.fit == "trajectory" else {last: frames[last]})
     rollouts = trials.FromTrajectory(simulator, observed, dataset.metadata)
-    return InverseProblem(rollouts.predict, observation, rollouts.warn_of)
+    return InverseProblem(rollouts.predict, observation, rollouts.log_warnings)
 
 
 def _scene_observation(job: Inversion, simulator: Simulator, scene: Scene) -> Observation:

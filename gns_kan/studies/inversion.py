@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.optimize import minimize
 from torch import Tensor
+from tqdm import tqdm
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.evaluation.diagnostics import STRAYS, runout_axis
@@ -23,7 +24,9 @@ from gns_kan.studies.ranges import Range, samples
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-LEVELS, DIRECTIONS = 100, 24
+LEVELS = 100
+DIRECTIONS = 24
+"""Point clouds are compared by `LEVELS` quantiles along each of this many directions."""
 CLOSER_ROUNDS = 2
 RESOLUTION = 5e-4
 """The descent ends at a step under this share of the ranges."""
@@ -45,12 +48,13 @@ class Observation(NamedTuple):
 
 def observed_runout(value: float, steps: int, metadata: Metadata) -> Observation:
     def misfit(frames: Frames) -> Tensor:
-        first, last = frames[0], frames[steps]
+        first = frames[0]
+        last = frames[steps]
         axis = runout_axis(first.detach().cpu().numpy(), last.detach().cpu().numpy(), metadata.down[0], metadata)
         if axis is None:
             raise InputError("the scene has no runout, as it has no length along any level axis")
         ends = torch.tensor([STRAYS, 1 - STRAYS]).to(last)
-        before, after = (each[:, axis].quantile(ends).diff()[0] for each in (first, last))
+        before, after = (points[:, axis].quantile(ends).diff()[0] for points in (first, last))
         return (after / before - 1 - value) ** 2
 
     return Observation([0, steps], misfit, "Error in runout")
@@ -61,7 +65,8 @@ def observed_points(observed: Mapping[int, np.ndarray]) -> Observation:
 
     So it needs no pairing of particles, and any number of points that fill the material evenly will do.
     """
-    dim, last = next(iter(observed.values())).shape[1], observed[max(observed)]
+    last = observed[max(observed)]
+    dim = last.shape[1]
     turn = (np.arange(DIRECTIONS) + 0.5) / DIRECTIONS
     directions = np.stack([np.cos(np.pi * turn), np.sin(np.pi * turn)])
     if dim == 3:  # a spiral over half of the sphere
@@ -86,32 +91,30 @@ def observed_points(observed: Mapping[int, np.ndarray]) -> Observation:
 class Trial(NamedTuple):
     values: dict[str, float]
     misfit: float
-    """The root of the observation's, so a length or a runout."""
+    """The square root of the observation's misfit, so a length or a runout."""
 
 
 @dataclass
 class Fit:
     ranges: Sequence[Range]
     observation: Observation
-    survey: int
+    sample_count: int
     """How many of the trials are samples. The rest follow gradients."""
     trials: list[Trial] = field(default_factory=list)
-    deposit: Any = None
-    """Of the best trial."""
+    deposit: np.ndarray | None = None
+    """[particles, dim]: the last frame of the best trial."""
 
     @property
     def best(self) -> Trial:
         return min(self.trials, key=lambda trial: trial.misfit)
 
-    def tried(self, values: Mapping[str, Any], frames: Frames) -> Tensor:
+    def add_trial(self, values: Mapping[str, Any], frames: Frames) -> Tensor:
+        """Record a rollout, and return its squared misfit."""
         if not all(map(len, frames.values())):
             raise InputError("no particles are in the scene at a frame that is compared")
         square = self.observation.misfit(frames)
-        self.trials.append(
-            Trial(
-                {k: torch.as_tensor(v, dtype=torch.float64).item() for k, v in values.items()}, math.sqrt(square.item())
-            )
-        )
+        numbers = {name: torch.as_tensor(value, dtype=torch.float64).item() for name, value in values.items()}
+        self.trials.append(Trial(numbers, math.sqrt(square.item())))
         if self.best is self.trials[-1]:
             self.deposit = frames[max(frames)].detach().cpu().numpy()
         return square
@@ -123,8 +126,9 @@ class Fit:
         rows = 1 + (len(self.ranges) + 1) // 2
         figure = Figure(figsize=(10.5, 3.1 * rows), layout="constrained")
         history, picture, *others = figure.subplots(rows, 2).flat
-        misfits, numbers = np.array([trial.misfit for trial in self.trials]), np.arange(len(self.trials)) + 1
-        stages = {"samples": slice(self.survey), "gradient steps": slice(self.survey, None)}
+        misfits = np.array([trial.misfit for trial in self.trials])
+        numbers = np.arange(len(self.trials)) + 1
+        stages = {"samples": slice(self.sample_count), "gradient steps": slice(self.sample_count, None)}
         history.step(numbers, np.minimum.accumulate(misfits), where="post", color="black", label="best so far")
         for label, stage in stages.items():
             history.semilogy(numbers[stage], misfits[stage], "o", markersize=4, label=label)
@@ -143,56 +147,66 @@ class Fit:
         picture.set_aspect("equal", "datalim")
         picture.set_title("Last frame")
         picture.legend(frameon=False)
-        for axes, each in zip(others, self.ranges, strict=False):
-            values = np.array([trial.values[each.name] for trial in self.trials])
+        for axes, parameter in zip(others, self.ranges, strict=False):
+            values = np.array([trial.values[parameter.name] for trial in self.trials])
             for stage in stages.values():
                 axes.plot(values[stage], misfits[stage], "o", markersize=4)
-            axes.axvline(self.best.values[each.name], color="black", linewidth=0.8)
-            axes.set(xlim=each[1:3], ylim=(0, None), ylabel=self.observation.label.split()[0].lower())
-            axes.set_xlabel(each.name, parse_math=False)
+            axes.axvline(self.best.values[parameter.name], color="black", linewidth=0.8)
+            axes.set(
+                xlim=(parameter.lowest, parameter.highest),
+                ylim=(0, None),
+                ylabel=self.observation.label.split()[0].lower(),
+            )
+            axes.set_xlabel(parameter.name, parse_math=False)
         for axes in others[len(self.ranges) :]:
             axes.remove()
         return figure
 
 
 def invert(
-    predict: Predict, ranges: Sequence[Range], observation: Observation, survey: int, iterations: int, seed: int
+    predict: Predict, ranges: Sequence[Range], observation: Observation, first_samples: int, iterations: int, seed: int
 ) -> Fit:
     """Sample the ranges, then ever closer around the best sample; then descend from there.
 
     A misfit may have several valleys, and a gradient may mislead, as it does not see edges come and go.
     """
-    counts, width = [survey, *[(survey + 1) // 2] * CLOSER_ROUNDS], 1.0
-    fit, region = Fit(ranges, observation, sum(counts)), [each._replace(normal=False) for each in ranges]
-    with progress_bar("Inverting", total=fit.survey + 5 * iterations) as bar:  # a gradient costs about five samples
+    counts = [first_samples, *[(first_samples + 1) // 2] * CLOSER_ROUNDS]
+    fit = Fit(ranges, observation, sum(counts))
+    region = [parameter._replace(normal=False) for parameter in ranges]
+    width = 1.0
+    with progress_bar(
+        "Inverting", total=fit.sample_count + 5 * iterations
+    ) as bar:  # a gradient costs about five samples
         for index, count in enumerate(counts):
             starts = samples(region, count, seed + index)
             for values, frames in zip(starts, predict(starts, observation.frames), strict=True):
-                fit.tried(values, frames)
+                fit.add_trial(values, frames)
                 bar.update()
             width *= min(1, 2 * count ** (-1 / len(ranges)))  # to about the next sample on either side
-            region = [each.around(fit.best.values[each.name], width) for each in ranges]
+            region = [parameter.around(fit.best.values[parameter.name], width) for parameter in ranges]
         if iterations:
             _descend(fit, predict, iterations, width / 4, bar)
-    for each in ranges:
-        if not each.at(0.01) < fit.best.values[each.name] < each.at(0.99):
-            log.warning("Warning: %s is at an end of its range, so the best value may lie beyond it", each.name)
+    for parameter in ranges:
+        if not parameter.at(0.01) < fit.best.values[parameter.name] < parameter.at(0.99):
+            log.warning("Warning: %s is at an end of its range, so the best value may lie beyond it", parameter.name)
     return fit
 
 
-def _descend(fit: Fit, predict: Predict, iterations: int, reach: float, bar: Any) -> None:
+def _descend(fit: Fit, predict: Predict, iterations: int, reach: float, bar: "tqdm[Any]") -> None:
     """L-BFGS-B on each parameter's share of its range."""
-    ranges, points, scale = fit.ranges, list[np.ndarray](), 0.0
+    ranges = fit.ranges
+    points: list[np.ndarray] = []
+    scale = 0.0
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal scale
-        if len(points) == iterations or any(np.abs(point - each).max() < RESOLUTION for each in points):
+        if len(points) == iterations or any(np.abs(point - earlier).max() < RESOLUTION for earlier in points):
             raise StopIteration
         points.append(point.copy())
         shares = torch.tensor(point, requires_grad=True)
-        values = {each.name: each.at(share) for each, share in zip(ranges, shares, strict=True)}
+        values = {parameter.name: parameter.at(share) for parameter, share in zip(ranges, shares, strict=True)}
         [frames] = predict([values], fit.observation.frames)
-        square = fit.tried(values, frames)
+        square = fit.add_trial(values, frames)
         gradient = torch.autograd.grad(square, shares)[0].nan_to_num().numpy()
         bar.update(5)
         if not scale:  # the first step is the scaled gradient: as long as `reach`, or to a perfect fit
@@ -200,7 +214,8 @@ def _descend(fit: Fit, predict: Predict, iterations: int, reach: float, bar: Any
             scale = min(reach, 2 * square.item() / slope) / slope
         return square.item() * scale, gradient * scale
 
-    first = [(fit.best.values[each.name] - each.lowest) / (each.highest - each.lowest) for each in ranges]
+    best = fit.best.values
+    first = [(best[name] - lowest) / (highest - lowest) for name, lowest, highest, _ in ranges]
     with suppress(StopIteration):
         options = {"ftol": 0, "gtol": 0}
         minimize(objective, first, jac=True, method="L-BFGS-B", bounds=[(0, 1)] * len(ranges), options=options)

@@ -19,8 +19,11 @@ class Range(NamedTuple):
     def at(self, share: float) -> float:
         return self.lowest + share * (self.highest - self.lowest)
 
+    def quantile(self, probability: float) -> float:
+        return self.at(truncnorm.ppf(probability, -3, 3, 0.5, 1 / 6) if self.normal else probability)
+
     def around(self, value: float, share: float) -> "Range":
-        """What lies within this range of one that is centred on `value` and has that `share` of its width."""
+        """A range that is centred on `value` and has that `share` of this one's width, cut off at this one's ends."""
         half = share * (self.highest - self.lowest) / 2
         return Range(self.name, max(self.lowest, value - half), min(self.highest, value + half))
 
@@ -31,10 +34,13 @@ def parse_ranges(words: Sequence[str]) -> list[Range]:
     for word in words:
         name, _, text = word.replace(" ", "").rpartition("=")
         try:
-            a, b = map(float, text.split("+-" if "+-" in text else ":"))
+            first, second = map(float, text.split("+-" if "+-" in text else ":"))
         except ValueError:
-            a = b = math.nan
-        found = Range(name, a - 3 * b, a + 3 * b, True) if "+-" in text else Range(name, a, b)
+            first = second = math.nan
+        if "+-" in text:
+            found = Range(name, first - 3 * second, first + 3 * second, normal=True)
+        else:
+            found = Range(name, first, second)
         if not (name and -math.inf < found.lowest < found.highest < math.inf) or name in ranges:
             raise InputError(f"--vary {word}: expected each name once, as name=lowest:highest or name=mean+-deviation")
         if name.rpartition(".")[2] == "friction_angle" and not (found.lowest >= 0 and found.highest < 90):
@@ -44,12 +50,9 @@ def parse_ranges(words: Sequence[str]) -> list[Range]:
 
 
 def samples(ranges: Sequence[Range], count: int, seed: int) -> list[dict[str, float]]:
-    """A Latin hypercube: each of `count` equally likely stretches of a range has one."""
+    """A Latin hypercube: each range is divided into `count` equally likely intervals, and each has one sample."""
     rows = qmc.LatinHypercube(len(ranges), seed=seed).random(count)
     return [
-        {
-            each.name: each.at(truncnorm.ppf(u, -3, 3, 0.5, 1 / 6) if each.normal else u)
-            for each, u in zip(ranges, row, strict=True)
-        }
+        {parameter.name: parameter.quantile(share) for parameter, share in zip(ranges, row, strict=True)}
         for row in rows.tolist()
     ]

@@ -21,10 +21,10 @@ from gns_kan.studies.inversion import Frames, Predict
 def of_scene(simulator: Simulator, scene: Scene) -> Predict:
     def predict(sets: Sequence[Mapping[str, Any]], numbers: Sequence[int]) -> Iterator[Frames]:
         step = step_for(simulator, [value for values in sets for value in values.values()])
-        for course in batches(simulator, [(scene, values) for values in sets], max(numbers)):
-            kept = {number: frame["positions"] for number, frame in enumerate(course.frames(step)) if number in numbers}
-            for index in range(len(course.scenes)):
-                own = (course.batch == index) & (course.particle_types != KINEMATIC)
+        for batch in batches(simulator, [(scene, values) for values in sets], max(numbers)):
+            kept = {number: frame["positions"] for number, frame in enumerate(batch.frames(step)) if number in numbers}
+            for index in range(len(batch.scenes)):
+                own = (batch.batch == index) & (batch.particle_types != KINEMATIC)
                 yield {number: frame[own & ~frame[:, 0].isnan()] for number, frame in kept.items()}
 
     return predict
@@ -34,7 +34,8 @@ class FromTrajectory:
     """The material features are the parameters, each with one value for all particles."""
 
     def __init__(self, simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> None:
-        self.simulator, self.moving = simulator, trajectory.moving
+        self.simulator = simulator
+        self.moving = trajectory.moving
         self.inputs: dict[str, Any] = {**state_before(simulator.device, [(trajectory, INITIAL_FRAMES)])}
         self.inputs["bounds"] = metadata.wall_positions
         self.inputs["steps"] = len(trajectory.positions) - INITIAL_FRAMES
@@ -48,11 +49,13 @@ class FromTrajectory:
             first = {0: self.inputs["positions"][self.moving, 0]}
             yield first | {number: frame[self.moving] for number, frame in frames if number in numbers}
 
-    def warn_of(self, values: Mapping[str, Any]) -> None:
+    def log_warnings(self, values: Mapping[str, Any]) -> None:
+        """Roll out with these values, and warn if that rollout looks wrong."""
         rollout(self.simulator, **self._inputs(values))
 
     def _inputs(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        material, known = self.inputs["material"], feature_parameters(self.simulator)
+        material = self.inputs["material"]
+        known = feature_parameters(self.simulator)
         for name, value in values.items():
             if name not in known:
                 raise InputError(f"--vary {name}: with --data_path, the parameters are {', '.join(known) or 'none'}")
