@@ -28,6 +28,8 @@ def load(
     and the other arguments say what it leaves out: see `ModelSource`.
     """
     path = PRETRAINED if path == "pretrained" else Path(path).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name one of its files, such as model-<step>.pt")
     content = checkpoint.read(path)
     if not geoelements.is_state_dict(content):
         return checkpoint.restore(content, path).eval()

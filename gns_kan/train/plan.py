@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from gns_kan.data.dataset import Dataset
@@ -53,6 +54,8 @@ def plan_training(
         raise InputError(
             f"loss must be a function of (prediction, target), such as torch.nn.HuberLoss(); got {loss!r:.80}"
         )
+    if isinstance(optimizer, torch.optim.Optimizer):
+        raise InputError("optimizer must be a class such as torch.optim.AdamW, or a function that makes the optimiser")
     flags = dict(flags)
     config = flags.pop("config", None)
     if not callable(optimizer):

@@ -71,6 +71,8 @@ def test_commands_open_a_saved_model(sand, tmp_path, capsys):
     assert printed == pytest.approx(gns_kan.evaluate(simulator, sand, "valid").summary()["rollout_mse"], rel=1e-3)
     with pytest.raises(ValueError, match="is a folder"):
         gns_kan.save(simulator, tmp_path)
+    with pytest.raises(ValueError, match="is a folder"):
+        gns_kan.load(tmp_path)
 
 
 def test_the_pretrained_model_is_saved_as_it_was_loaded(tmp_path):

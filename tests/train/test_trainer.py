@@ -186,6 +186,7 @@ def test_a_signal_saves_and_then_reaches_the_caller(sand, tmp_path):
         ({"galilean": "false"}, "galilean must be True or False"),
         ({"preset": "huge"}, "preset must be one of 'base', 'small'"),
         ({"optimizer": "sgd"}, "optimizer must be one of 'soap', 'adam'"),
+        ({"optimizer": torch.optim.SGD([torch.zeros(1)])}, "optimizer must be a class"),
         ({"loss": "l1"}, "loss must be a function"),
         ({"loss": torch.nn.HuberLoss}, "loss must be a function"),
         ({"callbacks": [gns_kan.Callback]}, "callbacks must be instances"),
