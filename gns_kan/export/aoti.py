@@ -34,6 +34,8 @@ def write(simulator: Simulator, path: Path) -> None:
     program = torch.export.export(step, inputs, dynamic_shapes=[shapes])
     options: dict[str, Any] = {"aot_inductor.package": True, "freezing": True, "cpp.dynamic_threads": True}
     options["cpp.weight_prepack"] = False  # or oneDNN would generate and keep code for each new count of edges
+    if device.type == "cuda":  # by default, kernels are tuned on random inputs, which make no valid indices
+        options["triton.autotune_at_compile_time"] = False
     if capability in LEVELS and hasattr(torch._inductor.config.cpp, "march"):
         options["cpp.march"] = LEVELS[capability]
     # It remarks on each operator that it does not compile.

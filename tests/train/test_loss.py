@@ -1,6 +1,7 @@
 import copy
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -101,11 +102,13 @@ def test_replayed_gradients_are_the_cpus_as_sizes_and_weights_change(monkeypatch
 
 
 @pytest.mark.gpu
-def test_a_step_does_not_wait_for_the_gpu():
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_a_step_does_not_wait_for_the_gpu(optimizer):
     scenes = Samples([helpers.trajectory(frames=4)], helpers.metadata(), 3, 0, coarse=True)
-    stepper = Stepper(
-        helpers.simulator().cuda(), BatchSampler(scenes, 0), Recipe(optimizer="adam"), Run(loader_workers=1), Ranks()
-    )
+    sample = scenes.sample
+    scenes.sample = lambda index, _: sample(index, np.random.default_rng(0))  # a new size would wait to be recorded
+    recipe, run = Recipe(optimizer=optimizer), Run(loader_workers=1)
+    stepper = Stepper(helpers.simulator().cuda(), BatchSampler(scenes, 0), recipe, run, Ranks())
     first = stepper.step(1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:

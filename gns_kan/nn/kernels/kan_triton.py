@@ -41,15 +41,17 @@ def forward_kernel(
     r = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     o = tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
     total = tl.zeros((ROWS, OUTPUTS), tl.float32)
-    for left in range(0, inputs, INPUTS):
-        i = left + tl.arange(0, INPUTS)
+    # One loop with one product. Triton 3.6 gives wrong results on an H100 if two products feed `total` in turn.
+    for turn in range(tl.cdiv(inputs, INPUTS) * (SPLINES + 1)):
+        j = turn % (SPLINES + 1)
+        i = turn // (SPLINES + 1) * INPUTS + tl.arange(0, INPUTS)
         value = _tile(x, r, i, rows, inputs)
-        w = _tile(weight + SPLINES * outputs * inputs, o, i, outputs, inputs)
-        total = tl.dot((value * tl.sigmoid(value)).to(w.dtype), tl.trans(w), total, input_precision=PRECISION)
-        u = value * scale + shift
-        for j in range(SPLINES):
-            w = _tile(weight + j * outputs * inputs, o, i, outputs, inputs)
-            total = tl.dot(_spline(u - j).to(w.dtype), tl.trans(w), total, input_precision=PRECISION)
+        w = _tile(weight + j * outputs * inputs, o, i, outputs, inputs)
+        if j == SPLINES:  # noqa: SIM108 (Triton would compute both sides of an expression)
+            basis = value * tl.sigmoid(value)
+        else:
+            basis = _spline(value * scale + (shift - j))
+        total = tl.dot(basis.to(w.dtype), tl.trans(w), total, input_precision=PRECISION)
     tl.store(y + r[:, None] * outputs + o[None, :], total, (r[:, None] < rows) & (o[None, :] < outputs))
 
 
