@@ -28,7 +28,8 @@ start = (np.indices(COLUMN).reshape(2, -1).T + 0.5) * CELL / 2
 
 def solve(modulus: float, frames: int) -> np.ndarray:
     box = {"bounds": [[0, 1]] * 2, "cell": 1 / 64, "dt": DT, "gravity": (0, -9.81)}
-    return np.stack(list(islice(simulate(start, 0 * start, Material(youngs_modulus=modulus), **box), frames + 1)))
+    solution = simulate(start, 0 * start, Material(youngs_modulus=modulus), **box)
+    return np.stack([frame["positions"] for frame in islice(solution, frames + 1)])
 
 
 def seconds(work, frames: int) -> float:

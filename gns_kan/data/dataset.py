@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
+from gns_kan.data.field_names import describe_fields
 from gns_kan.data.formats.hdf5 import read_hdf5, write_hdf5
 from gns_kan.data.formats.npz import read_npz, write_npz
 from gns_kan.data.formats.tfrecord import read_tfrecord
@@ -28,7 +29,9 @@ class Dataset:
     """
 
     def __init__(self, path: Path | str, section: str = "rollout", frame_stride: int = 1) -> None:
-        self.path, self.section, self.frame_stride = Path(path), section, frame_stride
+        self.path = Path(path)
+        self.section = section
+        self.frame_stride = frame_stride
         if not self.path.is_dir():
             raise InputError(f"{self.path}: not a folder; --data_path takes the folder that holds metadata.json")
         refuse_force_file(self.path, ())
@@ -56,15 +59,16 @@ class Dataset:
     def split(self, split: str) -> list[Trajectory]:
         """The trajectories of a split, each long enough to roll out."""
         if split not in self._splits:
-            trajectories, stride = self.read(split), self.frame_stride
-            for each in trajectories:
-                if (frames := len(each.positions)) <= (least := INITIAL_FRAMES * stride):
-                    raise InputError(f"{each.name}: positions have {frames} frames, expected over {least}")
+            trajectories = self.read(split)
+            stride = self.frame_stride
+            for trajectory in trajectories:
+                if (frames := len(trajectory.positions)) <= (least := INITIAL_FRAMES * stride):
+                    raise InputError(f"{trajectory.name}: positions have {frames} frames, expected over {least}")
             self._splits[split] = [
-                each.part(slice(first, None, stride))
-                for each in trajectories
+                trajectory.part(slice(first, None, stride))
+                for trajectory in trajectories
                 for first in range(stride if self.section == split == "train" else 1)
-                if len(each.positions) > first + stride * INITIAL_FRAMES
+                if len(trajectory.positions) > first + stride * INITIAL_FRAMES
             ]
         return self._splits[split]
 
@@ -89,13 +93,19 @@ def refuse_force_file(folder: Path, skip: Collection[str]) -> None:
 
 
 def check_alike(trajectories: Sequence[Trajectory], dim: int) -> None:
-    expected = trajectories[0].material.shape[1]
-    for each in trajectories:
-        if each.positions.shape[2] != dim:
-            raise InputError(f"{each.name}: positions are {each.positions.shape[2]}D, expected {dim}D")
-        if (features := each.material.shape[1]) != expected:
+    first = trajectories[0]
+    expected = first.material.shape[1]
+    for trajectory in trajectories:
+        if trajectory.positions.shape[2] != dim:
+            raise InputError(f"{trajectory.name}: positions are {trajectory.positions.shape[2]}D, expected {dim}D")
+        if (features := trajectory.material.shape[1]) != expected:
             raise InputError(
-                f"{each.name}: material_property has {features} features, expected {expected} as in trajectory 0"
+                f"{trajectory.name}: material_property has {features} features, expected {expected} as in trajectory 0"
+            )
+        if trajectory.field_widths != first.field_widths:
+            raise InputError(
+                f"{trajectory.name}: its output fields are {describe_fields(trajectory.field_widths)}, and those of "
+                f"{first.name} are {describe_fields(first.field_widths)}; gns-kan convert leaves one out with --skip"
             )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gns_kan.data.field_names import check_field_name
 from gns_kan.data.stored import StoredFrames
 from gns_kan.runtime.errors import InputError
 
@@ -14,6 +15,7 @@ KINEMATIC = 3
 WATER = 5
 SAND = 6
 INITIAL_FRAMES = 6  # Every rollout starts here, whatever history its model reads, so that errors compare.
+MOST_WIDTH = 1024  # of a field
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,15 @@ class Trajectory:
         return mass / mass.mean() if len(mass) else mass
 
     @property
+    def field_widths(self) -> dict[str, int]:
+        return {name: values.shape[2] for name, values in self.fields.items()}
+
+    @property
     def material_property(self) -> np.ndarray | None:
         """As files hold it: [particles] for one feature, and None for none."""
-        return None if not self.material.size else self.material[:, 0] if self.material.shape[1] == 1 else self.material
+        if not self.material.size:
+            return None
+        return self.material[:, 0] if self.material.shape[1] == 1 else self.material
 
     def part(self, frames: slice) -> "Trajectory":
         """Some of its frames, without reading or copying them."""
@@ -58,9 +66,18 @@ class Trajectory:
 
     @classmethod
     def checked(
-        cls, name: str, positions: Any, particle_types: Any, material: Any = None, mass: Any = None
+        cls,
+        name: str,
+        positions: Any,
+        particle_types: Any,
+        material: Any = None,
+        mass: Any = None,
+        fields: Mapping[str, Any] | None = None,
     ) -> "Trajectory":
-        """Check the arrays. A single type or material value stands for all particles."""
+        """Check the arrays. A single type or material value stands for all particles.
+
+        A field of width 1 may be [frames, particles]. Stored frames are checked for finite values as they are read.
+        """
         if not isinstance(positions, StoredFrames):
             positions = _numbers(name, "positions", positions)
             positions = positions.astype(position_dtype(positions.dtype), copy=False)
@@ -84,7 +101,30 @@ class Trajectory:
             if mass.shape[1] != 1 or mass.min() < 0 or not mass[types != KINEMATIC].all():
                 raise InputError(f"{name}: mass must be one number above 0 for each particle")
             mass = mass[:, 0] if np.ptp(mass) > 1e-6 * mass.max() else None
-        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass)
+        fields = {key: _field(name, key, values, positions.shape) for key, values in sorted((fields or {}).items())}
+        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass, fields)
+
+
+def _field(name: str, key: str, values: Any, shape: tuple[int, ...]) -> np.ndarray | StoredFrames:
+    """`shape` is that of the positions."""
+    check_field_name(name, key)
+    if not isinstance(values, StoredFrames):
+        values = as_float32(name, key, _numbers(name, key, values))
+        if values.ndim == 2:
+            values = values[..., None]
+    if len(values.shape) != 3 or values.shape[:2] != shape[:2] or not 0 < values.shape[2] <= MOST_WIDTH:
+        raise InputError(
+            f"{name}: {key} has shape {values.shape}, expected {shape[0]} frames of {shape[1]} particles, "
+            f"with 1 to {MOST_WIDTH} values for each"
+        )
+    return values
+
+
+def as_float32(name: str, key: str, values: np.ndarray) -> np.ndarray:
+    """The finite `values` of the field `key`, refused if float32 cannot hold them."""
+    if values.size and (largest := max(-float(values.min()), float(values.max()))) > float(np.finfo(np.float32).max):
+        raise InputError(f"{name}: {key} reaches {largest:g}, which float32 cannot hold; write it in a larger unit")
+    return values.astype(np.float32, copy=False)
 
 
 def _part(values: np.ndarray | StoredFrames, frames: slice) -> np.ndarray | StoredFrames:
@@ -96,7 +136,8 @@ def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str])
     if left := " ".join(sorted(set(inputs) - set(skip))):
         raise InputError(
             f"{name}: holds {left}, which the simulator does not model; "
-            f"if that is an output or does not matter, use gns-kan convert with --skip {left}"
+            f"use gns-kan convert, with --output_fields NAME for an output that the model should predict, "
+            f"or with --skip {left} if that is an output or does not matter"
         )
 
 

@@ -59,4 +59,4 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
         positions[free] = frame
         return positions
 
-    return (whole(step, frame) for step, frame in islice(enumerate(frames), 1, steps + 1))
+    return (whole(step, frame["positions"]) for step, frame in islice(enumerate(frames), 1, steps + 1))

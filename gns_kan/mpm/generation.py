@@ -24,7 +24,8 @@ RADIUS_IN_CELLS = {2: 0.96, 3: 0.8}  # which reach the 8 and the 18 nearest part
 def generate(path: Path, kind: str = "sand", **settings: Any) -> Scenes:
     """Simulate on all cores, and write the dataset to the new folder `path`. Takes fields of Scenes and Material."""
     settings = with_kind(kind, settings)
-    scenes, material = build(Scenes, settings), build(Material, settings)
+    scenes = build(Scenes, settings)
+    material = build(Material, settings)
     refuse_oversized(scenes, material)
 
     def solve(job: tuple[str, int]) -> Trajectory:

@@ -18,7 +18,7 @@ MIXED = "columns", "wall", "thrown", "barrier", "slope", "columns", "wall", "thr
 
 
 class Body(NamedTuple):
-    """Each [particles, dim]."""
+    """Both arrays are [particles, dim]."""
 
     positions: np.ndarray
     velocities: np.ndarray
@@ -29,22 +29,33 @@ def gravity(dim: int) -> list[float]:
 
 
 def solve_scene(kind: str, scenes: Scenes, material: Material, index: int, random: np.random.Generator) -> Trajectory:
-    """Draw a scene and simulate it. Obstacles come last among its particles."""
+    """Draw a scene and simulate it. Obstacles come last among its particles, and their fields are 0."""
     body, obstacles = _drawn(MIXED[index % len(MIXED)] if kind == "mixed" else kind, scenes, index, random)
     feature = None
     if angles := scenes.friction_range:
         material = replace(material, friction_angle=random.uniform(min(angles), max(angles)))
         feature = math.tan(math.radians(material.friction_angle))
-    bounds, cell = np.array(scenes.bounds), scenes.box_size / scenes.cells
-    frames = simulate(
-        *body, material, bounds=bounds, cell=cell, dt=scenes.dt, gravity=gravity(scenes.dim), obstacles=obstacles
+    bounds = np.array(scenes.bounds)
+    output_fields = scenes.output_fields or []
+    solution = simulate(
+        *body,
+        material,
+        bounds=bounds,
+        cell=scenes.box_size / scenes.cells,
+        dt=scenes.dt,
+        gravity=gravity(scenes.dim),
+        obstacles=obstacles,
+        output_fields=output_fields,
     )
-    parts = [np.stack(list(islice(frames, scenes.frames)))]
+    frames = list(islice(solution, scenes.frames))
+    parts = [np.stack([frame["positions"] for frame in frames])]
     for obstacle, points in zip(obstacles, outlines(obstacles, scenes.spacing, bounds), strict=True):
         parts.append(np.stack([points + obstacle.shift(frame * scenes.dt) for frame in range(scenes.frames)]))
     positions = np.concatenate(parts, axis=1)
     types = np.where(np.arange(positions.shape[1]) < len(body.positions), WATER if kind == "water" else SAND, KINEMATIC)
-    return Trajectory.checked(f"generated scene {index}", positions.astype(np.float32), types, feature)
+    padding = (0, 0), (0, positions.shape[1] - len(body.positions)), (0, 0)
+    fields = {name: np.pad(np.stack([frame[name] for frame in frames]), padding) for name in output_fields}
+    return Trajectory.checked(f"generated scene {index}", positions.astype(np.float32), types, feature, fields=fields)
 
 
 def _drawn(kind: str, scenes: Scenes, index: int, random: np.random.Generator) -> tuple[Body, list[Obstacle]]:
@@ -57,8 +68,11 @@ def _drawn(kind: str, scenes: Scenes, index: int, random: np.random.Generator) -
 
 def _body(scenes: Scenes, random: np.random.Generator, column: bool, round_: bool, lowest: float) -> Body:
     """A column at rest on the floor, or a block or drop in the air, at least `lowest` of the way up."""
-    side, spacing, dim = scenes.box_size, scenes.spacing, scenes.dim
-    area, aspect = random.uniform(0.055, 0.115) * side**2, random.uniform(*((0.6, 2.8) if column else (0.6, 1.6)))
+    side = scenes.box_size
+    spacing = scenes.spacing
+    dim = scenes.dim
+    area = random.uniform(0.055, 0.115) * side**2
+    aspect = random.uniform(0.6, 2.8 if column else 1.6)
     counts = np.sqrt([area / aspect, area * aspect, area / aspect][:dim]) / spacing * (1.13 if round_ else 1)
     counts = np.round(counts).astype(int)
     place = random.uniform(0, 1, dim)
@@ -73,10 +87,12 @@ def _body(scenes: Scenes, random: np.random.Generator, column: bool, round_: boo
 
 def _ramp(scenes: Scenes, random: np.random.Generator, body: Body) -> list[Obstacle]:
     """A ramp under the body, and half of the time a barrier on the floor beyond its lower end."""
-    side, radius = scenes.box_size, 1.25 * scenes.box_size / scenes.cells
+    side = scenes.box_size
+    radius = 1.25 * scenes.box_size / scenes.cells
     centre = body.positions[:, 0].mean()
     downhill = 1 if centre < side / 2 else -1
-    length, slope = random.uniform(0.3, 0.5) * side, random.uniform(0.25, 0.75)
+    length = random.uniform(0.3, 0.5) * side
+    slope = random.uniform(0.25, 0.75)
     along = length * np.array([downhill * math.cos(slope), -math.sin(slope)])
     top = body.positions[:, 1].min() - radius - random.uniform(0.04, 0.1) * side
     start = np.array([centre - random.uniform(0.3, 0.7) * along[0], top])
@@ -89,21 +105,22 @@ def _ramp(scenes: Scenes, random: np.random.Generator, body: Body) -> list[Obsta
 
 def _from_a_wall(kind: str, scenes: Scenes, random: np.random.Generator, column: Body) -> tuple[Body, list[Obstacle]]:
     """The column against a side wall: alone, before a barrier or a paddle, or on a slope."""
-    side, sign, bounds = scenes.box_size, random.choice([-1, 1]), np.array(scenes.bounds)
+    side = scenes.box_size
+    sign = random.choice([-1, 1])
+    bounds = np.array(scenes.bounds)
 
     def facing(points: Any) -> np.ndarray:
         return (np.array(points) - [side / 2, 0]) * [sign, 1] + [side / 2, 0]
 
     points = column.positions - [column.positions[:, 0].min() - (0.5 - JITTER) * scenes.spacing, 0]
-    obstacles, foot = [], points[:, 0].max() + random.uniform(0.02, 0.3) * side
+    obstacles = []
+    foot = points[:, 0].max() + random.uniform(0.02, 0.3) * side
     if kind in ("barrier", "paddle"):
         size = random.uniform([0.06, 0.04], [0.12, 0.2]) * side
         speed = random.uniform(-0.25, 0.1) * math.sqrt(G * side) * (kind == "paddle")
-        shape, until = (
-            Box(sunk(facing([[foot, 0], [foot + size[0], size[1]]]), bounds)),
-            random.uniform(0.05, 0.15) * side,
-        )
-        obstacles.append(Obstacle(shape, np.array([sign * speed, 0]), until / (abs(speed) or 1)))
+        shape = Box(sunk(facing([[foot, 0], [foot + size[0], size[1]]]), bounds))
+        travel = random.uniform(0.05, 0.15) * side
+        obstacles.append(Obstacle(shape, np.array([sign * speed, 0]), travel / (abs(speed) or 1)))
     elif kind == "slope":
         top, toe = random.uniform([0.1, 0.4], [0.35, 0.8]) * side
         profile = np.array([[0, top], [random.uniform(0, 0.3) * side, top * random.uniform(0.7, 1)], [toe, 0]])

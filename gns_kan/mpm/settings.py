@@ -6,6 +6,8 @@ from typing import Any, Literal
 from gns_kan.runtime.errors import InputError, require_positive
 
 Kind = Literal["sand", "water", "ramps", "columns", "mixed"]
+OUTPUT_FIELDS = ("pressure",)
+"""What the solver can give beside positions."""
 
 KINDS: dict[str, dict[str, Any]] = {
     "sand": {},
@@ -61,6 +63,8 @@ class Scenes:
     """Grid cells along that side; 20 in 3D. A full cell has two particles along each axis."""
     friction_range: list[float] | None = None
     """Draw each friction angle from [lowest,highest], and store its tangent; [20,45] for columns and mixed."""
+    output_fields: list[str] | None = None
+    """Store these for each frame too, so that a model learns to predict them: pressure, in Pa."""
     seed: int = 0
     """Decides the scenes."""
 
@@ -79,6 +83,8 @@ class Scenes:
                 raise InputError(f"--{name} must be {least} or more, got {getattr(self, name)}")
         if self.cells > (most := {2: 2048, 3: 192}[self.dim]):
             raise InputError(f"--cells must be at most {most}, got {self.cells}")
+        for name in sorted(set(self.output_fields or []) - set(OUTPUT_FIELDS)):
+            raise InputError(f"--output_fields names {name}, and the solver gives {', '.join(OUTPUT_FIELDS)}")
         angles = self.friction_range
         if angles is not None and not (len(angles) == 2 and 0 <= angles[0] <= angles[1] < 90):
             raise InputError(f"--friction_range must be [lowest,highest], from 0 to under 90, got {angles}")

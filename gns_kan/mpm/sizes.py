@@ -22,7 +22,7 @@ def refuse_oversized(scenes: Scenes, material: Material) -> None:
     trajectories = scenes.train + scenes.valid + scenes.test
     particles = round(FILLED_SHARE[scenes.dim] * (2 * scenes.cells) ** scenes.dim)
     particle_frames = trajectories * scenes.frames * particles
-    size = 4 * scenes.dim * particle_frames
+    size = 4 * (scenes.dim + len(set(scenes.output_fields or []))) * particle_frames
     if size > (limit := _most_bytes()):
         raise InputError(
             f"{trajectories:,} trajectories of {scenes.frames:,} frames and about {particles:,} particles take "

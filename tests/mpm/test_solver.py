@@ -9,6 +9,7 @@ from gns_kan.mpm.generation import generate
 from gns_kan.mpm.material import moduli, update
 from gns_kan.mpm.settings import KINDS, Material
 from gns_kan.mpm.solver import simulate
+from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import Obstacle
 from gns_kan.scene.shapes import Box, Line
 
@@ -19,10 +20,11 @@ def block(left, bottom, width, height, dim=2):
     return (lattice / 2 + 0.25 + [left, bottom, 9][:dim]) / 64
 
 
-def solve(positions, velocities=0, frames=200, g=9.81, obstacles=(), **material):
+def solve(positions, velocities=0, frames=200, g=9.81, obstacles=(), field="positions", **material):
     velocities, gravity = np.broadcast_to(velocities, positions.shape), [0, -g, 0][: positions.shape[1]]
     box = {"bounds": [[0, 1]] * len(gravity), "cell": 1 / 64, "gravity": gravity, "obstacles": obstacles}
-    return np.stack(list(islice(simulate(positions, velocities, Material(**material), dt=0.005, **box), frames)))
+    solution = simulate(positions, velocities, Material(**material), dt=0.005, output_fields=[field], **box)
+    return np.stack([frame[field] for frame in islice(solution, frames)])
 
 
 @pytest.mark.parametrize("dim", [2, 3])
@@ -64,6 +66,39 @@ def test_water_rests_with_a_hydrostatic_pressure():
     expected = 1000 * 9.81 * (height * y - y**2 / 2) / bulk
     assert np.abs((sunk - expected).reshape(128, 32).mean(0)).max() < 0.06 * expected.max()  # layer by layer
     assert np.abs(frames[-1] - frames[0]).max() < 0.5 / 64  # it creeps a little along the side walls
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("kind", ["water", "sand"])
+def test_the_pressure_in_a_resting_layer_follows_from_the_weight_above(kind, dim):
+    """Between smooth walls, elastic sand has a lateral stress of nu / (1 - nu) times the vertical one."""
+    material = Material(**KINDS[kind] | {"wall_friction": 0.0, "poisson_ratio": 0.4})
+    lattice = np.indices([8, 24, 8][:dim]).reshape(dim, -1).T
+    positions = (lattice + 0.5) / 128
+    bounds = [[0, 4 / 64], [0, 16 / 64], [0, 4 / 64]][:dim]
+    box = {"bounds": bounds, "cell": 1 / 64, "dt": 0.005, "gravity": [0, -9.81, 0][:dim]}
+    frames = list(islice(simulate(positions, 0 * positions, material, output_fields=["pressure"], **box), 50))
+    assert frames[0]["pressure"].shape == (len(positions), 1) and not frames[0]["pressure"].any()
+
+    pressure = np.mean([frame["pressure"][:, 0] for frame in frames[10:]], axis=0)
+    lateral = 1 if kind == "water" else 0.4 / 0.6
+    expected = material.density * 9.81 * (12 / 64 - positions[:, 1]) * (1 + (dim - 1) * lateral) / dim
+    assert np.sqrt(np.square(pressure - expected).mean()) < 0.03 * expected.max()
+    assert np.abs(pressure - expected).max() < 0.1 * expected.max()
+    assert pressure.mean() == pytest.approx(expected.mean(), rel=0.03)
+
+
+def test_storing_the_pressure_changes_no_position(tmp_path):
+    settings = {"train": 2, "valid": 0, "test": 0, "frames": 30, "dt": 0.01, "cells": 12}
+    generate(tmp_path / "plain", "ramps", **settings)
+    generate(tmp_path / "pressure", "ramps", output_fields=["pressure"], **settings)
+    for plain, other in zip(*(Dataset(tmp_path / name).split("train") for name in ("plain", "pressure")), strict=True):
+        assert plain.positions.tobytes() == other.positions.tobytes() and not plain.fields
+        pressure = other.fields["pressure"]
+        assert pressure.shape == (*plain.positions.shape[:2], 1) and pressure.dtype == np.float32
+        assert pressure[:, other.moving].max() > 100 and not pressure[:, ~other.moving].any()
+    with pytest.raises(InputError, match="--output_fields names stress, and the solver gives pressure"):
+        generate(tmp_path / "stress", output_fields=["stress"])
 
 
 def test_a_layer_slides_down_a_ramp_as_coulomb_says():

@@ -1,9 +1,12 @@
 """The npz files of geoelements/gns: (positions, particle types[, material]) for each trajectory.
 
-Ours keep unequal masses under the keys `mass_0`, `mass_1` and so on, which geoelements/gns passes over.
+Ours keep unequal masses under the keys `mass_0`, `mass_1` and so on, and output fields under keys such as
+`field_0_pressure`. geoelements/gns passes over both.
 """
 
+import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +35,7 @@ def read_npz(path: Path) -> list[Trajectory]:
             members = set(archive.namelist())
             keys = [f"mass_{index}.npy" for index in range(len(entries))]
             masses = [_read_member(archive, key) if key in members else None for key in keys]
+            fields = _read_fields(archive) if "gns_data.npy" in members else {}
     except Exception as error:  # a damaged archive or pickle can raise nearly anything
         raise InputError(f"{path}: cannot be read as npz: {first_line(error)}") from None
     if not entries:
@@ -42,8 +46,17 @@ def read_npz(path: Path) -> list[Trajectory]:
         if not isinstance(entry, list | tuple) or len(entry) not in (2, 3):
             raise InputError(f"{name}: expected (positions, particle_type) or those and material_property")
         material = entry[2] if len(entry) == 3 else None
-        trajectories.append(Trajectory.checked(name, entry[0], entry[1], material, masses[index]))
+        trajectories.append(Trajectory.checked(name, entry[0], entry[1], material, masses[index], fields.get(index)))
     return trajectories
+
+
+def _read_fields(archive: zipfile.ZipFile) -> dict[int, dict[str, Any]]:
+    """The fields of each trajectory that has any, by its index."""
+    fields: dict[int, dict[str, Any]] = defaultdict(dict)
+    for member in archive.namelist():
+        if key := re.fullmatch(r"field_(\d+)_(.+)\.npy", member):
+            fields[int(key[1])][key[2]] = _read_member(archive, member)
+    return fields
 
 
 def _read_member(archive: zipfile.ZipFile, member: str) -> Any:
@@ -60,11 +73,13 @@ def _read_member(archive: zipfile.ZipFile, member: str) -> Any:
 def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
     """Write a file that geoelements/gns reads too."""
     entries = np.empty(len(trajectories), dtype=object)
-    masses: dict[str, Any] = {}
+    further: dict[str, Any] = {}
     for index, trajectory in enumerate(trajectories):
         extra = [trajectory.material_property] if trajectory.material.size else []
         entries[index] = (np.asarray(trajectory.positions), trajectory.particle_types, *extra)
         if trajectory.mass is not None:
-            masses[f"mass_{index}"] = trajectory.mass
+            further[f"mass_{index}"] = trajectory.mass
+        for name, values in trajectory.fields.items():
+            further[f"field_{index}_{name}"] = values
     with path.open("wb") as file:
-        np.savez(file, gns_data=entries, **masses)
+        np.savez(file, gns_data=entries, **further)
