@@ -11,7 +11,7 @@ from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.rounding import rounding_step
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import field_ranges, survey
 
 STATISTICS_FACTOR = 10
 MOST_NEIGHBOURS = 1000
@@ -24,18 +24,23 @@ class Finding(NamedTuple):
 
 
 def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Finding]:
-    """Reads all of the positions, so it raises if any is not finite."""
+    """Reads all of the positions and fields, so it raises if any value is not finite."""
     yield from statistics_findings(trajectories, metadata)
-    for each in [each for each in trajectories if len(each.positions) <= INITIAL_FRAMES][:1]:
-        yield Finding(f"{each.name} has {len(each.positions)} frames; training needs over {INITIAL_FRAMES}", True)
-    surveys = [each for each in survey(trajectories, metadata.box) if each.moving]
-    if not any(each.top_speed for each in surveys):
+    for trajectory in trajectories:
+        if (frames := len(trajectory.positions)) <= INITIAL_FRAMES:
+            yield Finding(f"{trajectory.name} has {frames} frames; training needs over {INITIAL_FRAMES}", True)
+            break
+    for name, (lowest, highest) in field_ranges(trajectories).items():
+        if lowest == highest:
+            yield Finding(f"the output field {name} is {lowest:g} everywhere, so there is nothing to learn of it")
+    surveys = [statistics for statistics in survey(trajectories, metadata.box) if statistics.moving]
+    if not any(statistics.top_speed for statistics in surveys):
         yield Finding("no particle moves, other than kinematic ones", True)
         return
     yield from _radius_findings(trajectories, metadata)
 
     lower, upper = metadata.wall_positions.T
-    spans = np.array([each.span for each in surveys])
+    spans = np.array([statistics.span for statistics in surveys])
     past = np.maximum(lower - spans[..., 0], spans[..., 1] - upper).max(axis=0) * (metadata.box == 0)
     if past.max() > 3 * metadata.radius:
         yield Finding(f"particles get {past.max():.3g} past bounds along {'xyz'[past.argmax()]}; are those the walls?")
@@ -62,13 +67,15 @@ def statistics_findings(trajectories: Sequence[Trajectory], metadata: Metadata) 
     """The metadata's statistics against the positions'. An axis along which next to nothing moves is let off."""
     measured = motion_statistics(trajectories, metadata.box)
     for kind in ("vel", "acc"):
-        stated, actual = np.array(getattr(metadata, f"{kind}_std")), np.array(measured[f"{kind}_std"])
+        stated = np.array(getattr(metadata, f"{kind}_std"))
+        actual = np.array(measured[f"{kind}_std"])
         floor = 0.01 * actual.max() + 1e-3 * np.abs(measured[f"{kind}_mean"]).max()
         low, high = np.sort([stated, actual], axis=0) + floor
         shift = np.abs(np.subtract(getattr(metadata, f"{kind}_mean"), measured[f"{kind}_mean"]))
         wrong = {"std": high > STATISTICS_FACTOR * low, "mean": shift > STATISTICS_FACTOR * high}
         for name in (f"{kind}_{part}" for part, axes in wrong.items() if floor and axes.any()):
-            said, found = (", ".join(f"{x:.3g}" for x in each) for each in (getattr(metadata, name), measured[name]))
+            said = ", ".join(f"{value:.3g}" for value in getattr(metadata, name))
+            found = ", ".join(f"{value:.3g}" for value in measured[name])
             yield Finding(
                 f"{name} is ({said}), and the positions give ({found}), per frame and not per second; "
                 "pass --recompute_statistics",
@@ -78,10 +85,11 @@ def statistics_findings(trajectories: Sequence[Trajectory], metadata: Metadata) 
 
 
 def _radius_findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[Finding]:
-    counts, radius = neighbour_counts(trajectories, metadata.radius, metadata.box), f"a radius of {metadata.radius:.3g}"
+    counts = neighbour_counts(trajectories, metadata.radius, metadata.box)
+    radius = f"a radius of {metadata.radius:.3g}"
     alone = np.mean(counts == 0)
     if counts.mean() > MOST_NEIGHBOURS / 5:
         text = f"{radius} gives a particle {counts.mean():,.0f} neighbours, where 10 to 30 do; lower it with --radius"
         yield Finding(text, counts.mean() > MOST_NEIGHBOURS)
-    elif alone > 0.5 and max(len(each.particle_types) for each in trajectories) > 1:
+    elif alone > 0.5 and max(len(trajectory.particle_types) for trajectory in trajectories) > 1:
         yield Finding(f"{radius} leaves {alone:.0%} of the particles alone; raise it with --radius", alone > 0.99)

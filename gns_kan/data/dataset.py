@@ -10,6 +10,7 @@ from gns_kan.data.field_names import describe_fields
 from gns_kan.data.formats.hdf5 import read_hdf5, write_hdf5
 from gns_kan.data.formats.npz import read_npz, write_npz
 from gns_kan.data.formats.tfrecord import read_tfrecord
+from gns_kan.data.headings import FieldRequests
 from gns_kan.data.metadata import FORMAT_VERSION, Metadata, read_metadata
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory, refuse_unmodelled
 from gns_kan.runtime.errors import InputError
@@ -77,19 +78,24 @@ def split_file(folder: Path, split: str) -> Path | None:
     return next((file for suffix in SUFFIXES if (file := folder / f"{split}{suffix}").exists()), None)
 
 
-def read_trajectories(path: Path, dim: int, skip: Collection[str] = ()) -> list[Trajectory]:
-    """`dim` is needed for TFRecord only. `skip` names what to leave out of what would be refused."""
+def read_trajectories(
+    path: Path, dim: int, skip: Collection[str] = (), requests: FieldRequests | None = None
+) -> list[Trajectory]:
+    """`dim` is needed for TFRecord only. `skip` names what to leave out, of the fields and of what would be refused.
+
+    `requests` chooses the output fields, in place of those that the file declares.
+    """
     if path.suffix == ".tfrecord":
         if dim not in (2, 3):
             raise InputError(f"{path}: has no metadata.json beside it to give its dimension; pass --dim")
-        return read_tfrecord(path, dim, skip)
-    return read_npz(path) if path.suffix == ".npz" else read_hdf5(path, skip)
+        return read_tfrecord(path, dim, skip, requests)
+    return read_npz(path, skip, requests) if path.suffix == ".npz" else read_hdf5(path, skip, requests)
 
 
 def refuse_force_file(folder: Path, skip: Collection[str]) -> None:
     """LagrangeBench keeps an external force field there, as code."""
     if (folder / "force.py").exists():
-        refuse_unmodelled(str(folder), ["force.py"], skip)
+        refuse_unmodelled(str(folder), ["force.py"], skip, arrays=False)
 
 
 def check_alike(trajectories: Sequence[Trajectory], dim: int) -> None:

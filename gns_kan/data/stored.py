@@ -1,5 +1,6 @@
-"""Positions that stay in an HDF5 file, and are read as they are asked for."""
+"""Positions and fields that stay in an HDF5 file, and are read as they are asked for."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,8 @@ class SharedFile:
     """Opened once in each process that reads it, as a handle does not survive a fork."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._open = path.absolute(), dict[int, Any]()
+        self.path = path.absolute()
+        self._open: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedFile, (self.path,)
@@ -29,7 +31,7 @@ class SharedFile:
 
 @dataclass(frozen=True)
 class StoredFrames:
-    """[frames, particles, dim]. Indexing gives an array, and reads whole frames, only those that it names."""
+    """[frames, particles, width]. Indexing gives an array, and reads whole frames, only those that it names."""
 
     file: SharedFile
     key: str
@@ -42,6 +44,8 @@ class StoredFrames:
     """Frames in memory that come before the file's, and have negative numbers."""
     gaps: bool = False
     """Whether NaN marks a particle that is not there."""
+    further_keys: tuple[str, ...] = ()
+    """Of arrays whose components follow those of `key`."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,15 +74,25 @@ class StoredFrames:
     def _read(self, frames: range) -> np.ndarray:
         if self.before is not None and frames and frames[0] < 0:
             return np.concatenate([self.before[frames[0]][None], self._read(frames[1:])]).astype(self.dtype)
+        if self.further_keys:
+            return np.concatenate([self._read_key(key, frames) for key in (self.key, *self.further_keys)], axis=2)
+        return self._read_key(self.key, frames)
+
+    def _read_key(self, key: str, frames: range) -> np.ndarray:
         try:
-            array = self.file.get()[self.key][frames.start : frames.stop : frames.step]
+            array = self.file.get()[key][frames.start : frames.stop : frames.step]
         except OSError as error:
-            raise InputError(f"{self.file.path}: {self.key} cannot be read: {first_line(error)}") from None
-        array = (array if self.particles is None else array[:, self.particles]).astype(self.dtype, copy=False)
+            raise InputError(f"{self.file.path}: {key} cannot be read: {first_line(error)}") from None
+        array = array.reshape(*array.shape[:2], math.prod(array.shape[2:]))  # a scalar or a tensor becomes a row
+        if self.particles is not None:
+            array = array[:, self.particles]
+        if array.dtype != self.dtype:
+            with np.errstate(over="ignore"):  # what float32 cannot hold is refused below
+                array = array.astype(self.dtype)
         if not self.gaps and not np.isfinite(array).all():
             frame, particle, axis = np.argwhere(~np.isfinite(array))[0]
             raise InputError(
-                f"{self.file.path}: {self.key} holds {array[frame, particle, axis]} "
+                f"{self.file.path}: {key} holds {array[frame, particle, axis]} "
                 f"in frame {frames[frame]}, particle {particle}; expected finite numbers"
             )
         return array

@@ -131,13 +131,13 @@ def _part(values: np.ndarray | StoredFrames, frames: slice) -> np.ndarray | Stor
     return values.part(frames) if isinstance(values, StoredFrames) else values[frames]
 
 
-def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str]) -> None:
+def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str], arrays: bool = True) -> None:
     """What a source holds beside the positions may drive them, so it is never dropped unasked."""
     if left := " ".join(sorted(set(inputs) - set(skip))):
+        keep = "--output_fields NAME to learn an output of each particle, or with " if arrays else ""
         raise InputError(
             f"{name}: holds {left}, which the simulator does not model; "
-            f"use gns-kan convert, with --output_fields NAME for an output that the model should predict, "
-            f"or with --skip {left} if that is an output or does not matter"
+            f"if that is an output or does not matter, use gns-kan convert with {keep}--skip {left}"
         )
 
 

@@ -39,18 +39,35 @@ class TrajectoryStatistics(NamedTuple):
 def survey(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> list[TrajectoryStatistics]:
     """`box` [dim] has the period of each axis, or 0. Results are kept with the trajectories."""
     periods = (0.0,) * trajectories[0].positions.shape[2] if box is None else tuple(map(float, box))
-    unread = [each for each in trajectories if periods not in each.surveys]
-    with progress_bar("Reading", total=sum(math.prod(each.positions.shape) for each in unread)) as bar:
+    unread = [trajectory for trajectory in trajectories if periods not in trajectory.surveys]
+    with progress_bar("Reading", total=sum(math.prod(trajectory.positions.shape) for trajectory in unread)) as bar:
         for trajectory in unread:
             trajectory.surveys[periods] = _survey(trajectory, periods, bar)
-    return [each.surveys[periods] for each in trajectories]
+    return [trajectory.surveys[periods] for trajectory in trajectories]
+
+
+def field_ranges(trajectories: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:
+    """The lowest and highest value of each output field. It reads them all, so it raises if any is not finite."""
+    ranges: dict[str, tuple[float, float]] = {}
+    for trajectory in trajectories:
+        for name, values in trajectory.fields.items():
+            length = max(1, STRETCH // math.prod(values.shape[1:]))
+            for first in range(0, len(values), length):
+                stretch = values[first : first + length]
+                lowest, highest = ranges.get(name, (math.inf, -math.inf))
+                ranges[name] = min(lowest, float(stretch.min())), max(highest, float(stretch.max()))
+    return ranges
 
 
 def _survey(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> TrajectoryStatistics:
-    (frames, count, dim), moving = trajectory.positions.shape, np.flatnonzero(trajectory.moving)
-    sums, span, speed = np.zeros((frames, 6, dim)), np.tile([np.inf, -np.inf], (frames, dim, 1)), 0.0
+    frames, count, dim = trajectory.positions.shape
+    moving = np.flatnonzero(trajectory.moving)
+    sums = np.zeros((frames, 6, dim))
+    span = np.tile([np.inf, -np.inf], (frames, dim, 1))
+    speed = 0.0
     weights = trajectory.weights / max(1, len(moving))
-    last, length = np.zeros((len(moving), 2, dim)), max(1, STRETCH // (count * dim))
+    last = np.zeros((len(moving), 2, dim))
+    length = max(1, STRETCH // (count * dim))
     for first in range(0, frames, length):
         stretch = np.ascontiguousarray(trajectory.positions[first : first + length])
         speed = max(speed, _add(stretch, first, moving, weights, periods, last, sums, span))
@@ -74,9 +91,12 @@ def _add(positions: Any, first: int, moving: Any, weights: Any, periods: Any, la
                 if periods[axis] > 0:
                     v -= periods[axis] * np.rint(v / periods[axis])
                 a = v - last[k, 1, axis]
-                last[k, 0, axis], last[k, 1, axis], square = x, v, square + v * v
+                last[k, 0, axis] = x
+                last[k, 1, axis] = v
+                square += v * v
                 for field, value in enumerate((weights[k] * x, v, v * v, a, a * a, weights[k] * v * v)):
                     sums[frame, field, axis] += value
-                span[frame, axis, 0], span[frame, axis, 1] = min(span[frame, axis, 0], x), max(span[frame, axis, 1], x)
+                span[frame, axis, 0] = min(span[frame, axis, 0], x)
+                span[frame, axis, 1] = max(span[frame, axis, 1], x)
             fastest = max(fastest, square)
     return np.sqrt(fastest)

@@ -9,13 +9,14 @@ import numpy as np
 
 from gns_kan.data.checks import Finding, findings
 from gns_kan.data.dataset import SPLITS, Dataset
+from gns_kan.data.field_names import describe_fields
 from gns_kan.data.metadata import Metadata, read_metadata
 from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.stored import StoredFrames
 from gns_kan.data.training_range import measure_extent
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import field_ranges, survey
 from gns_kan.model.settings import PRESET_SIZES, Architecture
 from gns_kan.runtime.errors import InputError
 
@@ -31,7 +32,7 @@ class Description:
     """Draws a matplotlib figure."""
 
     def text(self) -> str:
-        problems = [f"{'Problem' if each.fatal else 'Warning'}: {each.text}" for each in self.findings]
+        problems = [f"{'Problem' if finding.fatal else 'Warning'}: {finding.text}" for finding in self.findings]
         return "\n".join(
             [*(f"{name:14}{fact}" for name, fact in self.facts.items()), *(problems or ["Nothing looks wrong."])]
         )
@@ -54,21 +55,27 @@ def describe_dataset(path: Path) -> Description:
     splits = {split: dataset.read(split) for split in SPLITS if dataset.has(split)}
     if not splits:
         raise InputError(f"{path}: holds no train, valid or test file")
-    metadata, first = dataset.metadata, next(iter(splits.values()))
+    metadata = dataset.metadata
+    first = next(iter(splits.values()))
     found = list(findings(first, metadata))
     facts = {split: _sizes(trajectories) for split, trajectories in splits.items()}
-    facts |= _particle_facts([each for split in splits.values() for each in split]) | _metadata_facts(metadata)
+    everything = [trajectory for split in splits.values() for trajectory in split]
+    facts |= _particle_facts(everything) | _field_facts(everything) | _metadata_facts(metadata)
+    for split, trajectories in splits.items():
+        if (widths := trajectories[0].field_widths) != first[0].field_widths:
+            expected = describe_fields(first[0].field_widths)
+            found.append(Finding(f"the output fields of {split} are {describe_fields(widths)}, and not {expected}"))
     for trajectories in splits.values():
         survey(trajectories, metadata.box)  # raises at a value that is not finite
     if len(counts := neighbour_counts(first, metadata.radius, metadata.box)):
         facts["neighbours"] = f"{counts.mean():.1f} on average, {counts.min()} to {counts.max()}, in a sample"
-        held = sum(each.positions.nbytes for each in first if not isinstance(each.positions, StoredFrames))
-        edges = (counts.mean() + 1) * max(len(each.particle_types) for each in first)
+        arrays = [array for trajectory in first for array in (trajectory.positions, *trajectory.fields.values())]
+        held = sum(array.nbytes for array in arrays if not isinstance(array, StoredFrames))
+        edges = (counts.mean() + 1) * max(len(trajectory.particle_types) for trajectory in first)
         needs = [f"{_gigabytes(Architecture(**sizes), edges, held)} for {name}" for name, sizes in PRESET_SIZES.items()]
         facts["memory"] = f"about {' and '.join(needs)}, to train on batches of two of the largest scene"
-    return Description(
-        facts, found, lambda: _moments({f"Scene {k}": each for k, each in enumerate(first[:3])}, metadata)
-    )
+    shown = {f"Scene {index}": trajectory for index, trajectory in enumerate(first[:3])}
+    return Description(facts, found, lambda: _moments(shown, metadata))
 
 
 def _gigabytes(sizes: Architecture, edges: float, held: int) -> str:
@@ -92,7 +99,8 @@ def _describe_checkpoint(path: Path) -> Description:
         facts = {"file": f"{path}, a bare geoelements/gns state dict: its statistics come from --data_path"}
         return Description(facts | _network_facts(geoelements.read_shapes(content, path)[0], content.values()))
     simulator = checkpoint.restore(content, path)
-    calibration, errors = simulator.calibration, folder.validation_errors(path.parent)
+    calibration = simulator.calibration
+    errors = folder.validation_errors(path.parent)
     facts = {"file": f"{path}, step {content['step']:,}"} | _network_facts(
         simulator.architecture, simulator.parameters()
     )
@@ -116,7 +124,9 @@ def _describe_rollout(path: Path) -> Description:
     from gns_kan.rollout.files import read_rollout
 
     rollout = read_rollout(path)
-    model, truth, metadata = rollout.predicted, rollout.truth, rollout.metadata
+    model = rollout.predicted
+    truth = rollout.truth
+    metadata = rollout.metadata
     facts = {"rollout": _sizes([model])} | _particle_facts([model]) | _metadata_facts(metadata)
     counts = neighbour_counts([model], metadata.radius, metadata.box)
     facts["neighbours"] = f"{counts.mean() if len(counts) else 0:.1f} on average, in a sample"
@@ -145,10 +155,10 @@ def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     if extent:  # the truth stands for the training data, with room for a model that is merely imperfect
         reach = (np.array(extent.overshoot) + metadata.radius).tolist()
         known = replace(known, extent=replace(extent, overshoot=reach, top_speed=0))
-    watch = RolloutMonitor(frames, model.part(slice(rollout.given_frames)), metadata, known)
-    notes = watch.final_notes()
+    notes = RolloutMonitor(frames, model.part(slice(rollout.given_frames)), metadata, known).final_notes()
     found = [Finding(f"the rollout {text}") for text in notes.warnings]
-    found += [Finding(f"{notes.wall_escapes} particles pass a wall by over a radius")] * bool(notes.wall_escapes)
+    if notes.wall_escapes:
+        found.append(Finding(f"{notes.wall_escapes} particles pass a wall by over a radius"))
     return found
 
 
@@ -159,27 +169,39 @@ def _moments(rows: dict[str, Trajectory], metadata: Metadata) -> Any:
 
 
 def _span(values: Sequence[int]) -> str:
-    return f"{min(values):,}" + f" to {max(values):,}" * (min(values) != max(values))
+    return f"{min(values):,}" if min(values) == max(values) else f"{min(values):,} to {max(values):,}"
 
 
 def _sizes(trajectories: Sequence[Trajectory]) -> str:
-    frames, counts, dims = zip(*(each.positions.shape for each in trajectories), strict=True)
-    dtype, noun = trajectories[0].positions.dtype, "trajectory" if len(frames) == 1 else "trajectories"
+    frames, counts, dims = zip(*(trajectory.positions.shape for trajectory in trajectories), strict=True)
+    dtype = trajectories[0].positions.dtype
+    noun = "trajectory" if len(frames) == 1 else "trajectories"
     size = np.dot(frames, counts) * dims[0] * dtype.itemsize / 1e6
     shape = f"{_span(frames)} frames and {_span(counts)} particles"
     return f"{len(frames)} {noun} of {shape}, {dims[0]}D {dtype}, {size:,.1f} MB"
 
 
 def _particle_facts(trajectories: Sequence[Trajectory]) -> dict[str, str]:
-    counts = sum(np.bincount(each.particle_types, minlength=9) for each in trajectories)
+    counts = sum(np.bincount(trajectory.particle_types, minlength=9) for trajectory in trajectories)
     shares = np.divide(counts, np.sum(counts))
-    facts = {"types": ", ".join(f"{k}{' (kinematic)' * (k == KINEMATIC)}: {x:.0%}" for k, x in enumerate(shares) if x)}
+    labels = [f"{kind} (kinematic)" if kind == KINEMATIC else str(kind) for kind in range(len(shares))]
+    facts = {"types": ", ".join(f"{label}: {share:.0%}" for label, share in zip(labels, shares, strict=True) if share)}
     if trajectories[0].material.size:
-        lows, highs = (how([how(each.material, axis=0) for each in trajectories], axis=0) for how in (np.min, np.max))
+        lows = np.min([trajectory.material.min(axis=0) for trajectory in trajectories], axis=0)
+        highs = np.max([trajectory.material.max(axis=0) for trajectory in trajectories], axis=0)
         facts["material"] = ", ".join(f"{low:.3g} to {high:.3g}" for low, high in zip(lows, highs, strict=True))
-    if masses := [each.mass for each in trajectories if each.mass is not None]:
+    if masses := [trajectory.mass for trajectory in trajectories if trajectory.mass is not None]:
         facts["mass"] = f"{min(map(np.min, masses)):.3g} to {max(map(np.max, masses)):.3g}"
     return facts
+
+
+def _field_facts(trajectories: Sequence[Trajectory]) -> dict[str, str]:
+    widths = {name: width for trajectory in trajectories for name, width in trajectory.field_widths.items()}
+    listed = [
+        f"{describe_fields({name: widths[name]})} from {lowest:.3g} to {highest:.3g}"
+        for name, (lowest, highest) in field_ranges(trajectories).items()
+    ]
+    return {"output fields": ", ".join(listed)} if listed else {}
 
 
 def _metadata_facts(metadata: Metadata) -> dict[str, str]:
@@ -189,7 +211,7 @@ def _metadata_facts(metadata: Metadata) -> dict[str, str]:
     open_sides = [f"{('lower', 'upper')[side]} {'xyz'[axis]}" for axis, side in unwalled]
     facts = {
         "bounds": ", ".join(
-            f"{axis} {low:.10g} to {high:.10g}{' (periodic)' * wraps}" for axis, (low, high), wraps in sides
+            f"{axis} {low:.10g} to {high:.10g}{' (periodic)' if wraps else ''}" for axis, (low, high), wraps in sides
         ),
         "open sides": ", ".join(open_sides),
         "frame time": f"{metadata.dt:g}" if metadata.dt else "not given",
@@ -206,8 +228,9 @@ def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
     hidden = [sizes.kan_hidden_dim] * sizes.kan_hidden_layers
     if not sizes.use_kan:
         hidden = [sizes.mlp_hidden_dim] * sizes.mlp_hidden_layers
-    count = sum(each.numel() for each in weights)
+    count = sum(weight.numel() for weight in weights)
     network = f"{'KAN' if sizes.use_kan else 'MLP'}, hidden {hidden}, latent {sizes.latent_size}, {sizes.blocks} blocks"
-    network += f" and {sizes.coarse_blocks} coarse ones" * bool(sizes.coarse_blocks)
+    if sizes.coarse_blocks:
+        network += f" and {sizes.coarse_blocks} coarse ones"
     memory = f"about {10 * sizes.latent_size / 1e3:.1f} GB for each million edges in a rollout"
     return {"network": f"{network}, {count:,} weights", "memory": memory}

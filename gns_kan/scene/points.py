@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.frame import Frame, plain_name
+from gns_kan.data.conversion.frame import Frame
 from gns_kan.data.conversion.sources import Series
+from gns_kan.data.headings import plain_name
 from gns_kan.data.materials import RELATIVE_MASS
 from gns_kan.data.metadata import FRICTION
 from gns_kan.runtime.errors import InputError

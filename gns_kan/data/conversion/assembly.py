@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gns_kan.data.conversion.columns import Run
-from gns_kan.data.conversion.frame import Frame
+from gns_kan.data.conversion.frame import Frame, role_label
 from gns_kan.data.conversion.identity import ROWS, Matcher, is_id, points_of
 from gns_kan.data.conversion.masses import GRAIN_COLUMNS
-from gns_kan.data.conversion.scratch import Scratch
+from gns_kan.data.conversion.scratch import Scratch, ScratchFrames
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.units import scaled, stated_units
-from gns_kan.data.trajectory import position_dtype
+from gns_kan.data.trajectory import as_float32, position_dtype
 from gns_kan.runtime.errors import InputError
 
 SPACING_TOLERANCE = 0.02
@@ -24,9 +24,10 @@ class Assembled(NamedTuple):
     name: str
     first: Frame
     """With its particles in the order of the positions."""
-    offset: int
-    """Of the positions in the scratch file."""
-    dtype: np.dtype
+    positions: ScratchFrames
+    """[frames, particles, 2 or 3]."""
+    outputs: dict[str, ScratchFrames]
+    """The output fields."""
     numbers: list[float]
     """Of the frames, as --frames counts them."""
     dt: float | None
@@ -36,10 +37,6 @@ class Assembled(NamedTuple):
     """The headings of the columns that were not used."""
     varying: set[str]
     """Those of mass, radius, diameter and density that change over the frames."""
-
-    def positions(self, scratch: np.ndarray) -> np.ndarray:
-        """[frames, particles, 2 or 3], from the bytes of the scratch file."""
-        return np.ndarray((len(self.numbers), *points_of(self.first).shape), self.dtype, scratch, self.offset)
 
 
 class _Mark(NamedTuple):
@@ -59,7 +56,7 @@ def assemble(run: Run, factors: Mapping[str, float], settings: Conversion, scrat
     first: Frame | None = None
     last: Frame | None = None
     lowest, highest = settings.frames or (-np.inf, np.inf)
-    offset = scratch.start_array()
+    offsets: list[dict[str, int]] = []  # of the arrays of the first two frames
     matcher = Matcher()
     headings: set[str] = set()
     varying: set[str] = set()
@@ -74,7 +71,10 @@ def assemble(run: Run, factors: Mapping[str, float], settings: Conversion, scrat
         if first is None:
             first = frame
             dtype = position_dtype(points.dtype)
-        scratch.append(points.astype(dtype))
+        arrays = {"positions": points.astype(dtype)} | _outputs(run, frame)
+        written = {name: scratch.append(array) for name, array in arrays.items()}
+        if len(offsets) < 2:
+            offsets.append(written)
         changed = _change(last, frame, same_particles, settings) if last else None
         if not changed:
             varying |= _varying(last or frame, frame)
@@ -90,17 +90,31 @@ def assemble(run: Run, factors: Mapping[str, float], settings: Conversion, scrat
         del first.columns["density"]
     id_role = matcher.candidates[0]
     used = {role: _heading(run, first, role) for role in first.columns if not is_id(role) or role == id_role}
+    stored = {
+        name: ScratchFrames(
+            (len(marks), *array.shape), array.dtype, offsets[0][name], offsets[1][name] - offsets[0][name]
+        )
+        for name, array in arrays.items()
+    }
     return Assembled(
         name=run.series.name,
         first=first,
-        offset=offset,
-        dtype=dtype,
+        positions=stored.pop("positions"),
+        outputs=stored,
         numbers=[mark.number for mark in marks],
         dt=None if first.time is None else (marks[-1].clock - marks[0].clock) / (len(marks) - 1),
         id_heading=None if id_role == ROWS else used[id_role],
         unused=headings - set(used.values()),
         varying=varying,
     )
+
+
+def _outputs(run: Run, frame: Frame) -> dict[str, np.ndarray]:
+    """Each output field of the frame, as float32 [particles, width]."""
+    return {
+        name: as_float32(frame.name, name, np.column_stack([frame.columns[role] for role in roles]))
+        for name, roles in run.outputs.items()
+    }
 
 
 def _heading(run: Run, frame: Frame, role: str) -> str:
@@ -110,8 +124,8 @@ def _heading(run: Run, frame: Frame, role: str) -> str:
 def _require_finite(frame: Frame) -> None:
     for role, values in frame.columns.items():
         if not np.isfinite(values).all():
-            row = np.flatnonzero(~np.isfinite(values))[0]
-            raise InputError(f"{frame.name}: {role} is {values[row]} in row {row + 1}, expected a finite number")
+            where = tuple(np.argwhere(~np.isfinite(values))[0])
+            raise InputError(f"{frame.name}: {role} is {values[where]} in row {where[0] + 1}, expected a finite number")
 
 
 def _varying(last: Frame, frame: Frame) -> set[str]:
@@ -127,12 +141,14 @@ def _change(last: Frame, frame: Frame, same_particles: bool, settings: Conversio
     if not same_particles:
         return "the particles' id changes"
     for role, values in frame.columns.items():
+        if values.shape != last.columns[role].shape:
+            return f"the number of components of {role_label(role)} changes"
         if (role == "type" or role.startswith("material")) and not np.array_equal(values, last.columns[role]):
             return f"the particles' {role} changes"
     before = stated_units(last)
     for quantity, unit in stated_units(frame).items():
         if before.get(quantity, unit) != unit:
-            return f"the unit of {quantity.removeprefix('material ')} changes from {before[quantity]} to {unit}"
+            return f"the unit of {role_label(quantity)} changes from {before[quantity]} to {unit}"
     return "the box changes (--bounds would fix one)" if last.box != frame.box and not settings.bounds else None
 
 
@@ -148,9 +164,12 @@ def _require_steady(marks: list[_Mark]) -> None:
     if not faults and not marks[0].particles:
         raise InputError(f"{marks[0].name}: holds no particles")
     if faults:
-        index, starts = min(faults), [0, *faults, len(marks)]
+        index = min(faults)
+        starts = [0, *faults, len(marks)]
         start, end = max(pairwise(starts), key=lambda run: (run[1] - run[0]) * bool(marks[run[0]].particles))
-        others = ", ".join(f"{marks[other].number:.15g}" for other in list(faults)[1:6]) + ", ..." * (len(faults) > 6)
+        others = ", ".join(f"{marks[other].number:.15g}" for other in list(faults)[1:6])
+        if len(faults) > 6:
+            others += ", ..."
         raise InputError(
             f"{faults[index]} between {marks[index - 1].name} and {marks[index].name}"
             f"{f'; frames {others} differ from the one before too' if others else ''}. The longest steady stretch has "

@@ -1,4 +1,4 @@
-"""Which further columns of a run are read: those that may be ids, and those from which masses follow."""
+"""Which further columns of a run are read: those that may be ids, those from which masses follow, and outputs."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.frame import Frame, plain_name
+from gns_kan.data.conversion.frame import Frame, role_label
 from gns_kan.data.conversion.masses import GRAIN_COLUMNS
 from gns_kan.data.conversion.series import Series
 from gns_kan.data.conversion.settings import Conversion
+from gns_kan.data.headings import field_headings, plain_name
 from gns_kan.runtime.errors import InputError
 
 _LIKE_AN_ID = r".*ids?|idp"
@@ -22,9 +23,12 @@ class Run(NamedTuple):
     series: Series
     material: list[str]
     further: dict[str, str]
-    """The heading for each further role: "radius", "diameter", "density", and "id" with or without a name after it."""
+    """The heading for each further role: "radius", "diameter", "density", "id" with or without a name after it, and
+    those of `outputs`."""
     skipped: list[str]
     """Roles that are left out."""
+    outputs: dict[str, list[str]]
+    """For each output field, the roles of its columns."""
 
     def frames(self) -> Iterator[Frame]:
         keys = {role: f"material {heading}" for role, heading in self.further.items()}
@@ -48,7 +52,7 @@ def plan_run(series: Series, settings: Conversion) -> tuple[Run, Frame]:
     """Also returns the first frame, without its particles."""
     material = settings.material_fields or []
     skip = {plain_name(name) for name in settings.skip or []}
-    run = Run(series, material, {}, [role for role in ("mass", "time") if role in skip])
+    run = Run(series, material, {}, [role for role in ("mass", "time") if role in skip], {})
     first = next(run.frames())
     further = {}
     for heading in [*first.unused, *material]:
@@ -59,9 +63,17 @@ def plan_run(series: Series, settings: Conversion) -> tuple[Run, Frame]:
         further = {role: heading for role, heading in further.items() if role not in GRAIN_COLUMNS}
     if settings.id_column:
         further["id"] = settings.id_column
+    outputs = {}
+    headings = list(dict.fromkeys([*first.headings.values(), *first.unused]))
+    for name, own in field_headings(first.name, settings.field_requests, headings).items():
+        outputs[name] = [f"output {name}"] if len(own) == 1 else [f"output {name}:{k}" for k in range(len(own))]
+        further.update(zip(outputs[name], own, strict=True))
     if further:
-        run = run._replace(further=further)
+        run = run._replace(further=further, outputs=outputs)
         first = next(run.frames())
+    for role, values in first.columns.items():
+        if values.ndim > 1 and not role.startswith("output "):
+            raise InputError(f"{first.name}: {role_label(role)} has several values for each particle, expected one")
     return run, replace(first, columns=dict.fromkeys(first.columns, np.empty(0)))
 
 
@@ -75,6 +87,7 @@ def _further_role(heading: str, first: Frame, settings: Conversion) -> str | Non
 def _has_numbers(series: Series, heading: str) -> bool:
     """Whether the column has one finite number for each particle, and not words or vectors."""
     try:
-        return bool(np.isfinite(next(series.frames([heading])).columns[f"material {heading}"]).all())
+        values = next(series.frames([heading])).columns[f"material {heading}"]
     except InputError:
         return False
+    return values.ndim == 1 and bool(np.isfinite(values).all())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gns_kan.data.headings import plain_name, unit_of
 from gns_kan.runtime.errors import InputError
 
 _SPELLINGS = {
@@ -16,8 +17,6 @@ _SPELLINGS = {
     "time": r"t|time",
     "step": r"frame|step|time_?step",
 } | {axis: rf"((coord|pos|position)_?)?{axis}|(points|positions?)[:_]{k}" for k, axis in enumerate("xyz")}
-
-_UNIT = r"[(\[]([^\d].*)[)\]]\s*$"
 
 
 class NoPositions(InputError):
@@ -36,7 +35,10 @@ class BoxAxis(NamedTuple):
 class Frame:
     name: str
     columns: dict[str, np.ndarray]
-    """Each [particles]: x, y, and where the file has them z, id, type, mass and the material fields."""
+    """By role: x, y, and where the file has them z, id, type, mass, material features and outputs.
+
+    Each is [particles], but an output may be [particles, components].
+    """
     unused: tuple[str, ...] = ()
     """The names of the file's other columns."""
     headings: dict[str, str] = field(default_factory=dict)
@@ -74,7 +76,7 @@ def pick_columns(file: str, headings: Iterable[str], material: Collection[str], 
 
 def table_frame(name: str, headings: Sequence[str], picked: Mapping[str, str], values: Mapping[str, Any]) -> Frame:
     """From all of a file's headings, those that are `picked` for each role, and the `values` under each of those."""
-    units = {role: match[1].strip() for role, heading in picked.items() if (match := re.search(_UNIT, heading))}
+    units = {role: unit for role, heading in picked.items() if (unit := unit_of(heading))}
     if len({units[axis] for axis in "xyz" if axis in units}) > 1:
         named = ", ".join(picked[axis].strip() for axis in "xyz" if axis in units)
         raise InputError(f"{name}: the columns {named} differ in their unit; write all coordinates in one")
@@ -87,6 +89,6 @@ def table_frame(name: str, headings: Sequence[str], picked: Mapping[str, str], v
     )
 
 
-def plain_name(heading: str) -> str:
-    """In lower case, with underscores for spaces, and without its unit."""
-    return "_".join(re.sub(_UNIT, "", heading).strip("#\"' ").lower().split())
+def role_label(role: str) -> str:
+    """What messages call a column's role."""
+    return role.removeprefix("material ").removeprefix("output ")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gns_kan.data.conversion.assembly import Assembled, assemble
-from gns_kan.data.conversion.columns import plan_run
+from gns_kan.data.conversion.columns import Run, plan_run
 from gns_kan.data.conversion.masses import particle_masses
 from gns_kan.data.conversion.particle_types import SourceTypes, our_types
 from gns_kan.data.conversion.scratch import Scratch
@@ -19,6 +19,7 @@ from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.sources import resolve
 from gns_kan.data.conversion.units import unit_factors
 from gns_kan.data.dataset import SPLITS, read_trajectories, refuse_force_file, split_file
+from gns_kan.data.headings import plain_name
 from gns_kan.data.metadata import PERIODIC, Metadata, read_fields
 from gns_kan.data.trajectory import KINEMATIC, SAND, Trajectory
 from gns_kan.runtime.errors import InputError
@@ -79,7 +80,7 @@ def _of_dataset(source: Path, settings: Conversion) -> Iterator[Gathered]:
     files = {split: split_file(folder, split) for split in SPLITS} if source.is_dir() else {source.stem: source}
     first, last = settings.frames or (0, math.inf)
     for split, file in files.items():
-        for whole in read_trajectories(file, dim, skip) if file else []:
+        for whole in read_trajectories(file, dim, skip, settings.field_requests) if file else []:
             kept = slice(max(0, math.ceil(first)), int(min(last, len(whole.positions))) + 1)
             part = replace(whole.part(kept), mass=None if "mass" in skip else whole.mass)
             if len(part.positions) < 3:
@@ -89,16 +90,36 @@ def _of_dataset(source: Path, settings: Conversion) -> Iterator[Gathered]:
 
 def _assemble_all(series: Sequence[Series], settings: Conversion, scratch: Scratch) -> list[Assembled]:
     plans = [plan_run(files, settings) for files in series]
+    _require_same_components([run for run, _ in plans])
     factors = unit_factors([first for _, first in plans])
     with progress_bar("Reading frames", total=len(series) + 1e-6) as bar:
         assembled = [assemble(run, own, settings, scratch, bar) for (run, _), own in zip(plans, factors, strict=True)]
     if ids := sorted({run.id_heading.strip() for run in assembled if run.id_heading}):
         log.info("Particles are matched by the column %s", " or ".join(ids))
     if unused := sorted({name.strip() for run in assembled for name in run.unused}):
-        log.info("Columns not used: %s. --material_fields gives any to the network.", ", ".join(unused))
+        advice = "--material_fields gives any to the network, and --output_fields has it predict any."
+        log.info("Columns not used: %s. %s", ", ".join(unused), advice)
     if varying := sorted({role for run in assembled for role in run.varying}):
         log.info("The %s changes over the frames; masses are those of the first", " and ".join(varying))
     return assembled
+
+
+def _require_same_components(runs: Sequence[Run]) -> None:
+    """A field that is gathered from several columns must mean the same in all runs. Logs those columns."""
+    first_seen: dict[str, tuple[str, str]] = {}
+    for run in runs:
+        for name, roles in run.outputs.items():
+            if len(roles) == 1:
+                continue
+            columns = ", ".join(plain_name(run.further[role]) for role in roles)
+            expected, origin = first_seen.setdefault(name, (columns, run.series.name))
+            if columns != expected:
+                raise InputError(
+                    f"{name} would be {expected} in {origin} and {columns} in {run.series.name}; "
+                    f"name the columns that all runs have, as in --output_fields {name}=COLUMN,COLUMN"
+                )
+    for name, (columns, _) in first_seen.items():
+        log.info("The field %s is made of the columns %s", name, columns)
 
 
 def _source_types(run: Assembled) -> SourceTypes:
@@ -111,11 +132,11 @@ def _source_types(run: Assembled) -> SourceTypes:
 def _of_frames(
     assembled: Sequence[Assembled], types: Sequence[np.ndarray], settings: Conversion, scratch: np.ndarray
 ) -> Iterator[Gathered]:
-    dropped, axes = _axes([run.positions(scratch) for run in assembled], settings)
+    dropped, axes = _axes([run.positions.view(scratch) for run in assembled], settings)
     assumptions = set()
     for run, particle_types in zip(assembled, types, strict=True):
         columns = run.first.columns
-        positions = run.positions(scratch)
+        positions = run.positions.view(scratch)
         fields: dict[str, Any] = {"dt": run.dt or None, "material_names": settings.material_fields}
         if run.first.box:
             box = run.first.box[: positions.shape[2]][axes]
@@ -124,7 +145,8 @@ def _of_frames(
         features = [columns[f"material {name}"] for name in settings.material_fields or []]
         material = np.stack(features, axis=1) if features else None
         mass, assumption = particle_masses(run.name, columns, particle_types != KINEMATIC, settings.grains)
-        trajectory = Trajectory.checked(run.name, positions[..., axes], particle_types, material, mass)
+        outputs = {name: stored.view(scratch) for name, stored in run.outputs.items()}
+        trajectory = Trajectory.checked(run.name, positions[..., axes], particle_types, material, mass, outputs)
         if assumption and trajectory.mass is not None:
             assumptions.add(assumption)
         yield Gathered(trajectory, Path(run.name), None, fields, run.numbers, True, run.id_heading, dropped)

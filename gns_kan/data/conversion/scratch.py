@@ -1,4 +1,4 @@
-"""Room on the output's disk for positions, which may be larger than memory or than /tmp."""
+"""Room on the output's disk for positions and fields, which may be larger than memory or than /tmp."""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,21 +11,37 @@ import numpy as np
 from gns_kan.runtime.errors import InputError
 
 
+class ScratchFrames(NamedTuple):
+    """Where one quantity of a run lies in the file, in which the quantities of each frame follow each other."""
+
+    shape: tuple[int, ...]
+    """[frames, particles, width]."""
+    dtype: np.dtype
+    offset: int
+    """Of the first frame, in bytes."""
+    stride: int
+    """From one frame to the next, in bytes."""
+
+    def view(self, mapped: np.ndarray) -> np.ndarray:
+        """The array, from the bytes that `Scratch.mapped` gives."""
+        strides = self.stride, self.shape[2] * self.dtype.itemsize, self.dtype.itemsize
+        return np.ndarray(self.shape, self.dtype, mapped, self.offset, strides)
+
+
 class Scratch(NamedTuple):
     """One file for all runs, as a process may have only so many open."""
 
     file: IO[bytes]
     output: Path
 
-    def start_array(self) -> int:
-        """The byte at which the next array begins, aligned for any type."""
-        return self.file.seek(-self.file.tell() % 8, 1)
-
-    def append(self, array: np.ndarray) -> None:
+    def append(self, array: np.ndarray) -> int:
+        """Returns the byte at which the array begins, which is aligned for any type."""
+        offset = self.file.seek(-self.file.tell() % 8, 1)
         rest = memoryview(array.tobytes())
         with _naming(self.output):
             while rest:  # an unbuffered file may take only a part at a time
                 rest = rest[self.file.write(rest) :]
+        return offset
 
     def mapped(self) -> np.ndarray:
         """All the bytes. They stay readable after the file is closed."""

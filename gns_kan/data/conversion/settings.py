@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from gns_kan.data.field_names import check_field_name
 from gns_kan.runtime.errors import InputError, require_positive
 
 
@@ -49,8 +50,28 @@ class Conversion:
     """For masses that follow from radii. In LAMMPS and LIGGGHTS, grains are by default spheres in 2D too."""
     material_fields: list[str] | None = None
     """Columns of frame files, or features of datasets, to give the network, such as a friction angle or a radius."""
+    output_fields: list[str] | None = None
+    """Columns or arrays of each frame for the model to predict, such as pressure. `stress` gathers stress_xx, stress_yy
+    and so on; `force=fx,fy` names a field and its columns. By default a dataset keeps its own."""
     skip: list[str] | None = None
-    """Arrays, columns, files or folders of the source to leave out, as they are outputs or do not matter."""
+    """Arrays, columns, fields, files or folders of the source to leave out."""
+
+    @property
+    def field_requests(self) -> dict[str, list[str]]:
+        """For each output field, the names of its columns or arrays in the source."""
+        requests: dict[str, list[str]] = {}
+        for word in self.output_fields or []:
+            name, equals, columns = word.partition("=")
+            try:
+                check_field_name("--output_fields", name)
+            except InputError as error:
+                raise InputError(f"{error}; NAME={columns or name} gives it another name") from None
+            if name in requests:
+                raise InputError(f"--output_fields names {name} twice")
+            requests[name] = columns.split(",") if equals else [name]
+            if not all(column.strip() for column in requests[name]):
+                raise InputError(f"--output_fields takes NAME, NAME=COLUMN or NAME=COLUMN,COLUMN, got {word}")
+        return requests
 
     def __post_init__(self) -> None:
         require_positive(self, "dt", "radius")
@@ -66,6 +87,8 @@ class Conversion:
         for lower, upper in zip(sides[::2], sides[1::2], strict=False):
             if not lower <= upper or lower == math.inf or upper == -math.inf:
                 raise InputError(f"--bounds takes the lower side of an axis before its upper, got {lower} and {upper}")
+        for name in sorted(set(self.field_requests) & set(self.skip or [])):
+            raise InputError(f"--output_fields and --skip both name {name}; leave it out of one")
         for pair in self.types or []:
             if not re.fullmatch(r"[^=]+=[0-8]", pair):
                 raise InputError(f"--types takes pairs such as 9=2, the source's type and one from 0 to 8, got {pair}")

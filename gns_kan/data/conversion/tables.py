@@ -71,7 +71,8 @@ def read_dump(path: Path, material: Collection[str]) -> Iterator[Frame]:
                 continue
             if missing := {"TIMESTEP", "NUMBER OF ATOMS", "BOX BOUNDS"} - set(items):
                 raise InputError(f"{path}: ITEM: {min(missing)} is missing")
-            name, count = f"{path}, step {int(items['TIMESTEP'][1])}", int(items["NUMBER OF ATOMS"][1])
+            name = f"{path}, step {int(items['TIMESTEP'][1])}"
+            count = int(items["NUMBER OF ATOMS"][1])
             if not 0 <= count <= MOST_VALUES // 3:
                 raise InputError(f"{name}: {count:,} atoms are past the limit of {MOST_VALUES // 3:,}")
             rows = list(islice(lines, count))
@@ -109,7 +110,7 @@ def _dump_frame(
         BoxAxis(lower if style[0] in "pf" else None, upper if style[-1] in "pf" else None, style == "pp")
         for (lower, upper), style in zip(sides, styles, strict=True)
     )
-    suffix = next((each for each in ("", "u", "s", "su") if f"x{each}" in headings), "")  # unwrapped, scaled
+    suffix = next((ending for ending in ("", "u", "s", "su") if f"x{ending}" in headings), "")  # unwrapped, scaled
     headings = [heading[0] if re.fullmatch(f"[xyz]{suffix}", heading) else heading for heading in headings]
     table = _columns(name, headings, pick_columns(name, headings, material), rows)
     for axis, (lower, upper) in zip("xyz", sides, strict=True):
@@ -126,7 +127,8 @@ def read_cbgeo(path: Path, material: Collection[str]) -> Iterator[Frame]:
         if not table.dtype.names or table.ndim != 1 or table.size > MOST_VALUES // 3:
             raise InputError(f"{path}: table is not a table of at most {MOST_VALUES // 3:,} particles")
         headings = {"type" if name == "material_id" else name: name for name in table.dtype.names}
-        picked, rows = pick_columns(str(path), headings, material), table[()]
+        picked = pick_columns(str(path), headings, material)
+        rows = table[()]
     yield table_frame(str(path), list(headings), picked, {name: rows[stored] for name, stored in headings.items()})
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gns_kan.data.conversion.frame import Frame
+from gns_kan.data.conversion.frame import Frame, role_label
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def unit_factors(firsts: Sequence[Frame]) -> list[dict[str, float]]:
     units = [stated_units(frame) for frame in firsts]
     common = {}
     for quantity in dict.fromkeys(quantity for stated in units for quantity in stated):
-        label = quantity.removeprefix("material ")
+        label = role_label(quantity)
         origins = {
             stated[quantity]: frame.name for frame, stated in zip(firsts, units, strict=True) if quantity in stated
         }

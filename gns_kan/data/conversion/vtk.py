@@ -39,7 +39,10 @@ def read_vtk(path: Path, material: Collection[str]) -> Iterator[Frame]:
     scalars = {name: array for name, array in arrays.items() if array.ndim == 1} | dict(zip("xyz", points, strict=True))
     groups = fields, data.GetCellData()
     headings = [group.GetArrayName(index) for group in groups for index in range(group.GetNumberOfArrays())]
-    frame = table_frame(str(path), headings, pick_columns(str(path), scalars, material), scalars)
+    vectors = [name for name in material if name in arrays and name not in scalars]  # and tensors
+    picked = pick_columns(str(path), scalars, [name for name in material if name not in vectors])
+    picked |= {f"material {name}": name for name in vectors}
+    frame = table_frame(str(path), headings, picked, arrays | scalars)
     clock = data.GetFieldData().GetArray("TimeValue")
     yield replace(frame, time=None if clock is None else clock.GetTuple1(0))
 

@@ -1,13 +1,16 @@
 """HDF5 with a group for each trajectory: ours, that of geoelements/gns, and that of LagrangeBench."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from gns_kan.data.headings import FieldRequests, field_headings
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import KINEMATIC, Trajectory, position_dtype, refuse_unmodelled
 from gns_kan.runtime.errors import InputError, first_line
@@ -17,10 +20,15 @@ FORMAT_VERSION = 1
 MOST_VALUES = 10**9
 """In one frame, or in one array of particle properties. Sizes cost a file nothing to declare."""
 MOST_FRAMES = 10**7
-STRETCH = 2**23
-"""Coordinates written at a time."""
+VALUES_PER_WRITE = 2**23
+FIELDS = "fields"
+"""The group in which each of our trajectories has its output fields."""
 
-PADDING, WALL, MOVING_WALL, RIGID_BODY = -1, 1, 2, 3  # the types of LagrangeBench
+# The particle types of LagrangeBench
+PADDING = -1
+WALL = 1
+MOVING_WALL = 2
+RIGID_BODY = 3
 
 
 def natural_order(name: str) -> list[Any]:
@@ -28,8 +36,8 @@ def natural_order(name: str) -> list[Any]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def read_hdf5(path: Path, skip: Collection[str] = ()) -> list[Trajectory]:
-    """The positions stay in the file."""
+def read_hdf5(path: Path, skip: Collection[str] = (), requests: FieldRequests | None = None) -> list[Trajectory]:
+    """The positions and the fields stay in the file."""
     shared = SharedFile(path)
     try:
         file = shared.get()
@@ -38,7 +46,7 @@ def read_hdf5(path: Path, skip: Collection[str] = ()) -> list[Trajectory]:
         names = sorted(file, key=natural_order)
         if not names or not all(isinstance(file[name], h5py.Group) for name in names):
             raise InputError(f"{path}: expected a group for each trajectory, found {names[:5] or 'nothing'}")
-        groups = [_arrays(shared, name, f"{path}, {name}", skip) for name in names]
+        groups = [_arrays(shared, name, f"{path}, {name}", skip, requests or {}) for name in names]
     except (OSError, KeyError, RuntimeError) as error:
         raise InputError(f"{path}: cannot be read as HDF5: {first_line(error)}") from None
     types = _lagrangebench_types(groups)
@@ -55,36 +63,81 @@ def _lagrangebench_types(groups: Sequence[dict[str, Any]]) -> set[int]:
     return set() if from_deepmind else types
 
 
-def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str]) -> dict[str, Any]:
+def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str], requests: FieldRequests) -> dict[str, Any]:
+    """A group's arrays by name, with the positions unread. `FIELDS` has the unread arrays of each output field."""
     group = shared.get()[key]
-    fields = ("position" if "position" in group else "positions", "particle_type", "material_property", "mass")
-    refuse_unmodelled(name, set(group) - set(fields), skip)
-    for field in fields[:2]:
-        if field not in group:
-            raise InputError(f"{name}: {field} is missing")
-    arrays = {field: group[field] for field in fields if field in group and (field in fields[:2] or field not in skip)}
-    for field, array in arrays.items():
-        if not isinstance(array, h5py.Dataset) or array.shape is None or array.dtype.kind not in "fiu":
-            raise InputError(f"{name}: {field} is not an array of numbers")
-        frames = max(1, len(array)) if field == fields[0] and array.ndim else 1
-        if array.size > MOST_VALUES * frames or frames > MOST_FRAMES:
-            raise InputError(f"{name}: {field} is past the limit of {MOST_FRAMES:,} frames of {MOST_VALUES:,} values")
-    return {field: array if field == fields[0] else array[()] for field, array in arrays.items()}
+    position_key = "position" if "position" in group else "positions"
+    required = position_key, "particle_type"
+    optional = "material_property", "mass"
+    others = set(group) - {*required, *optional}
+    own = {}
+    if isinstance(group.get(FIELDS), h5py.Group):
+        others.remove(FIELDS)
+        own = {field: array for field, array in group[FIELDS].items() if field not in skip}
+    kept = field_headings(name, requests, [*own, *sorted(others)]) or {field: [field] for field in own}
+    refuse_unmodelled(name, others.difference(*kept.values()), skip)
+    for entry in required:
+        if entry not in group:
+            raise InputError(f"{name}: {entry} is missing")
+
+    positions = checked_array(name, position_key, group[position_key], has_frames=True)
+    arrays: dict[str, Any] = {position_key: positions, FIELDS: {}}
+    for entry in ("particle_type", *(entry for entry in optional if entry in group and entry not in skip)):
+        arrays[entry] = checked_array(name, entry, group[entry], has_frames=False)[()]
+    for field, entries in kept.items():
+        arrays[FIELDS][field] = []
+        for entry in entries:
+            array = checked_array(name, entry, own[entry] if entry in own else group[entry], has_frames=True)
+            if array.shape[:2] != positions.shape[:2] or array.ndim < 2:
+                raise InputError(
+                    f"{name}: {entry} has shape {array.shape}, and an output field needs values for each frame and "
+                    f"particle, {positions.shape[:2]}; gns-kan convert leaves it out with --skip {entry}"
+                )
+            arrays[FIELDS][field].append(array)
+    return arrays
+
+
+def checked_array(name: str, key: str, array: Any, has_frames: bool) -> h5py.Dataset:
+    """The entry `key` of a file, if it is an array of numbers within the limits."""
+    if not isinstance(array, h5py.Dataset) or array.shape is None or array.dtype.kind not in "fiu":
+        raise InputError(f"{name}: {key} is not an array of numbers")
+    frames = max(1, len(array)) if has_frames and array.ndim else 1
+    if array.size > MOST_VALUES * frames or frames > MOST_FRAMES:
+        raise InputError(f"{name}: {key} is past the limit of {MOST_FRAMES:,} frames of {MOST_VALUES:,} values")
+    return array
 
 
 def _trajectory(shared: SharedFile, name: str, arrays: dict[str, Any], own_types: set[int]) -> Trajectory:
-    stored, types = arrays["position" if "position" in arrays else "positions"], arrays["particle_type"]
-    shape, kept, material = stored.shape or (0,), None, None
+    stored = arrays["position" if "position" in arrays else "positions"]
+    types = arrays["particle_type"]
+    shape = stored.shape or (0,)
+    kept = None
+    material = None
     if "position" in arrays and types.shape == shape[1:2]:
         if (types == PADDING).any():
             kept = np.flatnonzero(types != PADDING)
-            types, shape = types[kept], (shape[0], len(kept), *shape[2:])
+            types = types[kept]
+            shape = (shape[0], len(kept), *shape[2:])
         if MOVING_WALL in own_types:  # a driven lid may stand still in the file, so only this tells it from a wall
             material = (types == MOVING_WALL).astype(np.float32)
         if own_types:
             types = np.select([np.isin(types, (WALL, MOVING_WALL)), types == RIGID_BODY], [KINEMATIC, 1], types)
     positions = StoredFrames(shared, stored.name, range(shape[0]), kept, shape[1:], position_dtype(stored.dtype))
-    return Trajectory.checked(name, positions, types, arrays.get("material_property", material), arrays.get("mass"))
+    fields = {field: _stored_field(positions, parts) for field, parts in arrays[FIELDS].items()}
+    material = arrays.get("material_property", material)
+    return Trajectory.checked(name, positions, types, material, arrays.get("mass"), fields)
+
+
+def _stored_field(positions: StoredFrames, parts: Sequence[h5py.Dataset]) -> StoredFrames:
+    """The components of all `parts` side by side, for the frames and particles of the `positions`."""
+    width = sum(math.prod(part.shape[2:]) for part in parts)
+    return replace(
+        positions,
+        key=parts[0].name,
+        further_keys=tuple(part.name for part in parts[1:]),
+        frame_shape=(positions.frame_shape[0], width),
+        dtype=np.dtype(np.float32),
+    )
 
 
 def write_hdf5(path: Path, trajectories: Sequence[Trajectory]) -> None:
@@ -96,13 +149,18 @@ def write_hdf5(path: Path, trajectories: Sequence[Trajectory]) -> None:
 
 
 def _write_group(group: h5py.Group, trajectory: Trajectory) -> None:
-    frames, count, dim = trajectory.positions.shape
     group.attrs["source"] = trajectory.name.encode(errors="replace")
-    positions = group.create_dataset("positions", (frames, count, dim), trajectory.positions.dtype)
-    length = max(1, STRETCH // (count * dim))
-    for first in range(0, frames, length):
-        positions[first : first + length] = trajectory.positions[first : first + length]
+    _write_frames(group, "positions", trajectory.positions)
     group["particle_type"] = trajectory.particle_types
     for field, array in {"material_property": trajectory.material_property, "mass": trajectory.mass}.items():
         if array is not None:
             group[field] = array
+    for field, values in trajectory.fields.items():
+        _write_frames(group, f"{FIELDS}/{field}", values)
+
+
+def _write_frames(group: h5py.Group, key: str, values: np.ndarray | StoredFrames) -> None:
+    stored = group.create_dataset(key, values.shape, values.dtype)
+    length = max(1, VALUES_PER_WRITE // math.prod(values.shape[1:]))
+    for first in range(0, len(values), length):
+        stored[first : first + length] = values[first : first + length]

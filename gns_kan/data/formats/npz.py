@@ -7,7 +7,7 @@ Ours keep unequal masses under the keys `mass_0`, `mass_1` and so on, and output
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gns_kan.data.formats.pickles import load_arrays
+from gns_kan.data.headings import FieldRequests, field_headings
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, first_line
 
@@ -22,7 +23,7 @@ MAX_BYTES = 256 * 2**30
 """A split is held in memory, so an archive that expands past this is refused unread."""
 
 
-def read_npz(path: Path) -> list[Trajectory]:
+def read_npz(path: Path, skip: Collection[str] = (), requests: FieldRequests | None = None) -> list[Trajectory]:
     """Read all trajectories from the key `gns_data`, or else one from each key."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -46,7 +47,13 @@ def read_npz(path: Path) -> list[Trajectory]:
         if not isinstance(entry, list | tuple) or len(entry) not in (2, 3):
             raise InputError(f"{name}: expected (positions, particle_type) or those and material_property")
         material = entry[2] if len(entry) == 3 else None
-        trajectories.append(Trajectory.checked(name, entry[0], entry[1], material, masses[index], fields.get(index)))
+        own = {field: values for field, values in fields.get(index, {}).items() if field not in skip}
+        trajectory = Trajectory.checked(name, entry[0], entry[1], material, masses[index], own)
+        if requests:
+            kept = field_headings(name, requests, own)
+            chosen = {field: np.dstack([trajectory.fields[key] for key in keys]) for field, keys in kept.items()}
+            trajectory = Trajectory.checked(name, entry[0], entry[1], material, masses[index], chosen)
+        trajectories.append(trajectory)
     return trajectories
 
 
