@@ -10,7 +10,7 @@ from numba import njit
 
 from gns_kan.mpm.material import moduli, update, wave_speed
 from gns_kan.mpm.settings import Material
-from gns_kan.scene.obstacles import SINKING, Obstacle
+from gns_kan.scene.obstacles import MAX_PENETRATION, Obstacle
 
 MARGIN = 3  # grid nodes behind each wall
 COURANT = 0.4
@@ -73,7 +73,7 @@ def simulate(
         _advance(particles, grid, sides, contacts, law, gravity, cell, dt / substeps, substeps, pressure_sum)
         for obstacle in obstacles:  # loose grains carry no pressure, and would seep in
             relative = x + lower - obstacle.shift((frame + 1) * dt)
-            rows, depth, normals = obstacle.shape.penetration(relative, SINKING * cell / 2)
+            rows, depth, normals = obstacle.shape.penetration(relative, MAX_PENETRATION * cell / 2)
             x[rows] += depth[:, None] * normals
 
 

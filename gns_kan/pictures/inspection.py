@@ -10,7 +10,7 @@ import numpy as np
 from gns_kan.data.checks import Finding, findings
 from gns_kan.data.dataset import SPLITS, Dataset
 from gns_kan.data.field_names import describe_fields
-from gns_kan.data.metadata import Metadata, read_metadata
+from gns_kan.data.metadata import Metadata, read_metadata, side_name
 from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.stored import StoredFrames
@@ -143,7 +143,7 @@ def _describe_rollout(path: Path) -> Description:
 
 def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     from gns_kan.model.calibration import Calibration
-    from gns_kan.rollout.monitor import RolloutMonitor
+    from gns_kan.rollout.monitor import review
 
     model = rollout.predicted
     truth = rollout.truth
@@ -155,7 +155,7 @@ def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     if extent:  # the truth stands for the training data, with room for a model that is merely imperfect
         reach = (np.array(extent.overshoot) + metadata.radius).tolist()
         known = replace(known, extent=replace(extent, overshoot=reach, top_speed=0))
-    notes = RolloutMonitor(frames, model.part(slice(rollout.given_frames)), metadata, known).final_notes()
+    notes = review(frames, model.part(slice(rollout.given_frames)), metadata, known)
     found = [Finding(f"the rollout {text}") for text in notes.warnings]
     if notes.wall_escapes:
         found.append(Finding(f"{notes.wall_escapes} particles pass a wall by over a radius"))
@@ -208,7 +208,7 @@ def _metadata_facts(metadata: Metadata) -> dict[str, str]:
     sides = zip("xyz", metadata.bounds, metadata.periodic, strict=False)
     down = f"not given; down looks like {'-+'[metadata.down[1] > 0]}{'xyz'[metadata.down[0]]}"
     unwalled = np.argwhere(np.isinf(metadata.wall_positions))
-    open_sides = [f"{('lower', 'upper')[side]} {'xyz'[axis]}" for axis, side in unwalled]
+    open_sides = [side_name(axis, side) for axis, side in unwalled]
     facts = {
         "bounds": ", ".join(
             f"{axis} {low:.10g} to {high:.10g}{' (periodic)' if wraps else ''}" for axis, (low, high), wraps in sides

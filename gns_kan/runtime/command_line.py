@@ -5,28 +5,31 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
-from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.errors import CompileError, InputError, first_line
 from gns_kan.runtime.process import tune_process
 from gns_kan.runtime.signals import Stopped, stop_on_signals
 
 
 class Program(NamedTuple):
     name: str
-    """As users type it."""
+    """The program's name, as users type it."""
     package: str
-    """Has a module for each command, with its flags' `GROUPS`."""
+    """The package that has a module for each command, with its flags' `GROUPS`."""
     commands: Mapping[str, str]
+    """Each command's name and its line of help."""
     memory_advice: str
-    start: Callable[[Any, dict[str, Any], list[str]], int | None]
-    """Runs a command's module with the given values, which came from those words. It may return an exit status."""
+    """What to tell a user who runs out of memory."""
+    start: Callable[[ModuleType, dict[str, Any], list[str]], int | None]
+    """Takes a command's module, the parsed values and the words as typed, and runs it. It may return an exit status."""
 
     def main(self, argv: Sequence[str] | None = None) -> int:
         """Run one command, and return its exit status."""
         name, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
         usage = f"usage: {self.name} COMMAND [--help]\n\n"
-        usage += "\n".join(f"  {each:11}{text}" for each, text in self.commands.items())
+        usage += "\n".join(f"  {command:11}{text}" for command, text in self.commands.items())
         if name in ("-h", "--help"):
             print(usage)
             return 0
@@ -46,7 +49,7 @@ class Program(NamedTuple):
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory", str(error)):
                 return _fail(f"out of memory; {self.memory_advice} ({first_line(error)})")
-            if type(error).__name__ == "CompileError":  # of gns_kan.nn, which this package may not import
+            if isinstance(error, CompileError):
                 return _fail(first_line(error))
             if re.search("Connection (closed|reset) by|Broken pipe|Read error", str(error)) and "RANK" in os.environ:
                 return _fail("another rank has stopped; its own message, or the launcher's, has the cause")

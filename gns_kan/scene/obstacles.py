@@ -8,7 +8,7 @@ import numpy as np
 
 from gns_kan.scene.shapes import Shape
 
-SINKING = 0.5
+MAX_PENETRATION = 0.5
 """In spacings: how deep a particle may get into an obstacle, in the solver and in a new scene's rollout."""
 
 
@@ -28,7 +28,7 @@ class Obstacle:
 
 
 def outlines(obstacles: Sequence[Obstacle], spacing: float, bounds: np.ndarray) -> list[np.ndarray]:
-    """Each one's particles [points, dim] at time 0. None lies on a wall, or within an obstacle that stands still."""
+    """Each obstacle's particles [points, dim] at time 0. None lies on a wall, or within a fixed obstacle."""
     result = []
     for obstacle in obstacles:
         still = not np.any(obstacle.velocity)

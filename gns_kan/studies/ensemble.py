@@ -111,7 +111,9 @@ class Ensemble:
 
 def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iterator[SceneBatch]:
     """The members in order, as many to a course as are stepped together."""
-    size = max(len(scene.filling(steps).born) for scene in {id(scene): scene for scene, _ in members}.values())
+    size = max(
+        len(scene.initial_particles(steps).born) for scene in {id(scene): scene for scene, _ in members}.values()
+    )
     together = max(1, particles_per_batch(simulator) // size)
     for first in range(0, len(members), together):
         yield SceneBatch.of(simulator, members[first : first + together], steps)
@@ -155,8 +157,8 @@ def _outcomes(course: SceneBatch, grid: Map, bar: Any) -> list[Outcome]:
     ]
     watches = [RolloutMonitor((), each, metadata, course.simulator.calibration) for each in starts]
     reached = np.zeros((len(rows), grid.shape.prod()), dtype=bool)
-    for number, tensor in enumerate(course.frames(inference_step(course.simulator))):
-        frame = tensor.cpu().numpy()
+    for number, fields in enumerate(course.frames(inference_step(course.simulator))):
+        frame = fields["positions"].cpu().numpy()
         for index, watch in enumerate(watches):
             reached[index, grid.cells(frame[moving[index]])] = True
             if number:

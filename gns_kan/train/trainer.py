@@ -17,13 +17,14 @@ from gns_kan.evaluation.splines import off_grid_shares
 from gns_kan.model import checkpoint
 from gns_kan.model.folder import write_validation_errors
 from gns_kan.model.matching import MatchedDataset
+from gns_kan.optim.budget import share_used
+from gns_kan.optim.schedule import learning_rate
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import Stopped, StopRequest
 from gns_kan.train import folder
 from gns_kan.train.board import Board
-from gns_kan.train.schedule import learning_rate
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.start import ResumeState
 from gns_kan.train.stepper import Stepper
@@ -68,14 +69,12 @@ class Training:
         self.validation_interval = run.nsave_steps if run.validation_interval is None else run.validation_interval
         self.valid = [dataset.split("valid")[index] for index in start.validation.trajectories]
 
-        self.stepper = Stepper(self.simulator, start.order(dataset), recipe, run, ranks, precision, state["drawn"])
-        if start.state:
-            self.stepper.restore(state)
+        sampler = start.sampler(self.simulator, dataset)
+        self.stepper = Stepper(self.simulator, sampler, recipe, run, ranks, precision, start.state)
 
     def progress(self) -> float:
         """The share of the budget that is used."""
-        minutes = self.run.max_minutes
-        return min(1.0, max(self.step / self.run.ntraining_steps, self.seconds / 60 / minutes if minutes else 0))
+        return share_used(self.run, self.step, self.seconds)
 
     def finish(self) -> None:
         """Train to the end of the budget. After a signal, save and raise `Stopped`."""
@@ -109,7 +108,7 @@ class Training:
             log.info("--model_file best is step %d, with a validation rollout MSE of %.3e", best, self.errors[best])
 
     def _begin(self, stack: ExitStack) -> None:
-        architecture, noise_std = self.simulator.architecture, self.stepper.order.samples.noise_std
+        architecture, noise_std = self.simulator.architecture, self.stepper.sampler.samples.noise_std
         resolved = {"noise_std": noise_std, "precision": self.stepper.precision}
         resolved["soap_refresh"] = self.stepper.optimizer.param_groups[0].get("refresh")
         settings = asdict(self.run) | asdict(self.recipe) | asdict(architecture) | resolved
