@@ -6,7 +6,8 @@ program column
   type(c_ptr) :: simulator
   type(gns_kan_description) :: about
   character(4096) :: path
-  real(c_double) :: x(2, count)
+  real(c_double) :: x(2, count), pressure(count)
+  integer(c_int) :: width
   integer :: k
 
   call get_command_argument(1, path)
@@ -24,6 +25,11 @@ program column
   do k = 1, 100
     call check(gns_kan_step(simulator, x))
   end do
+  call check(gns_kan_field_width(simulator, "pressure" // c_null_char, width))
+  if (width == 1) then  ! the model was trained on data with --output_fields pressure
+    call check(gns_kan_field(simulator, "pressure" // c_null_char, pressure))
+    print "(a, g0.6)", "The mean pressure is ", sum(pressure) / count
+  end if
   print "(a, f8.6)", "The centre of mass is at x = ", sum(x(1, :)) / count
   call gns_kan_close(simulator)
 

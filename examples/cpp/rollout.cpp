@@ -59,7 +59,9 @@ int main(int argc, char** argv) try {
     const auto start = std::chrono::steady_clock::now();
     simulator.step();
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-    series.write(simulator.positions(), simulator.velocities(), scene.types);
+    std::map<std::string, std::span<const double>> fields;
+    for (const auto& name : about.field_names) fields[name] = simulator.field(name);
+    series.write(simulator.positions(), simulator.velocities(), scene.types, fields);
     std::cout << "step " << step << " took " << seconds.count() << " s; " << std::lround((steps - step) * seconds.count())
               << " s left" << std::endl;
   }

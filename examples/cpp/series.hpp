@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iomanip>
+#include <map>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -15,7 +16,9 @@ class Series {
     if (!std::filesystem::is_empty(folder)) throw std::runtime_error(folder.string() + ": is not empty");
   }
 
-  void write(std::span<const double> positions, std::span<const double> velocities, std::span<const int> types) {
+  // Each of `fields` is [particles][width].
+  void write(std::span<const double> positions, std::span<const double> velocities, std::span<const int> types,
+             const std::map<std::string, std::span<const double>>& fields = {}) {
     const auto partial = folder_ / ".partial";
     std::ofstream file(partial);
     const auto vectors = [&](std::span<const double> values) {
@@ -33,6 +36,11 @@ class Series {
     vectors(velocities);
     file << "SCALARS type int\nLOOKUP_TABLE default\n";
     for (const int type : types) file << type << '\n';
+    if (!fields.empty()) file << "FIELD predicted " << fields.size() << '\n';
+    for (const auto& [name, values] : fields) {
+      file << name << ' ' << values.size() / count << ' ' << count << " double\n";
+      for (const double value : values) file << value << '\n';
+    }
     file.close();
     if (!file) throw std::runtime_error(folder_.string() + ": cannot be written");
     std::filesystem::rename(partial, folder_ / ("frame_" + std::to_string(frame_++) + ".vtk"));

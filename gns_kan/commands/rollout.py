@@ -146,12 +146,11 @@ def _dataset(given: dict[str, Any], output: Output, held: ExitStack) -> tuple[Re
             """Each rank streams its own rollouts to their files."""
             results, scenes = [], [trajectories[job] for job in jobs]
             for watch, job in zip(predict(simulator, scenes, dataset.metadata, new_step=new_step), jobs, strict=True):
-                later, error = trajectories[job].part(slice(INITIAL_FRAMES, None)).positions, None
+                later, error = trajectories[job].part(slice(INITIAL_FRAMES, None)), None
                 if ranks.leader or not output.split_scene:
-                    truth = (later[index] for index in range(len(later)))
                     file = staged.staging / paths[job].name
                     error = write_rollout(
-                        file, watch.positions(), watch.start, len(later), dataset.metadata, truth, watch.notes
+                        file, watch, watch.start, len(later.positions), dataset.metadata, later.frames(), watch.notes
                     )
                 else:
                     _exhaust(watch.frames)
@@ -176,7 +175,7 @@ def _scene(given: dict[str, Any], output: Output, new: NewScene, held: ExitStack
     from gns_kan.evaluation.outcome import Tally, runouts
     from gns_kan.mpm.checking import solve
     from gns_kan.rollout.files import write_rollout
-    from gns_kan.rollout.monitor import RolloutMonitor, warn
+    from gns_kan.rollout.monitor import RolloutMonitor, as_frame, warn
     from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
     from gns_kan.runtime.progress import with_progress
 
@@ -188,18 +187,18 @@ def _scene(given: dict[str, Any], output: Output, new: NewScene, held: ExitStack
         course, name = SceneBatch.of(simulator, [(scene, {})], new.steps), output.output_filename or scene.path.stem
         start, path = course.start(), output.path(name)
         with _resumable(given, simulator, ranks, name, [path], held) as (new_step, staged):
-            truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
-            frames = (frame["positions"].cpu().numpy() for frame in course.frames(new_step()))
-            tally = Tally(next(frames), start.moving)
+            truth = None
+            if new.solver:
+                fields = [field.name for field in simulator.predicted_fields]
+                truth = solve(scene, new.steps, calibration.material_names, calibration.gravity, fields)
+            frames = map(as_frame, course.frames(new_step()))
+            tally = Tally(next(frames)["positions"], start.moving)
             watch = RolloutMonitor(
-                ({"positions": frame} for frame in tally.of(with_progress("Rollout", frames, new.steps))),
-                start,
-                scene.metadata,
-                calibration,
+                tally.of(with_progress("Rollout", frames, new.steps)), start, scene.metadata, calibration
             )
             if ranks.leader:
                 file = staged.staging / path.name
-                error = write_rollout(file, watch.positions(), start, new.steps, scene.metadata, truth, watch.notes)
+                error = write_rollout(file, watch, start, new.steps, scene.metadata, truth, watch.notes)
             else:
                 _exhaust(frames)
     if not ranks.leader:

@@ -1,6 +1,6 @@
 """What can be measured on trajectories: velocities, their statistics, and gravity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,12 +26,18 @@ def squared_error(predicted: np.ndarray, truth: np.ndarray, box: np.ndarray | No
     return np.square(nearest_image(predicted.astype(np.float64) - truth, box)).mean(axis=(-2, -1))
 
 
+def rollout_mse(predicted: Iterable[np.ndarray], truth: Iterable[np.ndarray], box: np.ndarray | None = None) -> float:
+    """The mean squared position error over frames, particles and axes. Takes one frame [particles, dim] at a time."""
+    return float(np.mean([squared_error(ours, true, box) for ours, true in zip(predicted, truth, strict=True)]))
+
+
 def motion_statistics(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> dict[str, list[float]]:
     """`vel_mean`, `vel_std`, `acc_mean` and `acc_std` of the moving particles, per frame."""
-    surveys, statistics = survey(trajectories, box), dict[str, list[float]]()
+    surveys = survey(trajectories, box)
+    statistics: dict[str, list[float]] = {}
     for name, field in {"vel": "velocity", "acc": "acceleration"}.items():
-        count = sum(each.moving * len(getattr(each, field)) for each in surveys)
-        mean, square = np.sum([getattr(each, field).sum(axis=0) for each in surveys], axis=0) / max(1, count)
+        count = sum(run.moving * len(getattr(run, field)) for run in surveys)
+        mean, square = np.sum([getattr(run, field).sum(axis=0) for run in surveys], axis=0) / max(1, count)
         statistics |= {f"{name}_mean": mean.tolist(), f"{name}_std": np.sqrt(np.maximum(square - mean**2, 0)).tolist()}
     return statistics
 
@@ -69,7 +75,8 @@ def _slides(frame: np.ndarray, acceleration: np.ndarray, trajectory: Trajectory,
     """Whether the moving particles touch a wall or kinematic particles, and their `acceleration` points along those."""
     from scipy.spatial import KDTree
 
-    points, direction = frame[trajectory.moving], acceleration / np.linalg.norm(acceleration)
+    points = frame[trajectory.moving]
+    direction = acceleration / np.linalg.norm(acceleration)
     lower, upper = metadata.wall_positions.T
     touched = np.minimum(points.min(axis=0) - lower, upper - points.max(axis=0)) < 0.4 * metadata.radius
     if (touched & (metadata.box == 0) & (np.abs(direction) < 0.02)).any():

@@ -1,6 +1,6 @@
 """One simulation: the particles' positions over time, and what the particles are."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -64,6 +64,11 @@ class Trajectory:
         fields = {name: _part(values, frames) for name, values in self.fields.items()}
         return replace(self, positions=_part(self.positions, frames), fields=fields)
 
+    def frames(self) -> Iterator[dict[str, np.ndarray]]:
+        """Each frame as a rollout gives it: "positions" and the fields, as [particles, width]."""
+        for index in range(len(self.positions)):
+            yield {"positions": self.positions[index]} | {name: values[index] for name, values in self.fields.items()}
+
     @classmethod
     def checked(
         cls,
@@ -101,15 +106,19 @@ class Trajectory:
             if mass.shape[1] != 1 or mass.min() < 0 or not mass[types != KINEMATIC].all():
                 raise InputError(f"{name}: mass must be one number above 0 for each particle")
             mass = mass[:, 0] if np.ptp(mass) > 1e-6 * mass.max() else None
-        fields = {key: _field(name, key, values, positions.shape) for key, values in sorted((fields or {}).items())}
+        fields = {
+            key: checked_field(name, key, values, positions.shape) for key, values in sorted((fields or {}).items())
+        }
         return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass, fields)
 
 
-def _field(name: str, key: str, values: Any, shape: tuple[int, ...]) -> np.ndarray | StoredFrames:
-    """`shape` is that of the positions."""
+def checked_field(
+    name: str, key: str, values: Any, shape: tuple[int, ...], gaps: bool = False
+) -> np.ndarray | StoredFrames:
+    """The field `key`, for positions of that `shape`. With `gaps`, values may be NaN."""
     check_field_name(name, key)
     if not isinstance(values, StoredFrames):
-        values = as_float32(name, key, _numbers(name, key, values))
+        values = as_float32(name, key, _numbers(name, key, values, finite=not gaps))
         if values.ndim == 2:
             values = values[..., None]
     if len(values.shape) != 3 or values.shape[:2] != shape[:2] or not 0 < values.shape[2] <= MOST_WIDTH:
@@ -121,7 +130,7 @@ def _field(name: str, key: str, values: Any, shape: tuple[int, ...]) -> np.ndarr
 
 
 def as_float32(name: str, key: str, values: np.ndarray) -> np.ndarray:
-    """The finite `values` of the field `key`, refused if float32 cannot hold them."""
+    """The `values` of the field `key`, refused if float32 cannot hold them."""
     if values.size and (largest := max(-float(values.min()), float(values.max()))) > float(np.finfo(np.float32).max):
         raise InputError(f"{name}: {key} reaches {largest:g}, which float32 cannot hold; write it in a larger unit")
     return values.astype(np.float32, copy=False)
@@ -145,14 +154,14 @@ def position_dtype(stored: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if stored.kind == "f" and stored.itemsize <= 4 else np.float64)
 
 
-def _numbers(name: str, field: str, value: Any) -> np.ndarray:
+def _numbers(name: str, field: str, value: Any, finite: bool = True) -> np.ndarray:
     try:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"{name}: {field} has rows of different lengths") from None
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name}: {field} holds {array.dtype} values, expected numbers")
-    if array.size and not np.isfinite([array.min(), array.max()]).all():  # with no array of flags as large
+    if finite and array.size and not np.isfinite([array.min(), array.max()]).all():  # with no array of flags as large
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name}: {field} holds {array[where]} at index {where}, expected finite numbers")
     return array

@@ -8,16 +8,18 @@ import numpy as np
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.data.energy import has_floor
+from gns_kan.data.field_names import describe_fields
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.statistics import gravity_per_frame, squared_error, velocities
+from gns_kan.data.statistics import gravity_per_frame, rollout_mse, squared_error, velocities
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.evaluation.diagnostics import Diagnostics, diagnose
+from gns_kan.evaluation.field_scores import FieldScore, FieldScorer, pooled
 from gns_kan.evaluation.splines import LayerCurves, layer_curves, off_grid_shares
 from gns_kan.model.matching import check_conditions, matched_dataset
-from gns_kan.model.scoring import one_step_mse
+from gns_kan.model.scoring import one_step_mse, one_step_predictions
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.dataset_rollout import costs, predict, rollout_errors
-from gns_kan.rollout.monitor import warn
+from gns_kan.rollout.monitor import RolloutMonitor, warn
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
@@ -26,6 +28,9 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 ENERGIES = ("kinetic", "potential")
+
+FieldScores = dict[str, dict[str, FieldScore]]
+"""For each predicted field that the truth has too: its "one_step" and its "rollout" score."""
 
 
 @dataclass(frozen=True)
@@ -42,20 +47,23 @@ class Scene:
     figures: dict[str, float | None]
     """Those that do not follow from the curves."""
     warnings: list[str]
+    fields: FieldScores
 
     def error(self, curve: str) -> np.ndarray | None:
         """[frames]: the distance between a curve and the truth's."""
-        ours, true = getattr(self.curves, curve), getattr(self.true_curves, curve)
+        ours = getattr(self.curves, curve)
+        true = getattr(self.true_curves, curve)
         return None if true is None else np.linalg.norm((ours - true).reshape(len(true), -1), axis=1)
 
     def metrics(self) -> dict[str, float | None]:
-        values: dict[str, float | None] = {"rollout_mse": float(self.errors.mean())}
+        """Those of the motion."""
+        values: dict[str, float | None] = {}
         for curve in (*ENERGIES, "dissipated", "momentum", "runout", "height"):
             error = self.error(curve)
             frames = slice(-1, None) if curve in ("runout", "height") else slice(INITIAL_FRAMES, None)
             name = f"{curve}_energy_error" if curve in (*ENERGIES, "dissipated") else f"{curve}_error"
             values[name] = None if error is None else float(error[frames].mean())
-        return values | self.figures
+        return self.figures | values
 
 
 @dataclass(frozen=True)
@@ -68,15 +76,27 @@ class Evaluation:
     layers: list[LayerCurves]
 
     def summary(self) -> dict[str, Any]:
-        """Each metric's mean over the trajectories that have it."""
+        """Each metric's mean over the trajectories that have it. Those of the fields are pooled over all values."""
         rows = [scene.metrics() for scene in self.scenes]
         columns = {name: [value for row in rows if (value := row[name]) is not None] for name in rows[0]}
-        return {name: float(np.mean(values)) if values else None for name, values in columns.items()}
+        means = {name: float(np.mean(values)) if values else None for name, values in columns.items()}
+        return means | _field_metrics(self.field_scores())
+
+    def field_scores(self) -> FieldScores:
+        """Pooled over the split."""
+        scored = [scene.fields for scene in self.scenes if scene.fields]  # a scene may have no moving particles
+        if not scored:
+            return {}
+        return {
+            name: {kind: pooled([fields[name][kind] for fields in scored]) for kind in scores}
+            for name, scores in scored[0].items()
+        }
 
     def energy_errors(self) -> dict[str, dict[str, np.ndarray]]:
         """For each energy, `time`, and the `mean` and `p99` of its error over the rollouts, while all of them last."""
         scenes = [scene for scene in self.scenes if scene.curves.potential is not None] or self.scenes
-        time, bands = np.linspace(0, min(scene.curves.time[-1] for scene in scenes), 101), {}
+        time = np.linspace(0, min(scene.curves.time[-1] for scene in scenes), 101)
+        bands = {}
         for kind in ENERGIES:
             errors = [np.interp(time, s.curves.time, error) for s in scenes if (error := s.error(kind)) is not None]
             if errors:
@@ -95,23 +115,26 @@ class Evaluation:
             "energy_errors": {kind: lists(band) for kind, band in self.energy_errors().items()},
             "off_grid": {layer.name: layer.off_grid for layer in self.layers},
             "trajectories": [
-                each.metrics()
-                | {"warnings": each.warnings}
-                | {"curves": lists(vars(each.curves)), "true_curves": lists(vars(each.true_curves))}
-                for each in self.scenes
+                scene.metrics()
+                | _field_metrics(scene.fields)
+                | {"warnings": scene.warnings}
+                | {"curves": lists(vars(scene.curves)), "true_curves": lists(vars(scene.true_curves))}
+                for scene in self.scenes
             ],
         }
 
 
 def find_gravity(dataset: Dataset, split: str, given: list[float] | None) -> tuple[np.ndarray | None, str]:
     """Gravity per frame squared, or None; and a sentence on where it came from."""
-    metadata, origin = dataset.metadata, "from metadata.json"
+    metadata = dataset.metadata
+    origin = "from metadata.json"
     if given is not None:
         if len(given) != metadata.dim or not np.isfinite(given).all():
             raise InputError(f"--gravity is {given}, expected {metadata.dim} finite numbers")
         if metadata.dt is None:
             raise InputError(f"--gravity needs the field dt in {dataset.path / 'metadata.json'}")
-        metadata, origin = replace(metadata, gravity=given), "from --gravity"
+        metadata = replace(metadata, gravity=given)
+        origin = "from --gravity"
     elif metadata.gravity is None or metadata.dt is None:
         origin = "estimated from free flight"
     gravity = gravity_per_frame(dataset.split(split), metadata)
@@ -126,7 +149,8 @@ def find_gravity(dataset: Dataset, split: str, given: list[float] | None) -> tup
 
 def with_input_noise(truth: Trajectory, metadata: Metadata, share: float, seed: int) -> Trajectory:
     """With noise on the moving particles' first frames, `share` times their mean displacement per frame there."""
-    positions, moving = np.array(truth.positions), truth.moving
+    positions = np.array(truth.positions)
+    moving = truth.moving
     if moving.any():
         first = positions[:INITIAL_FRAMES, moving]
         std = share * np.linalg.norm(velocities(first, metadata.box), axis=2).mean()
@@ -145,7 +169,8 @@ def evaluate(
 ) -> Evaluation:
     """Roll out every trajectory of the split; with `input_noise`, twice. `gravity` overrides the metadata's."""
     dataset = matched_dataset(dataset, simulator.calibration)
-    metadata, trajectories = dataset.metadata, dataset.split(split)
+    metadata = dataset.metadata
+    trajectories = dataset.split(split)
     per_frame, note = find_gravity(dataset, split, gravity)
     if gravity is not None:
         check_conditions(simulator.calibration, replace(metadata, gravity=gravity), "--gravity")
@@ -159,7 +184,9 @@ def evaluate(
     for scene in scenes:
         warn(scene.truth.name, scene.warnings)
     layers = layer_curves(simulator, off_grid_shares(simulator, trajectories[:8], metadata))
-    return Evaluation(dataset, split, note, input_noise, scenes, layers)
+    evaluation = Evaluation(dataset, split, note, input_noise, scenes, layers)
+    _log_fields(simulator, evaluation)
+    return evaluation
 
 
 def _scenes(
@@ -171,22 +198,89 @@ def _scenes(
     input_noise: float,
 ) -> list[Scene]:
     trajectories = list(numbered.values())
-    figures: list[dict[str, Any]] = []
+    one_step_errors = []
+    one_step_scores = []
     with progress_bar("One step", total=len(trajectories)) as bar:
         for truth in trajectories:
-            figures.append({"one_step_mse": one_step_mse(simulator, truth, metadata, one_step_frames)})
+            one_step_errors.append(one_step_mse(simulator, truth, metadata, one_step_frames))
+            one_step_scores.append(_one_step_scores(simulator, truth, metadata, one_step_frames))
             bar.update()
-    noisy: list[Any] = [None] * len(trajectories)
+    noisy_errors: list[Any] = [None] * len(trajectories)
     if input_noise:
-        shaken = [with_input_noise(each, metadata, input_noise, seed) for seed, each in numbered.items()]
-        noisy = rollout_errors(simulator, shaken, metadata, "With input noise")
-    scenes, rollouts = [], predict(simulator, trajectories, metadata)
-    for watch, truth, own, noisy_mse in zip(rollouts, trajectories, figures, noisy, strict=True):
-        positions = np.stack([*truth.positions[:INITIAL_FRAMES], *watch.positions()])
-        notes = watch.notes()
-        own |= {"noisy_rollout_mse": noisy_mse}
-        own |= {"wall_escapes": notes.wall_escapes, "wall_limit_hits": notes.wall_limit_hits}
-        errors = squared_error(positions, truth.positions[:], metadata.box)[INITIAL_FRAMES:]
-        curves, true_curves = (diagnose(each, truth, metadata, per_frame) for each in (positions, truth.positions[:]))
-        scenes.append(Scene(truth, positions, errors, curves, true_curves, own, notes.warnings))
+        shaken = [with_input_noise(truth, metadata, input_noise, seed) for seed, truth in numbered.items()]
+        noisy_errors = rollout_errors(simulator, shaken, metadata, "With input noise")
+
+    scenes = []
+    for index, monitor in enumerate(predict(simulator, trajectories, metadata)):
+        truth = trajectories[index]
+        true_positions = truth.positions[:]
+        positions, rollout_scores = _rolled_out(monitor, truth)
+        notes = monitor.notes()
+        figures = {
+            "rollout_mse": rollout_mse(positions[INITIAL_FRAMES:], true_positions[INITIAL_FRAMES:], metadata.box),
+            "one_step_mse": one_step_errors[index],
+            "noisy_rollout_mse": noisy_errors[index],
+            "wall_escapes": notes.wall_escapes,
+            "wall_limit_hits": notes.wall_limit_hits,
+        }
+        scene = Scene(
+            truth=truth,
+            positions=positions,
+            errors=squared_error(positions, true_positions, metadata.box)[INITIAL_FRAMES:],
+            curves=diagnose(positions, truth, metadata, per_frame),
+            true_curves=diagnose(true_positions, truth, metadata, per_frame),
+            figures=figures,
+            warnings=notes.warnings,
+            fields={
+                name: {"one_step": score, "rollout": rollout_scores[name]}
+                for name, score in one_step_scores[index].items()
+            },
+        )
+        scenes.append(scene)
     return scenes
+
+
+def _one_step_scores(
+    simulator: Simulator, truth: Trajectory, metadata: Metadata, most_frames: int | None
+) -> dict[str, FieldScore]:
+    if not any(field.name in truth.fields for field in simulator.predicted_fields):
+        return {}
+    frames = len(truth.positions) - INITIAL_FRAMES
+    scorer = FieldScorer(truth, min(frames, most_frames or frames))
+    for numbers, predicted in one_step_predictions(simulator, truth, metadata, most_frames):
+        for row, number in enumerate(numbers):
+            scorer.add(number, {name: values[row] for name, values in predicted.items()})
+    return scorer.scores()
+
+
+def _rolled_out(monitor: RolloutMonitor, truth: Trajectory) -> tuple[np.ndarray, dict[str, FieldScore]]:
+    """The positions [frames, particles, dim], which begin with the true first frames, and the fields' scores."""
+    positions = list(truth.positions[:INITIAL_FRAMES])
+    scorer = FieldScorer(truth, len(truth.positions) - INITIAL_FRAMES)
+    for number, frame in enumerate(monitor, start=INITIAL_FRAMES):
+        positions.append(frame["positions"])
+        scorer.add(number, frame)
+    return np.stack(positions), scorer.scores()
+
+
+def _field_metrics(fields: FieldScores) -> dict[str, float | None]:
+    """Under names such as `pressure_one_step_r2` and `pressure_rollout_rmse`."""
+    values: dict[str, float | None] = {}
+    for name, scores in fields.items():
+        for kind, score in scores.items():
+            values[f"{name}_{kind}_r2"] = score.r2
+            values[f"{name}_{kind}_rmse"] = score.rmse
+    return values
+
+
+def _log_fields(simulator: Simulator, evaluation: Evaluation) -> None:
+    fields = evaluation.field_scores()
+    for field in simulator.predicted_fields:
+        if field.name not in fields:
+            log.info(
+                "The data has no true %s, so its prediction is not scored", describe_fields({field.name: field.width})
+            )
+            continue
+        one_step = fields[field.name]["one_step"]
+        rollout = fields[field.name]["rollout"]
+        log.info("%s: %s one step from the truth; %s along the rollout", field.name, one_step, rollout)

@@ -10,15 +10,20 @@ from gns_kan.rollout.files import read_rollout
 
 
 class Tally:
-    """Counts the `moving` particles that come and go, from the `first` frame on. Absent ones are NaN."""
+    """Counts the `moving` particles that come and go, from the `first` positions on. Absent ones are NaN."""
 
     def __init__(self, first: np.ndarray, moving: np.ndarray) -> None:
-        self.moving, self.there = moving, moving & ~np.isnan(first[:, 0])
-        self.first, self.entered, self.left = int(self.there.sum()), 0, 0
+        self.moving = moving
+        self.there = moving & ~np.isnan(first[:, 0])
+        self.first = int(self.there.sum())
+        self.entered = 0
+        self.left = 0
 
-    def of(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def of(self, frames: Iterable[dict[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
+        """Pass a rollout's frames on, and count as they go by."""
         for frame in frames:
-            before, self.there = self.there, self.moving & ~np.isnan(frame[:, 0])
+            before = self.there
+            self.there = self.moving & ~np.isnan(frame["positions"][:, 0])
             self.entered += int((self.there & ~before).sum())
             self.left += int((before & ~self.there).sum())
             yield frame
@@ -28,15 +33,17 @@ class Tally:
         if not (self.entered or self.left or blocked):
             return f"{self.first:,} particles"
         balance = f"{self.first:,} particles at first + {self.entered:,} in - {self.left:,} out = {self.there.sum():,}"
-        return balance + f"; {blocked:,} more found their inlet blocked" * bool(blocked)
+        return f"{balance}; {blocked:,} more found their inlet blocked" if blocked else balance
 
 
 def runouts(path: Path) -> list[str]:
     """A line for the model's runout in a rollout file, and one for the solver's."""
-    rollout, lines = read_rollout(path), []
-    for name, each in {"model": rollout.predicted, "solver": rollout.truth}.items():
-        if each and (
-            found := final_runout(each.positions[0][each.moving], each.positions[-1][each.moving], rollout.metadata)
-        ):
+    rollout = read_rollout(path)
+    lines = []
+    for name, trajectory in {"model": rollout.predicted, "solver": rollout.truth}.items():
+        if trajectory is None:
+            continue
+        first, last = trajectory.positions[[0, -1]][:, trajectory.moving]
+        if found := final_runout(first, last, rollout.metadata):
             lines.append(f"{name}: {found}")
     return lines

@@ -1,7 +1,7 @@
 """The solver on a scene file, so that a prediction can be checked."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict
 from itertools import islice
 
 import numpy as np
@@ -15,9 +15,15 @@ from gns_kan.scene.scene import Scene
 MOST_NODES = 20_000_000
 
 
-def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[float] | None) -> Iterator[np.ndarray]:
-    """The frames [particles, dim] after time 0, of the particles that the simulator gets. `gravity` is per step."""
-    metadata, settings = scene.metadata, scene.metadata.solver or {}
+def solve(
+    scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[float] | None, fields: Collection[str] = ()
+) -> Iterator[dict[str, np.ndarray]]:
+    """The frames after time 0, of the particles that the simulator gets. `gravity` is per step.
+
+    A frame has "positions", and those of `fields` that the solver gives, as [particles, width].
+    """
+    metadata = scene.metadata
+    settings = metadata.solver or {}
     nodes = np.prod(np.diff(metadata.bounds) / (2 * scene.spacing))
     lacks = {
         "inlets or outlets": not scene.closed,
@@ -26,11 +32,11 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
         "time scale, as the model's data gave no dt or no gravity": metadata.dt is None or gravity is None,
         f"room for a grid of over {MOST_NODES:,} nodes": nodes > MOST_NODES,
         "use for material features other than the friction angle": bool(set(features) - {FRICTION}),
-        "way to tell particle types apart": len({each.particle_type for each in scene.materials.values()}) > 1,
+        "way to tell particle types apart": len({material.particle_type for material in scene.materials.values()}) > 1,
     }
     for what in (what for what, lacking in lacks.items() if lacking):
         raise InputError(f"{scene.path}: the solver has no {what}; leave out --solver")
-    known = [field.name for field in fields(Material)]
+    known = list(asdict(Material()))
     if not settings or set(settings) - set(known):
         raise InputError(f"{scene.path}: `solver` needs the material of the training data, out of {', '.join(known)}")
     try:
@@ -38,10 +44,10 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
     except InputError as error:
         raise InputError(f"{scene.path}: solver: {str(error).removeprefix('--')}") from None
 
-    origin, velocity, part, _, features_of_particles = scene.initial_particles(steps)
-    free = ~np.array([each.solid for each in scene.parts])[part]
+    origin, velocity, parts, _, features_of_particles = scene.initial_particles(steps)
+    free = ~np.array([part.solid for part in scene.parts])[parts]
     tangents = features_of_particles[free]
-    until = np.array([each.until / scene.dt for each in scene.parts])[part, None]
+    until = np.array([part.until / scene.dt for part in scene.parts])[parts, None]
     frames = simulate(
         origin[free],
         velocity[free] / scene.dt,
@@ -52,11 +58,14 @@ def solve(scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[f
         gravity=(np.array(gravity) / scene.dt**2).tolist(),
         obstacles=scene.obstacles,
         friction_angles=np.degrees(np.arctan(tangents[:, 0])) if features else None,
+        output_fields=fields,
     )
 
-    def whole(step: int, frame: np.ndarray) -> np.ndarray:
-        positions = origin + velocity * np.minimum(step, until)
-        positions[free] = frame
-        return positions
+    def with_obstacles(step: int, frame: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        whole = {name: np.zeros((len(origin), values.shape[1])) for name, values in frame.items()}
+        whole["positions"] = origin + velocity * np.minimum(step, until)
+        for name, values in frame.items():
+            whole[name][free] = values
+        return whole
 
-    return (whole(step, frame["positions"]) for step, frame in islice(enumerate(frames), 1, steps + 1))
+    return (with_obstacles(step, frame) for step, frame in islice(enumerate(frames), 1, steps + 1))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.evaluation.diagnostics import Diagnostics
+from gns_kan.evaluation.field_scores import FieldScore
 from gns_kan.evaluation.splines import LayerCurves
 from gns_kan.pictures.view import View
 
@@ -21,21 +22,25 @@ TITLES = {
     "height": "Height, $H / H(0)$",
 }
 TIME = r"$t / \tau_c$"
+SCORE_TITLES = {"one_step": "One step from the truth", "rollout": "Along the rollout"}
+MOST_DOTS = 8000
 
 
 def snapshots(rows: Mapping[str, Trajectory], metadata: Metadata) -> Figure:
     """Five moments of each trajectory, in a row."""
-    views = [View(each, metadata, most=5000) for each in rows.values()]
+    views = [View(trajectory, metadata, most=5000) for trajectory in rows.values()]
     extent = views[0].upper - views[0].lower
     panel = np.maximum(2 * extent / extent.max(), 0.8)  # inches
     figure = Figure(figsize=(5 * panel[0] + 0.4, len(rows) * (panel[1] + 0.3)))
     figure.subplots_adjust(0.04, 0.01, 1, 1 - 0.3 / figure.get_figheight(), wspace=0.02, hspace=0.3 / panel[1])
     grid = figure.subplots(len(rows), 5, squeeze=False)
-    for row, view, (label, each) in zip(grid, views, rows.items(), strict=True):
+    for row, view, (label, trajectory) in zip(grid, views, rows.items(), strict=True):
         size = np.clip((view.dot / extent.max() * 2 * 72) ** 2, 0.5, 40)
-        for axes, frame in zip(row, np.linspace(0, len(each.positions) - 1, 5).round().astype(int), strict=True):
+        for axes, frame in zip(row, np.linspace(0, len(trajectory.positions) - 1, 5).round().astype(int), strict=True):
             axes.add_collection(LineCollection(list(view.walls - view.lower), colors="0.6", linewidths=0.7))
-            axes.scatter(*(view.project(each.positions[frame]) - view.lower).T, s=size, c=view.colours, linewidths=0)
+            axes.scatter(
+                *(view.project(trajectory.positions[frame]) - view.lower).T, s=size, c=view.colours, linewidths=0
+            )
             axes.set(xlim=(0, extent[0]), ylim=(0, extent[1]), aspect="equal", xticks=[], yticks=[], frame_on=False)
             axes.set_title(f"frame {frame}", fontsize=9, y=0.96)
         row[0].set_ylabel(label)
@@ -48,9 +53,9 @@ def panels(titles: Sequence[str], x_label: str, columns: int = 3) -> tuple[Figur
     figure = Figure(figsize=(10.5, 2.7 * rows))
     figure.subplots_adjust(0.06, 0.18 / rows, 0.99, 1 - 0.15 / rows, wspace=0.28, hspace=0.55)
     axes = [figure.add_subplot(rows, columns, index + 1, xlabel=x_label) for index in range(len(titles))]
-    for each, title in zip(axes, titles, strict=True):
-        each.set_title(title, fontsize=11, y=1.06)
-        each.spines[["top", "right"]].set_visible(False)
+    for panel, title in zip(axes, titles, strict=True):
+        panel.set_title(title, fontsize=11, y=1.06)
+        panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
@@ -75,12 +80,14 @@ def curves(truth: Diagnostics, models: Mapping[str, tuple[Diagnostics, np.ndarra
         "frame" if truth.potential is None else TIME,
         columns=4 if len(momenta) == 2 else 3,
     )
-    lines = [("Truth", "black", truth), *((name, f"C{k}", each[0]) for k, (name, each) in enumerate(models.items()))]
-    for name, colour, each in lines:
-        for panel, curve in zip(axes, [*(getattr(each, kind) for kind in titles), *each.momentum.T], strict=False):
-            panel.plot(each.time, curve, color=colour, gid=name)
-    for index, (each, errors) in enumerate(models.values()):
-        axes[-1].plot(each.time[INITIAL_FRAMES:], errors, color=f"C{index}")
+    lines = [("Truth", "black", truth)]
+    for index, (name, (diagnostics, errors)) in enumerate(models.items()):
+        lines.append((name, f"C{index}", diagnostics))
+        axes[-1].plot(diagnostics.time[INITIAL_FRAMES:], errors, color=f"C{index}")
+    for name, colour, diagnostics in lines:
+        drawn = [*(getattr(diagnostics, kind) for kind in titles), *diagnostics.momentum.T]
+        for panel, curve in zip(axes, drawn, strict=False):
+            panel.plot(diagnostics.time, curve, color=colour, gid=name)
     axes[-1].ticklabel_format(axis="y", scilimits=(-2, 3))
     legend(axes[0])
     return figure
@@ -95,6 +102,32 @@ def energy_errors(models: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figu
             panel.plot(band["time"], band["mean"], color=f"C{index}", gid=name)
             panel.fill_between(band["time"], band["mean"], band["p99"], color=f"C{index}", alpha=0.15, linewidth=0)
     legend(axes[0])
+    return figure
+
+
+def field_scatter(name: str, scores: Mapping[str, FieldScore]) -> Figure:
+    """Predicted against true values of one field, in a panel for each of its scores.
+
+    Where a few values are far larger than the rest, as pressures are in an impact, the axes turn logarithmic.
+    """
+    figure = Figure(figsize=(10.5, 4.4))
+    figure.subplots_adjust(0.06, 0.12, 0.98, 0.92, wspace=0.1)
+    samples = [score.sample[:: len(score.sample) // MOST_DOTS + 1] for score in scores.values()]
+    values = np.concatenate(samples)
+    sizes = np.abs(values[:, 0])
+    typical = np.median(sizes) or np.mean(sizes) or 1
+    linear_range = 1.001 * 10 ** np.ceil(np.log10(typical))  # just past a power of ten, so that no tick crowds 0
+    ends = values.min(), values.max()
+    for index, (kind, sample) in enumerate(zip(scores, samples, strict=True)):
+        axes = figure.add_subplot(1, len(scores), index + 1, xlabel=f"true {name}", ylabel=f"predicted {name}")
+        if sizes.max() > 10 * linear_range:
+            axes.set_xscale("symlog", linthresh=linear_range)
+            axes.set_yscale("symlog", linthresh=linear_range)
+        axes.plot(ends, ends, color="0.3", linewidth=0.8)
+        axes.scatter(sample[:, 0], sample[:, 1], s=4, alpha=0.25, linewidths=0)
+        axes.set_box_aspect(1)
+        axes.set_title(SCORE_TITLES[kind], fontsize=11)
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

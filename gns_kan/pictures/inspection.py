@@ -109,6 +109,8 @@ def _describe_checkpoint(path: Path) -> Description:
         ranges = zip(calibration.material_names, extent.material, strict=True)
         material = "".join(f", {name} {low:.3g} to {high:.3g}" for name, (low, high) in ranges)
         facts["trained on"] = f"types {extent.particle_types}, speeds to {extent.top_speed:.3g} a step{material}"
+    if fields := simulator.predicted_fields:
+        facts["predicts"] = describe_fields({declared.name: declared.width for declared in fields})
     if calibration.outside_forces_seen:
         facts["other forces"] = "by a fitted law" if calibration.force_law else "left to the network"
     found = []
@@ -128,6 +130,10 @@ def _describe_rollout(path: Path) -> Description:
     truth = rollout.truth
     metadata = rollout.metadata
     facts = {"rollout": _sizes([model])} | _particle_facts([model]) | _metadata_facts(metadata)
+    if model.fields:
+        facts["predicts"] = describe_fields(model.field_widths)
+    if truth and truth.fields:
+        facts["true fields"] = describe_fields(truth.field_widths)
     counts = neighbour_counts([model], metadata.radius, metadata.box)
     facts["neighbours"] = f"{counts.mean() if len(counts) else 0:.1f} on average, in a sample"
     if truth is not None:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,42 @@ import numpy as np
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.evaluation.metrics import Evaluation, Scene
-from gns_kan.pictures.figures import curves, energy_errors, kan_layers
+from gns_kan.pictures.figures import SCORE_TITLES, curves, energy_errors, field_scatter, kan_layers
 from gns_kan.pictures.pages import png, write_page
 from gns_kan.pictures.view import View
 
 # What is drawn is capped, to keep the page at a few megabytes. The figures in its tables cover everything.
-MOST_SCENES, MOST_FRAMES, MOST_PARTICLES = 12, 100, 2000
+MOST_SCENES = 12
+MOST_FRAMES = 100
+MOST_PARTICLES = 2000
+MOST_FIELDS = 8
 
 
 def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
     first = next(iter(evaluations.values()))
-    scenes = [{name: each.scenes[index] for name, each in evaluations.items()} for index in range(len(first.scenes))]
+    scenes = [
+        {name: evaluation.scenes[index] for name, evaluation in evaluations.items()}
+        for index in range(len(first.scenes))
+    ]
+    bands = {name: evaluation.energy_errors() for name, evaluation in evaluations.items()}
+    fields = {name: scores for name, evaluation in evaluations.items() if (scores := evaluation.field_scores())}
     write_page(
         path,
         "report.html",
         first=first,
-        summaries={name: each.summary() for name, each in evaluations.items()},
+        summaries={name: evaluation.summary() for name, evaluation in evaluations.items()},
         scenes=scenes,
         drawn=[_drawing(models, first.dataset.metadata) for models in scenes[:MOST_SCENES]],
-        energy_errors=png(energy_errors({name: each.energy_errors() for name, each in evaluations.items()})),
-        layers={name: png(kan_layers(each.layers)) for name, each in evaluations.items() if each.layers},
+        energy_errors=png(energy_errors(bands)),
+        fields=fields,
+        field_images={
+            name: {field: png(field_scatter(field, scores)) for field, scores in islice(own.items(), MOST_FIELDS)}
+            for name, own in fields.items()
+        },
+        SCORE_TITLES=SCORE_TITLES,
+        layers={
+            name: png(kan_layers(evaluation.layers)) for name, evaluation in evaluations.items() if evaluation.layers
+        },
     )
 
 
@@ -36,20 +53,21 @@ def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
     """What the page's script animates, in a square of side 65535, and the figure of curves as a PNG."""
     scene = next(iter(models.values()))
     view = View(scene.truth, metadata, MOST_PARTICLES)
-    length, scale = len(scene.positions), 65535 / (view.upper - view.lower).max()
+    length = len(scene.positions)
+    scale = 65535 / (view.upper - view.lower).max()
     frames = np.linspace(0, length - 1, min(length, MOST_FRAMES)).round().astype(int)
 
     def packed(positions: Any) -> str:
         points = (view.project(positions[frames]) - view.lower) * scale
         return base64.b64encode(points.clip(0, 65535).astype("<u2").tobytes()).decode()
 
-    figure = curves(scene.true_curves, {name: (each.curves, each.errors) for name, each in models.items()})
+    figure = curves(scene.true_curves, {name: (model.curves, model.errors) for name, model in models.items()})
     return {
         "frames": frames.tolist(),
         "size": ((view.upper - view.lower) * scale).tolist(),
         "walls": ((view.walls - view.lower) * scale).tolist(),
         "dot": float(view.dot * scale),
         "colours": view.colours.tolist(),
-        "panels": [packed(scene.truth.positions), *(packed(each.positions) for each in models.values())],
+        "panels": [packed(scene.truth.positions), *(packed(model.positions) for model in models.values())],
         "curves": png(figure),
     }

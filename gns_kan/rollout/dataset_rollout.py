@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gns_kan.data import statistics
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.state import state_before
-from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
@@ -61,8 +61,7 @@ def rollout_errors(
 
 def rollout_mse(frames: Iterable[np.ndarray], truth: Trajectory, metadata: Metadata) -> float:
     """The mean squared position error over the predicted frames, particles and axes."""
-    numbered = enumerate(frames, start=INITIAL_FRAMES)
-    return float(np.mean([squared_error(frame, truth.positions[k], metadata.box) for k, frame in numbered]))
+    return statistics.rollout_mse(frames, truth.part(slice(INITIAL_FRAMES, None)).positions, metadata.box)
 
 
 def true_paths(trajectories: Sequence[Trajectory]) -> BoundaryUpdate | None:

@@ -1,9 +1,10 @@
-"""Rollout files: our HDF5, and the pickles of geoelements/gns and DeepMind. All hold the same fields."""
+"""Rollout files: our HDF5, and the pickles of geoelements/gns and DeepMind. All hold the same entries."""
 
 import json
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ import numpy as np
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES
 from gns_kan.data.metadata import Metadata, section_of
-from gns_kan.data.statistics import squared_error
+from gns_kan.data.statistics import rollout_mse
 from gns_kan.data.stored import SharedFile, StoredFrames
-from gns_kan.data.trajectory import Trajectory, position_dtype
+from gns_kan.data.trajectory import Trajectory, checked_field, position_dtype
 from gns_kan.rollout.monitor import RolloutWarnings
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
@@ -22,77 +23,143 @@ from gns_kan.runtime.hdf5 import new_hdf5
 from gns_kan.runtime.pickles import load_arrays
 
 FORMAT_VERSION = 1
+FIELD_GROUPS = "initial_fields", "predicted_fields", "ground_truth_fields"
+"""Each has an array for each field: groups in HDF5, and dicts in a pickle."""
+
+FrameArrays = Mapping[str, np.ndarray]
+"""One frame: "positions" and any fields, each as [particles, width]."""
+NewArray = Callable[[str, tuple[int, ...], np.dtype], Any]
+"""Makes an array of the file, from its key, its shape and its dtype."""
 
 
 @dataclass(frozen=True)
 class Rollout:
-    """Both trajectories begin with the `given_frames` that the model started from."""
+    """Both trajectories begin with the `given_frames` that the model started from.
+
+    The model predicted nothing in those frames, so its fields are NaN there.
+    """
 
     predicted: Trajectory
     truth: Trajectory | None
     metadata: Metadata
     given_frames: int
     notes: RolloutWarnings | None = None
-    """What `rollout` said of it. Other tools' files, and our older ones, have none."""
+    """The warnings that `rollout` gave. Other tools' files, and our older ones, have none."""
 
     def panels(self) -> dict[str, Trajectory]:
         return ({"Truth": self.truth} if self.truth else {}) | {"Model": self.predicted}
 
     def error(self) -> float:
+        """The rollout MSE."""
         assert self.truth
-        ours, true, frames = self.predicted.positions, self.truth.positions, len(self.truth.positions)
-        box = self.metadata.box
-        return float(np.mean([squared_error(ours[k], true[k], box) for k in range(self.given_frames, frames)]))
+        later = slice(self.given_frames, None)
+        return rollout_mse(self.predicted.part(later).positions, self.truth.part(later).positions, self.metadata.box)
 
 
 def write_rollout(
     path: Path,
-    frames: Iterable[np.ndarray],
+    frames: Iterable[FrameArrays],
     start: Trajectory,
     steps: int,
     metadata: Metadata,
-    truth: Any = None,
+    truth: Iterable[FrameArrays] | None = None,
     notes: Callable[[], RolloutWarnings] | None = None,
 ) -> float | None:
-    """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the mean squared error, given a `truth`.
+    """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the rollout MSE, given a `truth`.
 
-    `frames` and `truth` both yield the `steps` frames after those of `start`. `notes` is called after the last.
+    `frames` and `truth` both yield the `steps` frames after those of `start`. Of the truth's fields, those that the
+    model predicts are kept. `notes` is called after the last frame.
     """
     arrays = {
         "initial_positions": start.positions[:],
         "particle_types": start.particle_types,
         "material_property": start.material_property,
-    } | ({} if start.mass is None else {"mass": start.mass})
-    names = ["predicted_rollout", "ground_truth_rollout"][: 1 if truth is None else 2]
-    shape, dtype = (steps, *start.positions.shape[1:]), start.positions.dtype
-    fields = metadata.source | metadata.to_dict()
+    }
+    if start.mass is not None:
+        arrays["mass"] = start.mass
+    described = metadata.source | metadata.to_dict()
 
-    def fill(predicted: Any, true: Any = None) -> dict[str, Any]:
-        errors, known, absent = [], iter(() if truth is None else truth), np.isnan(start.positions[-1]).any()
-        for index, frame in enumerate(frames):
-            predicted[index], absent = frame, absent or np.isnan(frame).any()
-            if true is not None:
-                true[index] = (expected := next(known))
-                errors.append(squared_error(frame, expected, metadata.box))
-        attributes: dict[str, Any] = {"format_version": FORMAT_VERSION} | ({"particles_vary": True} if absent else {})
+    def fill(new_array: NewArray) -> dict[str, Any]:
+        attributes = _write_frames(new_array, frames, truth, start, steps, metadata)
         if notes:
             attributes["notes"] = json.dumps(notes()._asdict())
-        return attributes | ({"loss": np.float64(np.mean(errors))} if errors else {})
+        return attributes
 
     with atomic_path(path) as partial:
         if path.suffix == ".h5":
             sparse = np.isnan(start.positions[-1]).any()  # most of an inlet's particles are absent at any one time
-            packing = {"chunks": (1, *shape[1:]), "compression": "gzip", "compression_opts": 1} if sparse else {}
             with new_hdf5(partial) as file:
-                found = fill(*(file.create_dataset(name, shape, dtype, **packing) for name in names))
+                attributes = fill(_hdf5_arrays(file, compressed=bool(sparse)))
                 file.update({name: array for name, array in arrays.items() if array is not None})
-                file.attrs.update(found, metadata=json.dumps(fields))
+                file.attrs.update(attributes, metadata=json.dumps(described))
         else:
-            later = {name: np.empty(shape, dtype) for name in names}
-            found = fill(*later.values())
+            attributes = fill(_dict_arrays(arrays))
             with partial.open("wb") as stream:
-                pickle.dump(arrays | later | found | {"metadata": fields}, stream, 4)
-    return float(found["loss"]) if "loss" in found else None
+                pickle.dump(arrays | attributes | {"metadata": described}, stream, 4)
+    return float(attributes["loss"]) if "loss" in attributes else None
+
+
+def _hdf5_arrays(file: h5py.File, compressed: bool) -> NewArray:
+    def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
+        packing = {"chunks": (1, *shape[1:]), "compression": "gzip", "compression_opts": 1} if compressed else {}
+        return file.create_dataset(key, shape, dtype, **packing)
+
+    return new_array
+
+
+def _dict_arrays(content: dict[str, Any]) -> NewArray:
+    def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        group, _, name = key.rpartition("/")
+        entries = content.setdefault(group, {}) if group else content
+        entries[name] = np.empty(shape, dtype)
+        return entries[name]
+
+    return new_array
+
+
+def _write_frames(
+    new_array: NewArray,
+    frames: Iterable[FrameArrays],
+    truth: Iterable[FrameArrays] | None,
+    start: Trajectory,
+    steps: int,
+    metadata: Metadata,
+) -> dict[str, Any]:
+    """Returns the attributes that follow from the frames."""
+    attributes: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    frames = iter(frames)
+    first = next(frames)
+    widths = {name: values.shape[1] for name, values in first.items() if name != "positions"}
+    count = len(start.particle_types)
+
+    def written(source: str, unwritten: Iterable[FrameArrays]) -> Iterator[np.ndarray]:
+        """Store each frame, and yield its positions."""
+        stored: dict[str, Any] = {}
+        for index, frame in enumerate(unwritten):
+            if not stored:
+                shape = steps, *start.positions.shape[1:]
+                stored["positions"] = new_array(f"{source}_rollout", shape, start.positions.dtype)
+                for name, width in widths.items():
+                    if name in frame and frame[name].shape[1] == width:
+                        stored[name] = new_array(f"{source}_fields/{name}", (steps, count, width), np.dtype("f4"))
+            for name, array in stored.items():
+                array[index] = frame[name]
+            if np.isnan(frame["positions"]).any():
+                attributes["particles_vary"] = True
+            yield frame["positions"]
+
+    if np.isnan(start.positions[-1]).any():
+        attributes["particles_vary"] = True
+    predicted = written("predicted", chain([first], frames))
+    if truth is None:
+        for _ in predicted:
+            pass
+        return attributes
+    for name, values in start.fields.items():
+        if values.shape[2] == widths.get(name):
+            new_array(f"initial_fields/{name}", values.shape, values.dtype)[:] = values[:]
+    attributes["loss"] = np.float64(rollout_mse(predicted, written("ground_truth", truth), metadata.box))
+    return attributes
 
 
 def read_rollout(path: Path) -> Rollout:
@@ -119,19 +186,42 @@ def read_rollout(path: Path) -> Rollout:
         return replace(filled, positions=np.where(np.isnan(positions), np.nan, filled.positions))
 
     start = checked("initial_positions", *properties)
+    first = start.positions[:]
 
-    def joined(name: str) -> Trajectory:
-        later, first = checked(name, 0).positions, start.positions[:]
+    def joined(source: str, first_fields: Mapping[str, Any]) -> Trajectory:
+        name = f"{source}_rollout"
+        later = checked(name, 0).positions
         if later.shape[1:] != (len(start.particle_types), metadata.dim) or later.shape[1:] != first.shape[1:]:
             raise InputError(f"{path}: {name} has shape {later.shape}, which initial_positions and bounds do not fit")
-        whole = later.after(first) if isinstance(later, StoredFrames) else np.concatenate([first, later])
-        return replace(start, name=str(path), positions=whole)
+        fields = {}
+        for field, values in _fields(path, content, f"{source}_fields", later.shape).items():
+            given = first_fields.get(field)
+            if given is None or given.shape[2] != values.shape[2]:
+                given = np.broadcast_to(np.float32(np.nan), (len(first), *values.shape[1:]))
+            fields[field] = _after(given[:], values)
+        return replace(start, name=str(path), positions=_after(first, later), fields=fields)
 
-    predicted = joined("predicted_rollout")
-    truth = None if content.get("ground_truth_rollout") is None else joined("ground_truth_rollout")
-    if truth and len(truth.positions) != len(predicted.positions):
-        raise InputError(f"{path}: predicted_rollout and ground_truth_rollout differ in length")
-    return Rollout(predicted, truth, metadata, len(start.positions), _stored_notes(content.get("notes"), path))
+    predicted = joined("predicted", {})
+    truth = None
+    if content.get("ground_truth_rollout") is not None:
+        truth = joined("ground_truth", _fields(path, content, "initial_fields", first.shape))
+        if len(truth.positions) != len(predicted.positions):
+            raise InputError(f"{path}: predicted_rollout and ground_truth_rollout differ in length")
+    return Rollout(predicted, truth, metadata, len(first), _stored_notes(content.get("notes"), path))
+
+
+def _fields(
+    path: Path, content: Mapping[str, Any], group: str, shape: tuple[int, ...]
+) -> dict[str, np.ndarray | StoredFrames]:
+    """The fields in one of the `FIELD_GROUPS`, checked against the `shape` of their positions."""
+    entries = content.get(group, {})
+    if not isinstance(entries, dict) or not all(isinstance(name, str) for name in entries):
+        raise InputError(f"{path}: {group} must hold an array under each field's name")
+    return {name: checked_field(f"{path}, {group}", name, entries[name], shape, gaps=True) for name in sorted(entries)}
+
+
+def _after(first: np.ndarray, later: np.ndarray | StoredFrames) -> np.ndarray | StoredFrames:
+    return later.after(first) if isinstance(later, StoredFrames) else np.concatenate([first, later])
 
 
 def _stored_notes(text: Any, path: Path) -> RolloutWarnings | None:
@@ -153,20 +243,32 @@ def _pickle_content(path: Path) -> dict[str, Any]:
 
 
 def _hdf5_content(path: Path) -> dict[str, Any]:
-    shared, content = SharedFile(path), dict[str, Any]()
-    vary = bool(shared.get().attrs.get("particles_vary"))
-    for name, array in shared.get().items():
-        if isinstance(array, h5py.Dataset):
-            frames = len(array) if name.endswith("_rollout") else 1
-            if frames > MOST_FRAMES or array.size > MOST_VALUES * frames:
-                raise ValueError(f"{name} is past the limit of {MOST_FRAMES:,} frames of {MOST_VALUES:,} values")
-            stored = StoredFrames(shared, name, range(frames), None, array.shape[1:], position_dtype(array.dtype))
-            content[name] = replace(stored, gaps=vary) if name.endswith("_rollout") else array[()]
+    shared = SharedFile(path)
     attributes = shared.get().attrs
-    version = int(attributes.get("format_version", FORMAT_VERSION))
+    vary = bool(attributes.get("particles_vary"))
+
+    def unread(key: str, dtype: np.dtype, gaps: bool) -> StoredFrames:
+        array = shared.get()[key]
+        _refuse_oversized(key, array, len(array))
+        return StoredFrames(shared, key, range(len(array)), None, array.shape[1:], dtype, gaps=gaps)
+
+    content: dict[str, Any] = {}
+    for name, entry in shared.get().items():
+        if isinstance(entry, h5py.Group) and name in FIELD_GROUPS:
+            content[name] = {field: unread(f"{name}/{field}", np.dtype("f4"), gaps=True) for field in entry}
+        elif isinstance(entry, h5py.Dataset) and name.endswith("_rollout"):
+            content[name] = unread(name, position_dtype(entry.dtype), gaps=vary)
+        elif isinstance(entry, h5py.Dataset):
+            _refuse_oversized(name, entry, frames=1)
+            content[name] = entry[()]
     return content | {
         "particles_vary": vary,
         "metadata": json.loads(attributes.get("metadata", "null")),
-        "format_version": version,
+        "format_version": int(attributes.get("format_version", FORMAT_VERSION)),
         "notes": attributes.get("notes"),
     }
+
+
+def _refuse_oversized(key: str, array: h5py.Dataset, frames: int) -> None:
+    if frames > MOST_FRAMES or array.size > MOST_VALUES * frames:
+        raise ValueError(f"{key} is past the limit of {MOST_FRAMES:,} frames of {MOST_VALUES:,} values")

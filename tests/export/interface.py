@@ -19,6 +19,8 @@ def opened(build, path, device="cpu"):
     def passed(value):
         if isinstance(value, np.ndarray):
             return np.ascontiguousarray(value).ctypes.data_as(ctypes.c_void_p)
+        if isinstance(value, str):
+            return value.encode()
         return None if value is None else ctypes.c_int64(value)
 
     check(library.gns_kan_open(bytes(path), device.encode(), ctypes.byref(handle)))

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from scipy.spatial import KDTree
 
 import gns_kan
 from gns_kan.data.dataset import write_dataset
+from gns_kan.data.fields import Field
 from gns_kan.data.state import new_state
 from gns_kan.export import aoti, torchscript
 from gns_kan.export.writing import export
+from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import PLAIN_GNS
-from gns_kan.rollout import rollout
+from gns_kan.rollout import rollout, rollout_fields
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 from tests.export.interface import begin, opened
@@ -30,6 +33,8 @@ MODELS = {
     "mlp-3d-periodic-material": (3, 2, [False, False, True], {"use_kan": 0}),
     "mlp-2d": (2, 0, [False, False], {"use_kan": 0}),
 }
+FIELDS = [Field("pressure", "predicted", 1, [500.0], [200.0]), Field("stress", "predicted", 4, [0, 1, 2, 3], [2.0] * 4)]
+WITH_FIELDS = "mlp-3d-periodic-material"
 CASES = [
     pytest.param((name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and "plain" not in name))
     for kind in ("torchscript", "aoti")
@@ -50,7 +55,8 @@ def exported_once(name, kind, base):
     dim, features, periodic, architecture = MODELS[name]
     torch.manual_seed(0)
     metadata = helpers.metadata(dim, radius=0.04, periodic=periodic, acc_std=[2e-4] * dim)
-    simulator = helpers.simulator(metadata, {"material_features": features}, **architecture)
+    calibration = {"material_features": features, "predicted_fields": FIELDS if name == WITH_FIELDS else []}
+    simulator = helpers.simulator(metadata, calibration, **architecture)
     export(simulator, folder / kind, kind)
     return simulator, folder / kind
 
@@ -76,7 +82,7 @@ def scene_for(simulator, count):
     return helpers.trajectory(count, simulator.dim, 16, kinematic=count // 7, features=simulator.material_features)
 
 
-def points(path):
+def points(path, array="velocity"):
     vtk = pytest.importorskip("vtkmodules.vtkIOLegacy")
     from vtkmodules.util.numpy_support import vtk_to_numpy
 
@@ -84,7 +90,7 @@ def points(path):
     reader.SetFileName(str(path))
     reader.Update()
     data = reader.GetOutput()
-    return vtk_to_numpy(data.GetPoints().GetData()), vtk_to_numpy(data.GetPointData().GetArray("velocity"))
+    return vtk_to_numpy(data.GetPoints().GetData()), vtk_to_numpy(data.GetPointData().GetArray(array))
 
 
 def test_one_file_steps_any_number_of_particles(exported, device):
@@ -117,7 +123,11 @@ def test_the_rollout_program_matches_python(exported, build, tmp_path):
     np.savetxt(text, np.column_stack([scene.particle_types, scene.material, *scene.positions[:6]]), "%.17g")
     subprocess.run([build / "examples" / "rollout", path, text, "10", tmp_path / "frames"], check=True)
     positions, types, material = first_frames(scene)
-    expected = rollout(simulator, positions.double(), types, 10, material)
+    fields = rollout_fields(simulator, positions.double(), types, 10, material)
+    expected = fields.pop("positions")
+    for name, values in fields.items():
+        written = points(tmp_path / "frames" / "frame_10.vtk", name)[1]
+        np.testing.assert_allclose(written.reshape(800, -1), values[-1], rtol=1e-4, atol=1e-4)
     actual, velocities = (each[:, : simulator.dim] for each in points(tmp_path / "frames" / "frame_10.vtk"))
     np.testing.assert_allclose(actual, expected[-1], rtol=0, atol=1e-6)
     np.testing.assert_allclose(velocities * 0.01, (expected[-1] - expected[-2] + 0.5) % 1 - 0.5, rtol=0, atol=1e-6)
@@ -141,6 +151,48 @@ def test_other_bounds_a_prescribed_path_and_the_solver_s_own_pairs(exported, bui
         np.testing.assert_allclose(x, expected[-1], rtol=0, atol=1e-6)
         with pytest.raises(RuntimeError, match=r"finds its own neighbours|: .*particle numbers from 0 to 299$"):
             call("step_on_pairs", 1, np.array([0, 300]), x, None)
+
+
+def test_the_predicted_fields_after_a_step(exported, build):
+    simulator, path = exported
+    scene = scene_for(simulator, 300)
+    positions, types, material = first_frames(scene)
+    expected = rollout_fields(simulator, positions.double(), types, 2, material)
+    x = np.empty((300, simulator.dim))
+    width = np.ones(1, "i4")
+    with opened(build, path) as call:
+        begin(call, scene)
+        for step in range(2):
+            if step and path.name != "aoti":
+                pairs = np.transpose(np.triu_indices(300, 1))
+                call("step_on_pairs", len(pairs), pairs, x, None)
+            else:
+                call("step", x, None)
+            for field in simulator.predicted_fields:
+                call("field_width", field.name, width)
+                call("field", field.name, values := np.empty((300, width[0])))
+                np.testing.assert_allclose(values, expected[field.name][step], rtol=1e-4, atol=1e-4)
+        call("field_width", "heat", width)
+        assert width[0] == 0
+        known = "pressure, stress" if simulator.predicted_fields else "none"
+        with pytest.raises(RuntimeError, match=f"predicts no field heat; its fields are: {known}$"):
+            call("field", "heat", x)
+        call("push", x)
+        with pytest.raises(RuntimeError, match=r"pressure is known only after a step|predicts no field"):
+            call("field", "pressure", x)
+
+
+def test_the_examples_in_c_and_fortran_print_the_pressure(build, tmp_path):
+    plain = helpers.scene_simulator()
+    simulator = build_simulator(plain.architecture, replace(plain.calibration, predicted_fields=FIELDS[:1]))
+    export(simulator, tmp_path / "simulator.pt")
+    column = (np.indices([24, 12]).reshape(2, -1).T[:, ::-1] + 0.5) * 0.02
+    fields = rollout_fields(simulator, column[:, None].repeat(6, 1), np.full(288, 6), 100, np.full(288, 0.6))
+    for program in [build / "examples" / "column_c", *(build / "examples").glob("column_fortran")]:
+        line = subprocess.check_output([program, tmp_path / "simulator.pt"], text=True).splitlines()[0]
+        assert float(line.removeprefix("The mean pressure is")) == pytest.approx(
+            fields["pressure"][-1].mean(), rel=2e-3
+        )
 
 
 def test_the_file_describes_itself(pretrained):
@@ -189,6 +241,7 @@ def test_files_that_cannot_be_loaded(exported, build, tmp_path):
         Path(gns_kan.__file__).parent / "model" / "pretrained-sand.pt": "is no export",
         edited("format_version 1", "format_version 2"): "format version 2 needs a newer",
     }
+    causes[edited("field_names", "field_names heat")] = "is damaged: its field_widths do not fit"
     if exported[1].name == "aoti":
         causes[edited("torch_version 2", "torch_version 3")] = "was compiled by torch 3.* newer than this libtorch"
         causes[edited("cpu_capability ", "cpu_capability X")] = "was compiled for X.*this processor has"

@@ -21,7 +21,8 @@ def saved(path, dim=2, offset=0.0, particles=30):
     scene = helpers.falling((0, -1e-3, 0)[:dim], frames=10, particles=particles, kinematic=particles // 10)
     scene, metadata = replace(scene, positions=scene.positions + offset), helpers.metadata(dim, radius=0.05)
     later, metadata = scene.positions[6:], replace(metadata, bounds=[[offset, offset + 1]] * dim)
-    write_rollout(path, later + 0.05, scene.part(slice(6)), len(later), metadata, later)
+    predicted = [{"positions": frame + 0.05} for frame in later]
+    write_rollout(path, predicted, scene.part(slice(6)), len(later), metadata, scene.part(slice(6, None)).frames())
     return np.concatenate([scene.positions[:6], scene.positions[6:] + 0.05])
 
 

@@ -82,15 +82,17 @@ def test_a_rollout_that_fails_says_when_and_leaves_no_file(tmp_path):
     simulator.embedding.weight.data[:] = torch.nan
     with pytest.raises(InputError, match="no longer finite at frame 6"):
         watch = next(predict(simulator, [scene], helpers.metadata()))
-        write_rollout(tmp_path / "a.h5", watch.positions(), watch.start, 6, helpers.metadata())
+        write_rollout(tmp_path / "a.h5", watch, watch.start, 6, helpers.metadata())
     assert not list(tmp_path.iterdir())
 
 
 def test_both_formats_hold_the_same(tmp_path):
     scene = helpers.trajectory(features=1)
     for name in ("a.h5", "a.pkl"):
-        start, later = scene.part(slice(6)), scene.positions[6:]
-        assert write_rollout(tmp_path / name, later + 0.1, start, 6, helpers.metadata(), later) == pytest.approx(0.01)
+        predicted = [{"positions": frame + 0.1} for frame in scene.positions[6:]]
+        truth = scene.part(slice(6, None)).frames()
+        error = write_rollout(tmp_path / name, predicted, scene.part(slice(6)), 6, helpers.metadata(), truth)
+        assert error == pytest.approx(0.01)
     saved = pickle.loads((tmp_path / "a.pkl").read_bytes())
     assert saved["initial_positions"].shape == saved["predicted_rollout"].shape == (6, 60, 2)
     assert saved["material_property"].shape == (60,)

@@ -39,7 +39,7 @@ def test_the_model_and_the_solver_start_a_scene_in_the_same_free_flight(tmp_path
     expected = frames[0] + np.where(moving[:, None], flight, np.array([-1, 0, 0][:dim]) * time.clip(max=0.05))
     np.testing.assert_allclose(frames, expected, atol=1e-12)
     solved = list(solve(scene, 10, simulator.calibration.material_names, simulator.calibration.gravity))
-    np.testing.assert_allclose(solved, expected[1:], atol=1e-3)
+    np.testing.assert_allclose([frame["positions"] for frame in solved], expected[1:], atol=1e-3)
 
 
 def test_mass_balances_with_an_inlet_and_an_outlet(tmp_path, capsys):

@@ -82,3 +82,15 @@ int gns_kan_step_on_pairs(gns_kan_simulator* simulator, int64_t pair_count, cons
 int gns_kan_velocities(gns_kan_simulator* simulator, double* velocities) {
   return attempt({simulator, velocities}, [&] { std::ranges::copy(simulator->velocities(), velocities); });
 }
+
+int gns_kan_field_width(gns_kan_simulator* simulator, const char* name, int* width) {
+  return attempt({simulator, name, width}, [&] {
+    const auto& about = simulator->description();
+    const auto found = std::ranges::find(about.field_names, name);
+    *width = found == about.field_names.end() ? 0 : about.field_widths[found - about.field_names.begin()];
+  });
+}
+
+int gns_kan_field(gns_kan_simulator* simulator, const char* name, double* values) {
+  return attempt({simulator, name, values}, [&] { std::ranges::copy(simulator->field(name), values); });
+}

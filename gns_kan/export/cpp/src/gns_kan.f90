@@ -59,6 +59,18 @@ module gns_kan
       type(c_ptr), value :: simulator
       real(c_double), intent(out) :: velocities(*)
     end function
+    integer(c_int) function gns_kan_field_width(simulator, name, width) bind(c)
+      import
+      type(c_ptr), value :: simulator
+      character(kind=c_char), intent(in) :: name(*)
+      integer(c_int), intent(out) :: width
+    end function
+    integer(c_int) function gns_kan_field(simulator, name, values) bind(c)
+      import
+      type(c_ptr), value :: simulator
+      character(kind=c_char), intent(in) :: name(*)
+      real(c_double), intent(out) :: values(*)
+    end function
   end interface
 
 contains

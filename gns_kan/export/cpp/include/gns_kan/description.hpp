@@ -3,6 +3,7 @@
 
 #include <caffe2/serialize/inline_container.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <locale>
 #include <map>
@@ -39,6 +40,8 @@ struct Description {
   int kinematic_type = 0;
   std::vector<int> particle_types;  // those seen in training
   std::vector<std::string> material_names;
+  std::vector<std::string> field_names;  // what a step predicts beside the positions, such as pressure
+  std::vector<int> field_widths;         // for each of those, its values for one particle
 };
 
 namespace detail {
@@ -91,7 +94,10 @@ inline Description describe(const std::string& path) {
   }
   one("format", found.format);
   one("torch_version", found.torch_version);
-  if (found.format == "aoti") one("device", found.device), one("cpu_capability", found.cpu_capability);
+  if (found.format == "aoti") {
+    one("device", found.device);
+    one("cpu_capability", found.cpu_capability);
+  }
   one("dim", found.dim);
   one("history", found.history);
   one("radius", found.radius);
@@ -104,6 +110,12 @@ inline Description describe(const std::string& path) {
   list("periodic", found.periodic);
   list("particle_types", found.particle_types);
   list("material_names", found.material_names);
+  list("field_names", found.field_names);
+  list("field_widths", found.field_widths);
+  const bool widths_are_positive = std::ranges::all_of(found.field_widths, [](int width) { return width > 0; });
+  if (found.field_names.size() != found.field_widths.size() || !widths_are_positive) {
+    throw Error(path, "is damaged: its field_widths do not fit its field_names");
+  }
   if (std::ssize(found.bounds) != 2 * found.dim || std::ssize(found.periodic) != found.dim) {
     throw Error(path, "is damaged: its bounds do not fit its dimension");
   }

@@ -36,6 +36,10 @@ int gns_kan_step_on_pairs(gns_kan_simulator* simulator, int64_t pair_count, cons
                           const double* prescribed);
 /* Writes velocities [count][dim]. */
 int gns_kan_velocities(gns_kan_simulator* simulator, double* velocities);
+/* Writes how many values the field `name` has for each particle, or 0 if the model does not predict it. */
+int gns_kan_field_width(gns_kan_simulator* simulator, const char* name, int* width);
+/* Writes values [count][width] of that field, as the last step predicted them. */
+int gns_kan_field(gns_kan_simulator* simulator, const char* name, double* values);
 
 #ifdef __cplusplus
 }

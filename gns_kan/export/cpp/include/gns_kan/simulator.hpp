@@ -13,6 +13,7 @@
 #include <cmath>
 #include <cstdio>
 #include <deque>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <span>
@@ -66,6 +67,7 @@ class Simulator {
     types_.assign(types.begin(), types.end());
     material_.assign(material.begin(), material.end());
     frames_.clear();
+    fields_.clear();
   }
 
   // Adds a frame [particles][dim] to the history. Frames come oldest first, `dt` apart.
@@ -74,6 +76,7 @@ class Simulator {
     check("positions", positions, particles() * about_.dim);
     frames_.emplace_back(positions.begin(), positions.end());
     if (std::ssize(frames_) > about_.history) frames_.pop_front();
+    fields_.clear();
   }
 
   // Whether enough frames were pushed to step.
@@ -96,6 +99,19 @@ class Simulator {
     return frames_.back();
   }
 
+  // [particles][width]: one of `field_names`, as the last step predicted it for `positions()`; 0 on kinematic
+  // particles. It is valid for as long as those are.
+  std::span<const double> field(const std::string& name) const {
+    const auto found = std::ranges::find(about_.field_names, name);
+    if (found == about_.field_names.end()) {
+      std::string known;
+      for (const auto& other : about_.field_names) known += (known.empty() ? "" : ", ") + other;
+      throw Error(path_, "predicts no field " + name + "; its fields are: " + (known.empty() ? "none" : known));
+    }
+    require(!fields_.empty(), name + " is known only after a step, and not for a frame that was pushed");
+    return fields_[found - about_.field_names.begin()];
+  }
+
   // [particles][dim]: the last move, the short way round a periodic axis, over `dt`; or per step if `dt` is 0.
   std::vector<double> velocities() const {
     require(frames_.size() > 1, "velocities need two frames");
@@ -116,37 +132,63 @@ class Simulator {
                                   std::span<const double> prescribed) {
     require(ready(), "a step needs " + std::to_string(about_.history) + " frames, and " +
                          std::to_string(frames_.size()) + " were pushed");
-    const std::int64_t count = particles(), dim = about_.dim;
+    const std::int64_t count = particles();
+    const std::int64_t dim = about_.dim;
     if (!prescribed.empty()) check("prescribed", prescribed, count * dim);
-    std::vector<double> next;
+    std::vector<std::vector<double>> outputs;
     guarded([&] {
       c10::InferenceMode no_gradients;
-      std::vector<at::Tensor> history;
-      for (int k = about_.history - kFrames; k < about_.history; ++k) {
-        history.push_back(tensor<double>(frames_[std::max(k, 0)], {count, dim}));
+      for (const auto& output : run(pairs)) {
+        const auto values = output.to(c10::kCPU, c10::kDouble).contiguous();
+        outputs.emplace_back(values.data_ptr<double>(), values.data_ptr<double>() + values.numel());
       }
-      const auto positions = at::stack(history, 1), types = tensor<std::int64_t>(types_, {count});
-      const auto material = tensor<double>(material_, {count, std::ssize(about_.material_names)});
-      const auto bounds = tensor<double>(bounds_, {dim, 2});
-      torch::jit::GraphOptimizerEnabledGuard as_written(false);  // optimising takes long, and gains nothing
-      at::Tensor result;
-      if (package_) {
-        result = package_->run({positions, types, material, bounds})[0];
-      } else if (pairs) {
-        const auto list = tensor(*pairs, {std::ssize(*pairs) / 2, 2}).t();
-        result = script_->get_method("step_on_pairs")({positions, types, list, material, bounds}).toTensor();
-      } else {
-        result = script_->forward({positions, types, material, bounds}).toTensor();
-      }
-      result = result.cpu().contiguous();
-      next.assign(result.data_ptr<double>(), result.data_ptr<double>() + count * dim);
     });
+    require(outputs.size() == 1 + about_.field_names.size(), "is damaged: it does not give the fields that it names");
+    for (std::size_t k = 0; k < about_.field_names.size(); ++k) {
+      check("the predicted " + about_.field_names[k], outputs[1 + k], count * about_.field_widths[k]);
+    }
+    auto& next = outputs[0];
+    require(std::ssize(next) == count * dim, "gives several frames at a step, and this header takes one");
     for (std::size_t k = 0; k < next.size(); ++k) {
       if (!prescribed.empty() && types_[k / dim] == about_.kinematic_type) next[k] = prescribed[k];
     }
     check("the predicted positions", next, next.size());
     push(next);
+    fields_.assign(std::make_move_iterator(outputs.begin() + 1), std::make_move_iterator(outputs.end()));
     return positions();
+  }
+
+  // The next positions, and then each of `field_names`.
+  std::vector<at::Tensor> run(std::optional<std::span<const std::int64_t>> pairs) {
+    const std::int64_t count = particles();
+    const std::int64_t dim = about_.dim;
+    std::vector<at::Tensor> history;
+    for (int k = about_.history - kFrames; k < about_.history; ++k) {
+      history.push_back(tensor<double>(frames_[std::max(k, 0)], {count, dim}));
+    }
+    const auto positions = at::stack(history, 1);
+    const auto types = tensor<std::int64_t>(types_, {count});
+    const auto material = tensor<double>(material_, {count, std::ssize(about_.material_names)});
+    const auto bounds = tensor<double>(bounds_, {dim, 2});
+    if (package_) return package_->run({positions, types, material, bounds});
+
+    torch::jit::GraphOptimizerEnabledGuard as_written(false);  // optimising takes long, and gains nothing
+    c10::IValue list;
+    if (pairs) list = tensor(*pairs, {std::ssize(*pairs) / 2, 2}).t();
+    if (about_.field_names.empty()) {  // then the file has no method `step`
+      if (pairs) return {script_->get_method("step_on_pairs")({positions, types, list, material, bounds}).toTensor()};
+      return {script_->forward({positions, types, material, bounds}).toTensor()};
+    }
+    c10::Dict<std::string, at::Tensor> state;
+    state.insert("positions", positions);
+    state.insert("particle_types", types);
+    state.insert("material", material);
+    std::vector<c10::IValue> arguments{state, bounds};
+    if (pairs) arguments.push_back(list);
+    const auto frames = script_->get_method("step")(arguments).toGenericDict();
+    std::vector<at::Tensor> outputs{frames.at("positions").toTensor()};
+    for (const auto& name : about_.field_names) outputs.push_back(frames.at(name).toTensor());
+    return outputs;
   }
 
   // A package is machine code, which would crash where it does not fit.
@@ -201,6 +243,7 @@ class Simulator {
   std::vector<double> bounds_, material_;
   std::vector<std::int64_t> types_;
   std::deque<std::vector<double>> frames_;
+  std::vector<std::vector<double>> fields_;  // of the newest frame, if a step made it
 };
 
 }  // namespace gns_kan
