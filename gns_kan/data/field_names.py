@@ -13,8 +13,8 @@ RESERVED = frozenset(
         *("position", "positions", "particle_type", "particle_types", "material", "material_property"),
         *("mass", "masses", "batch", "ids", "acceleration"),
         # Those of a training sample, which is a graph of PyTorch Geometric
-        *("pos", "x", "y", "edge_index", "edge_attr", "ptr", "num_nodes"),
-        *("cluster", "cluster_sizes", "coarse_edge_index"),
+        *("pos", "x", "y", "edge_attr", "ptr", "num_nodes"),
+        *("cluster", "cluster_sizes"),
         # The other arrays of a VTU series
         *("velocity", "displacement", "type"),
     }
@@ -28,7 +28,7 @@ def check_field_name(source: str, name: str) -> None:
             f"{source}: a field cannot be called {name[:80]!r}; "
             "a name is a letter and then at most 63 letters, digits and underscores"
         )
-    if name in RESERVED:
+    if name in RESERVED or name.endswith("edge_index"):
         raise InputError(f"{source}: a field cannot be called {name}, as the simulator uses that name itself")
 
 

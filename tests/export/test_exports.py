@@ -188,11 +188,10 @@ def test_the_examples_in_c_and_fortran_print_the_pressure(build, tmp_path):
     export(simulator, tmp_path / "simulator.pt")
     column = (np.indices([24, 12]).reshape(2, -1).T[:, ::-1] + 0.5) * 0.02
     fields = rollout_fields(simulator, column[:, None].repeat(6, 1), np.full(288, 6), 100, np.full(288, 0.6))
+    mean = fields["pressure"][-1].mean().item()
     for program in [build / "examples" / "column_c", *(build / "examples").glob("column_fortran")]:
         line = subprocess.check_output([program, tmp_path / "simulator.pt"], text=True).splitlines()[0]
-        assert float(line.removeprefix("The mean pressure is")) == pytest.approx(
-            fields["pressure"][-1].mean(), rel=2e-3
-        )
+        assert float(line.removeprefix("The mean pressure is")) == pytest.approx(mean, rel=2e-3)
 
 
 def test_the_file_describes_itself(pretrained):
