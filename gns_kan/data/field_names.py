@@ -14,6 +14,7 @@ RESERVED = frozenset(
         *("mass", "masses", "batch", "ids", "acceleration"),
         # Those of a training sample, which is a graph of PyTorch Geometric
         *("pos", "x", "y", "edge_attr", "ptr", "num_nodes"),
+        *("cluster", "cluster_sizes", "coarse_edge_index", "loss_weight"),
         *("cluster", "cluster_sizes"),
         # The other arrays of a VTU series
         *("velocity", "displacement", "type"),

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from gns_kan.data.moments import Moments
 from gns_kan.data.trajectory import Trajectory
 
 Role = Literal["fixed", "carried", "predicted"]
-MOST_SAMPLED_FRAMES = 50
-"""Of each trajectory, for a field's statistics."""
+VALUES_AT_A_TIME = 2**22
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,13 @@ def predicted_fields(trajectories: Sequence[Trajectory]) -> list[Field]:
 
 
 def _measured(name: str, trajectories: Sequence[Trajectory]) -> Field:
+    """Every frame counts, as a few impacts can make most of the variance."""
     width = trajectories[0].fields[name].shape[2]
-    count = 0.0
-    mean = np.zeros(width)
-    squares = np.zeros(width)  # about the mean, so that a large offset costs no digits
+    moments = Moments(0, np.zeros(width), np.zeros(width))
     for trajectory in (trajectory for trajectory in trajectories if trajectory.moving.any()):
         frames = trajectory.fields[name]
-        stride = len(frames) // MOST_SAMPLED_FRAMES + 1
-        for index in range(0, len(frames), stride):
-            values = frames[index][trajectory.moving].astype(np.float64)
-            weight = stride * len(values)
-            shift = values.mean(axis=0) - mean
-            squares += weight * (values.var(axis=0) + shift**2 * count / (count + weight))
-            count += weight
-            mean += shift * weight / count
-    return Field(name, "predicted", width, mean.tolist(), np.sqrt(squares / max(count, 1)).tolist())
+        length = VALUES_AT_A_TIME // (frames.shape[1] * width) + 1
+        for first in range(0, len(frames), length):
+            moments += Moments.of(frames[first : first + length][:, trajectory.moving].reshape(-1, width))
+    std = np.sqrt(moments.squares / max(moments.count, 1))
+    return Field(name, "predicted", width, moments.mean.tolist(), std.tolist())
