@@ -1,11 +1,12 @@
 """One simulation: the particles' positions over time, and what the particles are."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gns_kan.data.field_names import check_field_name
 from gns_kan.data.stored import StoredFrames
 from gns_kan.runtime.errors import InputError
 
@@ -14,6 +15,7 @@ KINEMATIC = 3
 WATER = 5
 SAND = 6
 INITIAL_FRAMES = 6  # Every rollout starts here, whatever history its model reads, so that errors compare.
+MOST_WIDTH = 1024  # of a field
 
 
 @dataclass(frozen=True)
@@ -47,20 +49,40 @@ class Trajectory:
         return mass / mass.mean() if len(mass) else mass
 
     @property
+    def field_widths(self) -> dict[str, int]:
+        return {name: values.shape[2] for name, values in self.fields.items()}
+
+    @property
     def material_property(self) -> np.ndarray | None:
         """As files hold it: [particles] for one feature, and None for none."""
-        return None if not self.material.size else self.material[:, 0] if self.material.shape[1] == 1 else self.material
+        if not self.material.size:
+            return None
+        return self.material[:, 0] if self.material.shape[1] == 1 else self.material
 
     def part(self, frames: slice) -> "Trajectory":
         """Some of its frames, without reading or copying them."""
         fields = {name: _part(values, frames) for name, values in self.fields.items()}
         return replace(self, positions=_part(self.positions, frames), fields=fields)
 
+    def frames(self) -> Iterator[dict[str, np.ndarray]]:
+        """Each frame as a rollout gives it: "positions" and the fields, as [particles, width]."""
+        for index in range(len(self.positions)):
+            yield {"positions": self.positions[index]} | {name: values[index] for name, values in self.fields.items()}
+
     @classmethod
     def checked(
-        cls, name: str, positions: Any, particle_types: Any, material: Any = None, mass: Any = None
+        cls,
+        name: str,
+        positions: Any,
+        particle_types: Any,
+        material: Any = None,
+        mass: Any = None,
+        fields: Mapping[str, Any] | None = None,
     ) -> "Trajectory":
-        """Check the arrays. A single type or material value stands for all particles."""
+        """Check the arrays. A single type or material value stands for all particles.
+
+        A field of width 1 may be [frames, particles]. Stored frames are checked for finite values as they are read.
+        """
         if not isinstance(positions, StoredFrames):
             positions = _numbers(name, "positions", positions)
             positions = positions.astype(position_dtype(positions.dtype), copy=False)
@@ -84,19 +106,47 @@ class Trajectory:
             if mass.shape[1] != 1 or mass.min() < 0 or not mass[types != KINEMATIC].all():
                 raise InputError(f"{name}: mass must be one number above 0 for each particle")
             mass = mass[:, 0] if np.ptp(mass) > 1e-6 * mass.max() else None
-        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass)
+        fields = {
+            key: checked_field(name, key, values, positions.shape) for key, values in sorted((fields or {}).items())
+        }
+        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass, fields)
+
+
+def checked_field(
+    name: str, key: str, values: Any, shape: tuple[int, ...], gaps: bool = False
+) -> np.ndarray | StoredFrames:
+    """The field `key`, for positions of that `shape`. With `gaps`, values may be NaN."""
+    check_field_name(name, key)
+    if not isinstance(values, StoredFrames):
+        values = as_float32(name, key, _numbers(name, key, values, finite=not gaps))
+        if values.ndim == 2:
+            values = values[..., None]
+    if len(values.shape) != 3 or values.shape[:2] != shape[:2] or not 0 < values.shape[2] <= MOST_WIDTH:
+        raise InputError(
+            f"{name}: {key} has shape {values.shape}, expected {shape[0]} frames of {shape[1]} particles, "
+            f"with 1 to {MOST_WIDTH} values for each"
+        )
+    return values
+
+
+def as_float32(name: str, key: str, values: np.ndarray) -> np.ndarray:
+    """The `values` of the field `key`, refused if float32 cannot hold them."""
+    if values.size and (largest := max(-float(values.min()), float(values.max()))) > float(np.finfo(np.float32).max):
+        raise InputError(f"{name}: {key} reaches {largest:g}, which float32 cannot hold; write it in a larger unit")
+    return values.astype(np.float32, copy=False)
 
 
 def _part(values: np.ndarray | StoredFrames, frames: slice) -> np.ndarray | StoredFrames:
     return values.part(frames) if isinstance(values, StoredFrames) else values[frames]
 
 
-def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str]) -> None:
+def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str], arrays: bool = True) -> None:
     """What a source holds beside the positions may drive them, so it is never dropped unasked."""
     if left := " ".join(sorted(set(inputs) - set(skip))):
+        keep = "--output_fields NAME to learn an output of each particle, or with " if arrays else ""
         raise InputError(
             f"{name}: holds {left}, which the simulator does not model; "
-            f"if that is an output or does not matter, use gns-kan convert with --skip {left}"
+            f"if that is an output or does not matter, use gns-kan convert with {keep}--skip {left}"
         )
 
 
@@ -104,14 +154,14 @@ def position_dtype(stored: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if stored.kind == "f" and stored.itemsize <= 4 else np.float64)
 
 
-def _numbers(name: str, field: str, value: Any) -> np.ndarray:
+def _numbers(name: str, field: str, value: Any, finite: bool = True) -> np.ndarray:
     try:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"{name}: {field} has rows of different lengths") from None
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name}: {field} holds {array.dtype} values, expected numbers")
-    if array.size and not np.isfinite([array.min(), array.max()]).all():  # with no array of flags as large
+    if finite and array.size and not np.isfinite([array.min(), array.max()]).all():  # with no array of flags as large
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name}: {field} holds {array[where]} at index {where}, expected finite numbers")
     return array

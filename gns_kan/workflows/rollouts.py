@@ -10,7 +10,7 @@ from gns_kan.model.opening import open_model, open_model_and_data
 from gns_kan.model.settings import ModelSource
 from gns_kan.rollout.dataset_rollout import costs, predict
 from gns_kan.rollout.files import write_rollout
-from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, warn
+from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, as_frame, warn
 from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
 from gns_kan.rollout.settings import NewScene, Output
 from gns_kan.runtime.errors import InputError
@@ -46,11 +46,10 @@ def _write_dataset(source: ModelSource, output: Output, hardware: Hardware, held
             for monitor, job in zip(monitors, jobs, strict=True):
                 error = None
                 if ranks.leader or not output.split_scene:
-                    later = trajectories[job].part(slice(INITIAL_FRAMES, None)).positions
-                    truth = (later[index] for index in range(len(later)))
+                    later = trajectories[job].part(slice(INITIAL_FRAMES, None))
+                    steps = len(later.positions)
                     file = files.staged(paths[job])
-                    predicted = monitor.positions()
-                    error = write_rollout(file, predicted, monitor.start, len(later), metadata, truth, monitor.notes)
+                    error = write_rollout(file, monitor, monitor.start, steps, metadata, later.frames(), monitor.notes)
                 else:
                     _exhaust(monitor.frames)
                 outcomes.append((error, monitor.notes()))
@@ -85,14 +84,17 @@ def _write_scene(source: ModelSource, output: Output, hardware: Hardware, new: N
         path = output.path(name)
         files = RolloutOutput(output, name, [path], held, is_scene=True)
         with files.writing(model, hardware.precision) as new_step:
-            truth = solve(scene, new.steps, calibration.material_names, calibration.gravity) if new.solver else None
-            frames = (frame["positions"].cpu().numpy() for frame in batch.frames(new_step()))
-            tally = Tally(next(frames), start.moving)
-            counted_frames = ({"positions": frame} for frame in tally.of(with_progress("Rollout", frames, new.steps)))
+            truth = None
+            if new.solver:
+                fields = [field.name for field in simulator.predicted_fields]
+                truth = solve(scene, new.steps, calibration.material_names, calibration.gravity, fields)
+            frames = map(as_frame, batch.frames(new_step()))
+            tally = Tally(next(frames)["positions"], start.moving)
+            counted_frames = tally.of(with_progress("Rollout", frames, new.steps))
             monitor = RolloutMonitor(counted_frames, start, scene.metadata, calibration)
             if ranks.leader:
                 file = files.staged(path)
-                error = write_rollout(file, monitor.positions(), start, new.steps, scene.metadata, truth, monitor.notes)
+                error = write_rollout(file, monitor, start, new.steps, scene.metadata, truth, monitor.notes)
             else:
                 _exhaust(frames)
     if not ranks.leader:

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
+from gns_kan.model.simulator import Simulator
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stepper import Stepper
 from tests import helpers
@@ -55,7 +56,7 @@ def started(*command, until):
 def stepper_as_on_a_gpu(monkeypatch, ranks):
     """One with the defaults that it chooses for a GPU, and its loader's options. It cannot step."""
     options = {}
-    monkeypatch.setattr(torch.nn.Parameter, "is_cuda", True)
+    monkeypatch.setattr(Simulator, "device", torch.device("cuda"))
     monkeypatch.setattr(torch.utils.data, "DataLoader", lambda _, **given: options.update(given) or [])
     order = BatchSampler(Samples([helpers.trajectory()], helpers.metadata(), 6, 0, coarse=True), 0)
     return Stepper(helpers.simulator(), order, Recipe(), Run(cuda_graphs=False), ranks), options
