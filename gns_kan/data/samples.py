@@ -28,18 +28,6 @@ class Sample(Data):
         # By default any name with "index" in it counts as edges, which a field such as plasticity_index is not.
         return super().__cat_dim__(key, value, *arguments, **options) if key.endswith("edge_index") else 0
 
-    @property
-    def pos(self) -> Tensor:
-        """The latest positions [particles, dim], for transforms that build edges or their attributes."""
-        return self.positions[:, -1].clone()
-
-    @pos.setter
-    def pos(self, value: Tensor) -> None:
-        raise ValueError(
-            "a transform that moves `pos` would leave the history, the target, gravity and the walls behind; "
-            "change `positions` and `acceleration` together, in a way that the physics allows"
-        )
-
 
 class ParticleCounts(NamedTuple):
     all: int
@@ -57,7 +45,8 @@ class Samples(torch.utils.data.Dataset[Data]):
     - unless `graph` is false, `edge_index`;
     - unless `coarse` is false too, the coarse graph: `cluster`, `cluster_sizes` and `coarse_edge_index`.
 
-    `transform` is applied to each sample that is taken by its index, as in PyTorch Geometric's own datasets.
+    A sample that is taken by its index also has the latest positions as `pos`, where PyTorch Geometric's transforms
+    look for them, and `transform` is applied to it.
     """
 
     def __init__(
@@ -92,6 +81,7 @@ class Samples(torch.utils.data.Dataset[Data]):
         if not 0 <= index < len(self):
             raise IndexError(index)
         sample = self.sample(index, np.random.default_rng(int(torch.randint(2**62, ()))))
+        sample.pos = sample.positions[:, -1].clone()
         return self.transform(sample) if self.transform else sample
 
     def trajectory_of(self, index: int) -> int:

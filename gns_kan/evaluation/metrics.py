@@ -16,7 +16,7 @@ from gns_kan.evaluation.diagnostics import Diagnostics, diagnose
 from gns_kan.evaluation.field_scores import FieldScore, FieldScorer, pooled
 from gns_kan.evaluation.splines import LayerCurves, layer_curves, off_grid_shares
 from gns_kan.model.matching import check_conditions, matched_dataset
-from gns_kan.model.scoring import one_step_mse, one_step_predictions
+from gns_kan.model.scoring import one_step_errors, one_step_predictions
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.dataset_rollout import costs, predict, rollout_errors
 from gns_kan.rollout.monitor import RolloutMonitor, warn
@@ -74,6 +74,10 @@ class Evaluation:
     input_noise: float
     scenes: list[Scene]
     layers: list[LayerCurves]
+
+    def __repr__(self) -> str:
+        error = self.summary()["rollout_mse"]
+        return f"<Evaluation of {len(self.scenes)} {self.split} trajectories: rollout MSE {error:.3e}; see summary()>"
 
     def summary(self) -> dict[str, Any]:
         """Each metric's mean over the trajectories that have it. Those of the fields are pooled over all values."""
@@ -198,12 +202,13 @@ def _scenes(
     input_noise: float,
 ) -> list[Scene]:
     trajectories = list(numbered.values())
-    one_step_errors = []
+    errors = []
     one_step_scores = []
     with progress_bar("One step", total=len(trajectories)) as bar:
         for truth in trajectories:
-            one_step_errors.append(one_step_mse(simulator, truth, metadata, one_step_frames))
-            one_step_scores.append(_one_step_scores(simulator, truth, metadata, one_step_frames))
+            error, scores = _one_step(simulator, truth, metadata, one_step_frames)
+            errors.append(error)
+            one_step_scores.append(scores)
             bar.update()
     noisy_errors: list[Any] = [None] * len(trajectories)
     if input_noise:
@@ -218,7 +223,7 @@ def _scenes(
         notes = monitor.notes()
         figures = {
             "rollout_mse": rollout_mse(positions[INITIAL_FRAMES:], true_positions[INITIAL_FRAMES:], metadata.box),
-            "one_step_mse": one_step_errors[index],
+            "one_step_mse": errors[index],
             "noisy_rollout_mse": noisy_errors[index],
             "wall_escapes": notes.wall_escapes,
             "wall_limit_hits": notes.wall_limit_hits,
@@ -240,17 +245,18 @@ def _scenes(
     return scenes
 
 
-def _one_step_scores(
+def _one_step(
     simulator: Simulator, truth: Trajectory, metadata: Metadata, most_frames: int | None
-) -> dict[str, FieldScore]:
-    if not any(field.name in truth.fields for field in simulator.predicted_fields):
-        return {}
+) -> tuple[float, dict[str, FieldScore]]:
+    """The one-step MSE, and the fields' scores."""
     frames = len(truth.positions) - INITIAL_FRAMES
     scorer = FieldScorer(truth, min(frames, most_frames or frames))
+    errors = []
     for numbers, predicted in one_step_predictions(simulator, truth, metadata, most_frames):
+        errors.append(one_step_errors(predicted["positions"], truth, numbers, metadata))
         for row, number in enumerate(numbers):
             scorer.add(number, {name: values[row] for name, values in predicted.items()})
-    return scorer.scores()
+    return float(np.concatenate(errors).mean()), scorer.scores()
 
 
 def _rolled_out(monitor: RolloutMonitor, truth: Trajectory) -> tuple[np.ndarray, dict[str, FieldScore]]:

@@ -45,16 +45,21 @@ def one_step_predictions(
         yield chosen, {name: frames[name][0].unflatten(0, (-1, count)).cpu().numpy() for name in names}
 
 
-def one_step_mse(
-    simulator: Simulator, trajectory: Trajectory, metadata: Metadata, most_frames: int | None = None
-) -> float:
-    """The mean squared position error after one frame from the truth, over frames, particles and axes.
+def one_step_errors(
+    positions: np.ndarray, trajectory: Trajectory, numbers: np.ndarray, metadata: Metadata
+) -> np.ndarray:
+    """[frames]: the mean squared error of `positions` [frames, particles, dim], which predict the frames `numbers`.
 
     Kinematic particles count with no error, as in a rollout.
     """
-    errors = []
-    for numbers, predicted in one_step_predictions(simulator, trajectory, metadata, most_frames):
-        truth = trajectory.positions[numbers]
-        positions = np.where(trajectory.moving[:, None], predicted["positions"], truth)
-        errors.append(squared_error(positions, truth, metadata.box))
+    truth = trajectory.positions[numbers]
+    return squared_error(np.where(trajectory.moving[:, None], positions, truth), truth, metadata.box)
+
+
+def one_step_mse(
+    simulator: Simulator, trajectory: Trajectory, metadata: Metadata, most_frames: int | None = None
+) -> float:
+    """The mean squared position error one frame on from the truth, over frames, particles and axes."""
+    predictions = one_step_predictions(simulator, trajectory, metadata, most_frames)
+    errors = [one_step_errors(frames["positions"], trajectory, numbers, metadata) for numbers, frames in predictions]
     return float(np.concatenate(errors).mean())

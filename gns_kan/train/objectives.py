@@ -11,6 +11,7 @@ from torch_geometric.data import Batch
 
 from gns_kan.data.batches import Batches, BatchSampler
 from gns_kan.data.state import State
+from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.runtime.signals import init_loader_worker
 from gns_kan.train.cuda_graph_loss import CudaGraphLoss, is_small, padded
@@ -35,13 +36,14 @@ class Objective(Protocol):
     def close(self) -> None: ...
 
 
-def distributed(loss: nn.Module, ranks: Ranks) -> nn.Module:
+def distributed(loss: nn.Module, simulator: Simulator, ranks: Ranks) -> nn.Module:
     """`loss`, with its gradients averaged over the ranks."""
     if ranks.group is None:
         return loss
     option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
     constant_buffers: dict[str, Any] = {option: False}
-    return DistributedDataParallel(loss, **constant_buffers)
+    has_own_updater = simulator.architecture.updater is not None
+    return DistributedDataParallel(loss, find_unused_parameters=has_own_updater, **constant_buffers)
 
 
 class OneStepObjective:
@@ -56,7 +58,7 @@ class OneStepObjective:
         # A user's own function takes the moving particles alone, whose number a recording cannot follow.
         replayed = gpu and run.cuda_graphs and simulator.replayable and loss.function is None
         with torch.cuda.device_of(simulator.known_types):  # which need not be the current GPU
-            self.loss = distributed(CudaGraphLoss(loss) if replayed else loss, ranks)
+            self.loss = distributed(CudaGraphLoss(loss) if replayed else loss, simulator, ranks)
         workers = run.loader_workers
         if workers is None:  # for a GPU, one on each of the rank's cores but the one that it needs itself
             workers = min(MOST_DEFAULT_WORKERS, ranks.cores - 1) if gpu else 0

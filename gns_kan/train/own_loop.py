@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -40,4 +41,16 @@ def training_loss(
 
     The paper's presets train with `robust` false.
     """
+    _refuse_inconsistent(batch)
     return Loss(simulator, robust=robust, field_weight=field_weight)(loss_inputs(batch))
+
+
+def _refuse_inconsistent(batch: Data) -> None:
+    """The loss would otherwise pass over what a transform has done, without a word."""
+    if "pos" in batch and not torch.equal(batch.pos, batch.positions[:, -1]):
+        raise InputError(
+            "a transform has moved pos, but not the history, the target, gravity or the walls; "
+            "change pos, positions and acceleration together, in a way that the physics allows"
+        )
+    if "cluster" in batch and int(batch.cluster_sizes.sum()) != len(batch.cluster):
+        raise InputError("a transform has added or removed particles, so the sample's coarse graph no longer fits it")

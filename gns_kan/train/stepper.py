@@ -42,7 +42,7 @@ class Stepper:
         optimizer: OptimizerFactory | None = None,
     ) -> None:
         self.sampler = sampler
-        self.parameters = list(simulator.parameters())
+        self.parameters = [parameter for parameter in simulator.parameters() if parameter.requires_grad]
         self.precision = precision
         if precision == "auto":
             self.precision = "tf32" if simulator.device.type == "cuda" else "fp32"
@@ -95,7 +95,11 @@ class Stepper:
             parameter.grad = None
         with tensor_cores(self.precision), explaining_compile_errors():
             loss = self.objective.backward()
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        gradients = []
+        for parameter in self.parameters:
+            if parameter.grad is None:  # a user's updater need not use all that it has
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(parameter.grad)
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         if self.unit_gradients:
             torch._foreach_div_(gradients, norm.clamp(min=1e-20))

@@ -111,7 +111,7 @@ class UnrolledObjective:
         samples_seen: int,
         under_way: dict[int, Any] | None = None,
     ) -> None:
-        self.loss = distributed(loss, ranks)
+        self.loss = distributed(loss, loss.simulator, ranks)
         self.buffer = RolloutBuffer(loss.simulator, sampler, loss.frames, under_way or {})
         self.count = batch_size * ranks.size
         self.seed = sampler.seed

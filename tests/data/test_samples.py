@@ -6,12 +6,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric import transforms
 from torch_geometric.loader import DataLoader
 
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.training_range import measure_extent
+from gns_kan.train import training_loss
 from tests import helpers
 from tests.helpers import falling
 
@@ -82,6 +84,26 @@ def test_pytorch_geometrics_loader_takes_the_samples():
     batch = next(iter(DataLoader(Samples([helpers.trajectory()], helpers.metadata(), 6, 1e-3), batch_size=3)))
     assert batch.positions.shape == (180, 6, 2)
     assert torch.equal(*batch.batch[batch.edge_index])
+
+
+def test_pytorch_geometrics_transforms_see_the_positions_and_cannot_move_them_unnoticed():
+    scene = helpers.trajectory(frames=4)
+    index = np.arange(4 * 60 * 2, dtype="f4").reshape(4, 60, 2)
+    scene = replace(scene, fields={"plasticity_index": index})
+    transform = transforms.Compose([transforms.RemoveSelfLoops(), transforms.Distance(norm=False)])
+    samples = Samples([scene, scene], helpers.metadata(), 3, 0, transform=transform)
+    [batch] = DataLoader(samples, batch_size=2)
+    senders, receivers = batch.edge_index.numpy() % 60
+    assert (senders != receivers).all()
+    distances = np.linalg.norm(scene.positions[2, senders] - scene.positions[2, receivers], axis=1)
+    np.testing.assert_allclose(batch.edge_attr[:, 0], distances, rtol=1e-5)
+    np.testing.assert_array_equal(batch.plasticity_index, np.concatenate([index[3], index[3]]))
+    assert training_loss(helpers.simulator(), batch).isfinite()
+    for moving in (transforms.RandomRotate(30), transforms.RandomJitter(0.1), transforms.RandomFlip(0, p=1)):
+        with pytest.raises(ValueError, match="a transform has moved pos"):
+            training_loss(helpers.simulator(), moving(samples[0]))
+    with pytest.raises(ValueError, match="removed particles"):
+        training_loss(helpers.simulator(), samples[0].subgraph(torch.arange(30)))
 
 
 def test_statistics_of_free_fall():

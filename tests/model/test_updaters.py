@@ -40,6 +40,34 @@ def test_a_checkpoint_names_its_updater_and_loads_only_once_that_is_registered(p
         gns_kan.load(tmp_path / "model.pt")
 
 
+class Untidy(nn.Module):
+    """With dropout, a frozen parameter, and one that it never uses."""
+
+    def __init__(self, n_in, n_out):
+        super().__init__()
+        self.linear = nn.Linear(n_in, n_out)
+        self.frozen = nn.Parameter(torch.ones(n_in), requires_grad=False)
+        self.unused = nn.Parameter(torch.ones(3, 3))
+
+    def forward(self, x):
+        return self.linear(nn.functional.dropout(x * self.frozen, 0.3, self.training))
+
+
+def test_an_untidy_updater_trains_and_checkpointing_keeps_its_dropout(plain, sand, tmp_path):
+    updaters.register_updater("untidy")(Untidy)
+    flags = helpers.TINY | {"updater": "untidy", "ntraining_steps": 3, "device": "cpu", "validation_interval": 0}
+    first = gns_kan.new_simulator(sand, **helpers.TINY, updater="untidy").decoder.function.module
+    kept, recomputed = (
+        gns_kan.Trainer(sand, tmp_path / str(choice), checkpoint_activations=choice, **flags).fit()
+        for choice in (False, True)
+    )
+    torch.testing.assert_close(recomputed.state_dict(), kept.state_dict())
+    trained = kept.decoder.function.module
+    assert not torch.equal(trained.linear.weight, first.linear.weight)
+    assert (trained.frozen == 1).all()
+    assert (trained.unused == 1).all()
+
+
 def test_use_kan_and_updater_say_the_same():
     assert Architecture(updater="kan") == Architecture(use_kan=1)
     assert Architecture(updater="mlp", use_kan=1) == Architecture()

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
+import gns_kan
 from gns_kan.commands import main
 from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.fields import Field
@@ -18,6 +19,7 @@ from gns_kan.model.networks import build_simulator
 from gns_kan.rollout import rollout_fields
 from gns_kan.rollout.files import read_rollout
 from gns_kan.runtime.errors import InputError
+from gns_kan.train import training_samples
 from tests import helpers
 
 FIELDS = [Field("pressure", "predicted", 1, [500.0], [200.0]), Field("stress", "predicted", 4, [0, 1, 2, 3], [2.0] * 4)]
@@ -148,6 +150,45 @@ def test_particles_that_are_absent_have_no_values(tmp_path, kind):
     if kind == "vtu":
         stress = point_data("rollouts/scene_vtu/model_000004.vtu")["stress"]
         np.testing.assert_array_equal(stress, model.fields["stress"][4][present[4]])
+
+
+def learnable(seed, **names):
+    """Each field is an offset plus a multiple of the particle's material feature, and nonsense on kinematic ones."""
+    scene = helpers.trajectory(kinematic=10, features=1, seed=seed)
+    values = np.where(scene.moving[:, None], scene.material, 1e6).astype("f4")
+    fields = {name: np.tile(offset + 300 * values, (12, 1, 1)) for name, offset in names.items()}
+    return replace(scene, fields=fields)
+
+
+def dataset_of(folder, **names):
+    scenes = [learnable(seed, **names) for seed in range(5)]
+    write_dataset(Path(folder), {"train": scenes[:4], "test": scenes[4:]}, helpers.metadata(acc_std=[7e-3] * 2))
+    return folder
+
+
+TRAINING = helpers.TINY | {"use_kan": 0, "device": "cpu", "validation_interval": 0, "outside_forces": False}
+
+
+@pytest.mark.parametrize("unroll_steps", [0, 2])
+def test_training_learns_a_field_in_its_own_unit(unroll_steps):
+    data = dataset_of("data", heat=1e4)
+    flags = TRAINING | {"ntraining_steps": 80, "lr_init": 1e-2, "unroll_steps": unroll_steps, "field_weight": 1}
+    simulator = gns_kan.Trainer(data, "run", **flags).fit()
+    [field] = simulator.predicted_fields
+    assert (field.mean[0], field.std[0]) == pytest.approx((1e4 + 150, 300 / 12**0.5), rel=0.1)
+    assert gns_kan.evaluate(simulator, data).summary()["heat_rollout_r2"] > 0.9
+
+
+def test_fine_tuning_keeps_gains_and_drops_fields_by_name():
+    first = gns_kan.Trainer(dataset_of("a", heat=0, wear=5), "first", ntraining_steps=2, **TRAINING).fit()
+    data = dataset_of("b", age=1, wear=900)
+    tuned = gns_kan.Trainer(data, "tuned", init_from=first, ntraining_steps=1, lr_init=1e-12, **TRAINING).fit()
+    positions, types, material = helpers.first_frames(learnable(0))
+    before, after = (rollout_fields(model, positions, types, 1, material) for model in (first, tuned))
+    assert list(after) == ["positions", "age", "wear"]
+    np.testing.assert_allclose(after["wear"], before["wear"], rtol=1e-5)
+    with pytest.raises(InputError, match="has no field heat of width 1"):
+        training_samples(first, Dataset(data))
 
 
 def test_r2_and_rmse_are_pooled_over_the_moving_particles_of_the_split(capsys):

@@ -1,7 +1,6 @@
 """Encode, process, decode. Edges come in pieces, so that only their latents are ever held for all of them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +12,7 @@ from gns_kan.graph.coarse import CoarseGraph, cluster_sum
 from gns_kan.model.settings import Architecture
 from gns_kan.model.updaters import updater
 from gns_kan.nn.compiling import compiled
+from gns_kan.nn.network import PlainNetwork
 
 
 class Latents(NamedTuple):
@@ -98,12 +98,15 @@ compiled_update = compiled(pure_update, 0)
 
 def training_runner(device: torch.device, checkpointed: bool) -> Runner:
     """Compiled on a GPU only: on a CPU, compiling takes longer than short runs do, and gains little."""
-    update: Callable[..., Any] = compiled_update if device.type == "cuda" else pure_update
-    if checkpointed:
-        update = partial(checkpoint, update, use_reentrant=False, preserve_rng_state=False)
+    update = compiled_update if device.type == "cuda" else pure_update
 
     def run(block: Block, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
-        nodes, edges[0] = update(block, nodes, edges[0], senders[0], receivers[0])
+        arguments = block, nodes, edges[0], senders[0], receivers[0]
+        if checkpointed:
+            may_be_random = isinstance(block.edge_function, PlainNetwork)  # as with dropout
+            nodes, edges[0] = checkpoint(update, *arguments, use_reentrant=False, preserve_rng_state=may_be_random)
+        else:
+            nodes, edges[0] = update(*arguments)
         return nodes
 
     return run

@@ -29,12 +29,11 @@ EMBEDDING_SIZE = 16
 class RadiusGraphSimulator(Simulator):
     """Encodes particles and their pairs, passes messages, and decodes accelerations. It scripts, search included."""
 
-    replayable = True
-
     def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
         features = GraphFeatures(architecture, calibration)
         super().__init__(architecture, calibration, features, history=architecture.velocities + 1)
         self.features: GraphFeatures
+        self.replayable = architecture.updater is None  # a user's updater may wait for the GPU, or see the padding
         node_width = features.node_width + EMBEDDING_SIZE + self.material_features
         if architecture.position_input:
             node_width += self.dim
