@@ -1,15 +1,43 @@
 #!/usr/bin/env bash
-# Runs the GPU tests and benchmarks with the Python that is active, installing nothing. It needs pytest and
-# hypothesis, but neither jsonargparse nor scikit-fem. Prints each test's name and result, with the reason for a skip,
-# and one table. Further arguments go to tools/benchmark.py.
-set -euo pipefail
-cd "$(dirname "$0")/.."
+# Checks and times gns-kan on a GPU, with the Python that is active, and installs nothing. That Python needs the
+# package's dependencies, pytest, pytest-xdist and hypothesis. A part that fails is named, and the others go on.
+# The logs are kept in the folder that is given, or in a new one.
+set -uo pipefail
+folder=$(realpath "${1:-$(mktemp -d)}")
+mkdir -p "$folder"
+cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python3}
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
-"$python" -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "error: torch sees no GPU")'
+"$python" -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "error: torch sees no GPU")' || exit
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 
-status=0
-"$python" -m pytest -v -m gpu --tb=short --continue-on-collection-errors || status=$?
-"$python" tools/benchmark.py --device cuda --particles 2600 --tasks train \
-  --contenders compiled eager tf32:torch tf32:triton bf16:triton "$@"
-exit "$status"
+part() {
+  local name=$1 start=$SECONDS outcome=passed
+  shift
+  "$@" > "$folder/$name.log" 2>&1 || { outcome=FAILED; touch "$work/failed"; }
+  echo "$name: $outcome in $((SECONDS - start)) s; see $folder/$name.log"
+}
+
+main_job() {
+  local model=(--data_path "$work/sand" --model_path "$work/$1")
+  "$python" -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1 \
+    --nproc_per_node 1 -m gns_kan.train --mode train --preset "$1" "${model[@]}" --ntraining_steps 300 &&
+    "$python" -m gns_kan.rollout "${model[@]}" --output_path "$work/$1/rollouts" &&
+    "$python" -m gns_kan export "${model[@]}" --output_file "$work/$1/simulator.pt"
+}
+
+part tests "$python" -m pytest -m "gpu and not slow" -n 4 --tb=short &
+part generate "$python" -m gns_kan generate sand --output_path "$work/sand" --train 8 --valid 1 --test 2
+part small main_job small &
+part kan-64 main_job kan-64 &
+wait
+
+# One at a time from here, as they are timed.
+benchmark=("$python" tools/benchmark.py --device cuda --particles 2600)
+part kan-64-training "${benchmark[@]}" --presets kan-64 --tasks train --contenders compiled tf32 bf16 tf32:torch
+part our-training "${benchmark[@]}" --presets small base --tasks train --contenders tf32 tf32:unrecorded --own_recipe
+part rollouts "${benchmark[@]}" --presets kan-64 --tasks rollout --contenders fp32 fp32:torch
+tail -n 1 "$folder/tests.log"
+grep -h '^| ' "$folder"/{kan-64-training,our-training,rollouts}.log | awk '!seen[$0]++'
+test ! -e "$work/failed"

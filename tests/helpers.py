@@ -82,12 +82,14 @@ def relative_error(actual, expected):
     return float((actual.detach().cpu().double() - expected.detach().cpu()).norm() / expected.detach().norm().cpu())
 
 
-def scene_simulator(dim=2, still=False, **architecture):
+def scene_simulator(dim=2, still=False, fields=(), **architecture):
     """One that takes scene files: spacing 0.02, steps of 0.01 s, and gravity. If `still`, particles only fall."""
     data = metadata(dim, radius=0.038, acc_std=[2e-4] * dim, spacing=0.02, material_names=["tan_friction_angle"])
     known = {"gravity": [0, -9.81e-4, 0][:dim], "known_gravity": True, "material_features": 1}
     reach = extent([[1, 1]] * dim, top_speed=1, material=[[0, 1]])
-    result = simulator(data, known | {"extent": reach}, **{"use_kan": 0} | architecture)
+    result = simulator(
+        data, known | {"extent": reach, "predicted_fields": list(fields)}, **{"use_kan": 0} | architecture
+    )
     for parameter in [*result.decoder.parameters(), *result.coarse.pair_function.parameters()] if still else []:
         torch.nn.init.zeros_(parameter)
     return result

@@ -16,6 +16,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from threading import BrokenBarrierError
 from typing import Any, NamedTuple
@@ -52,14 +53,14 @@ class Case(NamedTuple):
     contender: str  # "eager", "compiled", or a precision of ours with an optional kernel: "tf32", "tf32:torch"
     device: str
     rounds: int
+    own_recipe: bool = False
 
     @property
     def architecture(self) -> Architecture:
-        """The plain network at the preset's size, which is all that the baseline has."""
+        """Unless `own_recipe`, the plain network at the preset's size, which is all that the baseline has."""
         preset, _, updater = self.preset.partition(":")
-        return build(
-            Architecture, PRESETS[preset] | PLAIN_GNS | ({"use_kan": int(updater == "kan")} if updater else {})
-        )
+        settings = PRESETS[preset] if self.own_recipe else PRESETS[preset] | PLAIN_GNS
+        return build(Architecture, settings | {"updater": updater or None})
 
     @property
     def hidden(self) -> list[int]:
@@ -89,11 +90,12 @@ def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> 
         from gns_kan.runtime.ranks import Ranks
         from gns_kan.train.stepper import Stepper
 
-        recipe = build(Recipe, PRESETS[case.preset.partition(":")[0]] | {"batch_size": 2, "optimizer": "adam"})
+        recipe = build(Recipe, PRESETS[case.preset.partition(":")[0]] | {"batch_size": 2})
+        if not case.own_recipe:
+            recipe = replace(recipe, optimizer="adam")
         order = BatchSampler(simulator.samples(trajectories, NOISE_STD), seed=0)
-        stepper = Stepper(
-            simulator, order, recipe, Run(checkpoint_activations=option == "checkpoint"), Ranks(), precision
-        )
+        run = Run(checkpoint_activations=option == "checkpoint", cuda_graphs=option != "unrecorded")
+        stepper = Stepper(simulator, order, recipe, run, Ranks(), precision)
         return lambda: stepper.step(1e-4)
     frames = rollout_frames(
         simulator, trajectories[0].positions[:6].swapaxes(0, 1), trajectories[0].particle_types, 10**9
@@ -202,7 +204,7 @@ def measure(case: Case, ready: Any, turn: Any) -> dict[str, float]:
     result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if case.device == "cuda":
         result["bytes"] = torch.cuda.max_memory_reserved()
-    if ours:
+    if ours and not case.own_recipe:
         with turn:
             result["floor"] = operations(case, edges) / best_rate(case.device, case.contender.partition(":")[0])
     return result
@@ -245,16 +247,22 @@ def main() -> None:
     parser.add_argument("--dims", nargs="+", type=int, default=[2], choices=[2, 3])
     parser.add_argument(
         "--contenders", nargs="+", default=["eager", "compiled", "fp32"],
-        help="the baseline: eager, compiled; gns-kan: fp32, tf32, bf16, each also with :torch, :triton, :checkpoint",
+        help="the baseline: eager, compiled; gns-kan: fp32, tf32, bf16, each also with :torch, :triton, "
+        ":checkpoint, or :unrecorded for no CUDA graphs",
     )  # fmt: skip
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rounds", type=int, default=5, help="turns of each contender, of a second or one step")
+    parser.add_argument("--own_recipe", action="store_true", help="the preset's network and optimiser; no baseline")
     flags = parser.parse_args()
+    if flags.own_recipe and {"eager", "compiled"} & set(flags.contenders):
+        parser.error("the baseline has only the plain network and Adam; with --own_recipe, name other --contenders")
     tune_process()  # here for the environment that the contenders inherit
     print(f"{processor(flags.device)}, torch {torch.__version__}\n")
     print("| model | step | particles | contender | edges | ms | peak GB | x compiled | x floor |\n|" + "---|" * 9)
     for values in itertools.product(flags.presets, flags.tasks, flags.particles, flags.dims):
-        compare([Case(*values, contender, flags.device, flags.rounds) for contender in flags.contenders])
+        compare(
+            [Case(*values, contender, flags.device, flags.rounds, flags.own_recipe) for contender in flags.contenders]
+        )
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def errors(rows, inputs, outputs, size, device, dtype=torch.float32):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [*SHAPES, (30_011, 64, 128, 5)])
+@pytest.mark.parametrize("shape", [*SHAPES, (30_011, 64, 128, 5), (30_011, 128, 64, 5), (3_000, 256, 64, 5)])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("tf32", 2e-3), ("bf16", 8e-3)])
 def test_on_a_gpu(shape, precision, tolerance):
     from gns_kan.runtime.devices import tensor_cores

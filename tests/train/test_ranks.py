@@ -18,8 +18,6 @@ from gns_kan.model.folder import saved_steps
 from tests.helpers import TINY
 from tests.train.runs import MPIEXEC, TORCHRUN, TRAIN, curve, events, flags, run, started, weights
 
-TRAIN_WITHOUT_FLAGS = "import json, sys; from gns_kan.commands import train; train.run(json.loads(sys.argv[1]))"
-
 EACH_RANK_SAVES = """
 import os, sys, torch, gns_kan
 from gns_kan.data.batches import Batches
@@ -65,12 +63,9 @@ def test_two_ranks_equal_one_process_and_skip_an_infinite_batch_together(sand, t
 
 
 def test_torchrun_with_one_rank_logs(sand, tmp_path, device):
-    """It parses no flags, as scripts/gpu_check.sh may run where jsonargparse is missing."""
-    given = TINY | {"preset": "small", "data_path": str(sand), "model_path": str(tmp_path), "device": device.type}
-    given |= {"ntraining_steps": 30, "nsave_steps": 20, "validation_interval": 20}
-    given["grid_range"] = 1.0  # narrow enough for some inputs to leave it
-    program = [sys.executable, "-c", TRAIN_WITHOUT_FLAGS, json.dumps(given)]
-    result = run(*TORCHRUN, "--nproc_per_node=1", "--no-python", *program)
+    more = [f"--device={device.type}", "--ntraining_steps=30", "--nsave_steps=20", "--validation_interval=20"]
+    more.append("--grid_range=1")  # narrow enough for some inputs to leave it
+    result = run(*TORCHRUN, "--nproc_per_node=1", "-m", "gns_kan.train", *flags(sand, tmp_path, *more))
     assert result.returncode == 0, result.stderr
     assert {path.name for path in tmp_path.glob("*.pt")} == {
         f"{stem}-{step}.pt" for stem in ("model", "train_state") for step in (20, 30)
