@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from gns_kan import nn
     from gns_kan.data.dataset import Dataset
     from gns_kan.evaluation.interface import evaluate
-    from gns_kan.graph import radius_graph
+    from gns_kan.graph.radius import radius_graph
     from gns_kan.model.loading import load
     from gns_kan.model.saving import save
     from gns_kan.model.simulator import Simulator
@@ -51,7 +51,7 @@ else:
             "load": "gns_kan.model.loading",
             "new_simulator": "gns_kan.train.untrained",
             "nn": "gns_kan.nn",
-            "radius_graph": "gns_kan.graph",
+            "radius_graph": "gns_kan.graph.radius",
             "register_updater": "gns_kan.model.updaters",
             "save": "gns_kan.model.saving",
         },

@@ -29,7 +29,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import SAND, Trajectory
-from gns_kan.graph import radius_graph
+from gns_kan.graph.radius import radius_graph
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import PLAIN_GNS, Architecture

@@ -14,7 +14,8 @@ FORMAT_VERSION = 2
 RADIUS = "default_connectivity_radius"
 PERIODIC = "periodic_boundary_conditions"
 STATISTICS = ("vel_mean", "vel_std", "acc_mean", "acc_std")
-SPACING, SOLVER = "particle_spacing", "gns_kan_solver"
+SPACING = "particle_spacing"
+SOLVER = "gns_kan_solver"
 KNOWN = (*STATISTICS, RADIUS, PERIODIC, SPACING, "bounds", "walls", "dt", "write_every", "gravity", "boundary_augment")
 OPEN = 1e30
 """Among wall positions, one this far out, or infinite, is no wall."""
@@ -131,7 +132,8 @@ class Metadata:
         bounds = numbers("bounds", (dim, 2))
         if any(lower > upper for lower, upper in bounds):
             raise InputError(f"{origin}: bounds is {bounds}, expected [lower, upper] for each axis")
-        names, solver = fields.get("material_names"), fields.get(SOLVER)
+        names = fields.get("material_names")
+        solver = fields.get(SOLVER)
         if names is not None and not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise InputError(f"{origin}: material_names is {names!r}, expected a list of names")
         if solver is not None and not (
@@ -173,7 +175,7 @@ def read_fields(path: Path, section: str) -> dict[str, Any]:
     try:
         fields = section_of(json.loads(path.read_bytes()), section)
     except OSError as error:
-        hint = "; gns-kan convert derives one" * isinstance(error, FileNotFoundError)
+        hint = "; gns-kan convert derives one" if isinstance(error, FileNotFoundError) else ""
         raise InputError(f"{path}: {error.strerror}{hint}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None

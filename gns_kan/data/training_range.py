@@ -36,20 +36,22 @@ def measure_extent(trajectories: Sequence[Trajectory], metadata: Metadata, gravi
     lower, upper = metadata.wall_positions.T
     furthest = np.full((metadata.dim, 2), -np.inf)  # past each wall
     speed = rise = 0.0
-    for each in survey(trajectories, metadata.box):
-        furthest = np.maximum(furthest, np.stack([lower - each.span[:, 0], each.span[:, 1] - upper], axis=1))
-        speed = max(speed, each.top_speed)
-        if each.moving and has_floor(gravity, metadata):
-            energy = mechanical_energy(each.centre, each.square_speed, gravity, metadata)
+    for statistics in survey(trajectories, metadata.box):
+        furthest = np.maximum(
+            furthest, np.stack([lower - statistics.span[:, 0], statistics.span[:, 1] - upper], axis=1)
+        )
+        speed = max(speed, statistics.top_speed)
+        if statistics.moving and has_floor(gravity, metadata):
+            energy = mechanical_energy(statistics.centre, statistics.square_speed, gravity, metadata)
             if energy[0] > 0:
                 rise = max(rise, float((energy - np.minimum.accumulate(energy)).max() / energy[0]))
-    material = np.concatenate([each.material[each.moving] for each in trajectories])
+    material = np.concatenate([run.material[run.moving] for run in trajectories])
     spacings = [packing.spacing for packing in map(starting_packing, trajectories) if packing]
     return TrainingRange(
         top_speed=speed,
         overshoot=furthest.clip(min=0).tolist(),
         energy_rise=rise,
-        particle_types=sorted({int(kind) for each in trajectories for kind in np.unique(each.particle_types)}),
+        particle_types=sorted({int(kind) for run in trajectories for kind in np.unique(run.particle_types)}),
         material=[[float(column.min()), float(column.max())] for column in material.T],
         spacing=[min(spacings), max(spacings)] if spacings else None,
         walls_met=(furthest > -metadata.boundary_augment * metadata.radius).tolist(),

@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.graph.periodic import nearest_image
 from gns_kan.runtime.progress import progress_bar
 
 STRETCH = 2**23
@@ -87,9 +88,7 @@ def _add(positions: Any, first: int, moving: Any, weights: Any, periods: Any, la
             square = 0.0
             for axis in range(len(periods)):
                 x = np.float64(positions[row, particle, axis])
-                v = x - last[k, 0, axis] if frame > 0 else 0.0
-                if periods[axis] > 0:
-                    v -= periods[axis] * np.rint(v / periods[axis])
+                v = nearest_image(x - last[k, 0, axis], periods[axis]) if frame > 0 else 0.0
                 a = v - last[k, 1, axis]
                 last[k, 0, axis] = x
                 last[k, 1, axis] = v

@@ -37,15 +37,21 @@ class Diagnostics:
 
 def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity: np.ndarray | None) -> Diagnostics:
     """Of the moving particles in `frames` [frames, particles, dim], with the masses and scales of the `truth`."""
-    positions, true, mass = frames[:, truth.moving], truth.positions[:, truth.moving], truth.weights
-    velocity, time = frame_velocities(positions, metadata.box), np.arange(len(positions), dtype=np.float64)
-    kinetic, momentum = np.square(velocity).sum(axis=2) @ mass / 2, mass @ velocity
+    positions = frames[:, truth.moving]
+    true = truth.positions[:, truth.moving]
+    mass = truth.weights
+    velocity = frame_velocities(positions, metadata.box)
+    time = np.arange(len(positions), dtype=np.float64)
+    kinetic = np.square(velocity).sum(axis=2) @ mass / 2
+    momentum = mass @ velocity
     if gravity is None or (first := heights(true[0], gravity, metadata.bounds)) @ mass <= 0:
         most = (np.square(frame_velocities(true, metadata.box)).sum(axis=2) @ mass / 2).max() or 1.0
         return Diagnostics(time, kinetic / most, momentum / np.sqrt(2 * most * max(1, len(mass))))
-    g, height = float(np.linalg.norm(gravity)), heights(positions, gravity, metadata.bounds)
+    g = float(np.linalg.norm(gravity))
+    height = heights(positions, gravity, metadata.bounds)
     thickness = np.ptp(first) or first.max()  # a single layer has only its height above the floor
-    kinetic, potential = kinetic / (g * first @ mass), height @ mass / (first @ mass)
+    kinetic = kinetic / (g * first @ mass)
+    potential = height @ mass / (first @ mass)
     return Diagnostics(
         time=time / np.sqrt(thickness / g),
         kinetic=kinetic,
@@ -64,7 +70,7 @@ def ends(points: np.ndarray) -> np.ndarray:
 
 def runout_axis(first: np.ndarray, last: np.ndarray, up: int, metadata: Metadata) -> int | None:
     """The level axis along which the particles [particles, dim] have spread most, if there is one."""
-    before, after = (np.diff(ends(each), axis=0)[0] for each in (first, last))
+    before, after = (np.diff(ends(points), axis=0)[0] for points in (first, last))
     level = (np.arange(metadata.dim) != up) & ~np.array(metadata.periodic) & (before > 0)
     return int(np.where(level, after - before, -np.inf).argmax()) if level.any() else None
 
@@ -89,7 +95,7 @@ class Runout(NamedTuple):
 
 def final_runout(first: np.ndarray, last: np.ndarray, metadata: Metadata) -> Runout | None:
     """From two frames of the moving particles, in which those that are absent are NaN."""
-    first, last = (each[~np.isnan(each[:, 0])] for each in (first, last))
+    first, last = (points[~np.isnan(points[:, 0])] for points in (first, last))
     if not (len(first) and len(last)) or (axis := runout_axis(first, last, metadata.down[0], metadata)) is None:
         return None
     lowest, highest = ends(last)[:, axis].tolist()

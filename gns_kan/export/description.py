@@ -13,7 +13,8 @@ RECORD = "gns_kan.txt"
 
 
 def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
-    calibration, metadata = simulator.calibration, simulator.calibration.metadata
+    calibration = simulator.calibration
+    metadata = simulator.calibration.metadata
     gravity = calibration.metadata_with_gravity.gravity
     return {
         "format_version": FORMAT_VERSION,

@@ -1,5 +1,1 @@
-"""Exact neighbour search."""
-
-from gns_kan.graph.radius import nearest_image, radius_graph
-
-__all__ = ["nearest_image", "radius_graph"]
+"""Exact neighbour search, and the graphs that are built from it."""

@@ -112,7 +112,8 @@ def _sort_by_cell(axes: Tensor, reach: float, batch: Tensor | None, periods: Ten
     most = 1 << (40 // axes.shape[0])
     sizes = (periods / reach).floor().clamp(1, most).masked_fill(periods == 0, most)
     sides = (periods / sizes).masked_fill(periods == 0, reach)
-    cells, sizes = torch.remainder(torch.floor(axes / sides[:, None]), sizes[:, None]).long(), sizes.long()
+    cells = torch.remainder(torch.floor(axes / sides[:, None]), sizes[:, None]).long()
+    sizes = sizes.long()
     key = torch.zeros_like(cells[0]) if batch is None else torch.unique(batch, return_inverse=True)[1]
     for axis in range(axes.shape[0]):
         key = key * sizes[axis] + cells[axis]
@@ -124,7 +125,9 @@ def _candidate_runs(keys: Tensor, order: Tensor, sizes: Tensor) -> tuple[Tensor,
     """Where in the order each point's nearby cells lie: starts and lengths [points, runs]."""
     cells, cell_of_sorted = torch.unique_consecutive(keys, return_inverse=True)
     steps = torch.arange(-1, 2, device=keys.device)
-    nearby, stride, distinct = cells[:, None], torch.ones_like(sizes[0]), steps[:1] < 0
+    nearby = cells[:, None]
+    stride = torch.ones_like(sizes[0])
+    distinct = steps[:1] < 0
     for axis in range(len(sizes) - 1, -1, -1):
         size = sizes[axis]
         index = torch.remainder(torch.div(cells, stride, rounding_mode="floor"), size)[:, None]
@@ -142,7 +145,8 @@ def _close_pairs(
     axes: Tensor, radius: float, box: Tensor | None, order: Tensor, starts: Tensor, lengths: Tensor
 ) -> Tensor:
     """Test each point against its runs of candidates, a block of points at a time."""
-    count, sorted_axes = axes.shape[1], axes.index_select(1, order)
+    count = axes.shape[1]
+    sorted_axes = axes.index_select(1, order)
     parts = [(axes, starts, lengths, 0)]
     if not exporting():
         budget = 1 << (25 if axes.is_cuda else 18)  # candidates to a block, on average
@@ -150,7 +154,8 @@ def _close_pairs(
         parts = [(axes[:, k : k + step], starts[k : k + step], lengths[k : k + step], k) for k in range(0, count, step)]
     blocks: list[Tensor] = []
     for points, start, length, first in parts:
-        run, shift = torch.repeat_interleave(length.flatten()), start.flatten() + length.flatten()
+        run = torch.repeat_interleave(length.flatten())
+        shift = start.flatten() + length.flatten()
         places = (shift - length.flatten().cumsum(0)).index_select(0, run)
         places += torch.arange(run.shape[0], device=axes.device)
         receivers = run // length.shape[1]

@@ -7,6 +7,8 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from gns_kan.graph.periodic import nearest_image
+
 
 def close_pairs(
     axes: Tensor, radius: float, periods: list[float], order: Tensor, keys: Tensor, sizes: list[int]
@@ -22,12 +24,17 @@ def close_pairs(
 @njit(cache=True, nogil=True)
 def _senders(points: Any, keys: Any, order: Any, sizes: Any, periods: Any, limit: float) -> Any:
     """The senders to each point in turn, and where each point's end."""
-    dim, count = len(sizes), len(keys)
-    senders, ends = np.empty(16 * count, np.int64), np.zeros(count + 1, np.int64)
-    runs, nearby = np.zeros((3**dim, 2), np.int64), np.empty(3**dim, np.int64)
+    dim = len(sizes)
+    count = len(keys)
+    senders = np.empty(16 * count, np.int64)
+    ends = np.zeros(count + 1, np.int64)
+    runs = np.zeros((3**dim, 2), np.int64)
+    nearby = np.empty(3**dim, np.int64)
     first = used = 0
     while first < count:
-        cells, candidates, last = _nearby_cells(keys[first], sizes, nearby), 0, first
+        cells = _nearby_cells(keys[first], sizes, nearby)
+        candidates = 0
+        last = first
         for k in range(cells):
             start = runs[k, 1]  # the previous cell's run mostly ends where this one's begins
             if start >= count or keys[start] != nearby[k]:
@@ -35,7 +42,9 @@ def _senders(points: Any, keys: Any, order: Any, sizes: Any, periods: Any, limit
             stop = start
             while stop < count and keys[stop] == nearby[k]:
                 stop += 1
-            runs[k, 0], runs[k, 1], candidates = start, stop, candidates + stop - start
+            runs[k, 0] = start
+            runs[k, 1] = stop
+            candidates = candidates + stop - start
         while last < count and keys[last] == keys[first]:
             last += 1
         if used + candidates * (last - first) > len(senders):
@@ -45,9 +54,7 @@ def _senders(points: Any, keys: Any, order: Any, sizes: Any, periods: Any, limit
                 for sender in range(runs[k, 0], runs[k, 1]):
                     squared = 0.0
                     for axis in range(dim):
-                        offset = points[axis, sender] - points[axis, receiver]
-                        if periods[axis] > 0:
-                            offset -= periods[axis] * np.rint(offset / periods[axis])
+                        offset = nearest_image(points[axis, sender] - points[axis, receiver], periods[axis])
                         squared += offset * offset
                     senders[used] = order[sender]
                     used += squared < limit
@@ -59,15 +66,19 @@ def _senders(points: Any, keys: Any, order: Any, sizes: Any, periods: Any, limit
 @njit
 def _nearby_cells(key: int, sizes: Any, nearby: Any) -> int:
     """Fill in the keys of a cell and its neighbours, and count them."""
-    nearby[0], cells, stride = key, 1, 1
+    nearby[0] = key
+    cells = 1
+    stride = 1
     for axis in range(len(sizes) - 1, -1, -1):
         size = sizes[axis]
-        index, steps = key // stride % size, min(size, 3)
+        index = key // stride % size
+        steps = min(size, 3)
         for step in range(steps - 1, -1, -1):
             move = ((index + step - 1) % size - index) * stride
             for k in range(cells):
                 nearby[step * cells + k] = nearby[k] + move
-        cells, stride = cells * steps, stride * size
+        cells = cells * steps
+        stride = stride * size
     return cells
 
 
@@ -79,5 +90,6 @@ def _by_receiver(senders: Any, ends: Any, order: Any, edges: Any) -> None:
     edge = 0
     for receiver, k in enumerate(place):
         for source in range(ends[k], ends[k + 1]):
-            edges[0, edge], edges[1, edge] = senders[source], receiver
+            edges[0, edge] = senders[source]
+            edges[1, edge] = receiver
             edge += 1

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gns_kan.data.materials import MassLaw
 from gns_kan.data.metadata import OPEN, Metadata
-from gns_kan.graph import nearest_image
+from gns_kan.graph.radius import nearest_image
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
 

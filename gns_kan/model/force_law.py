@@ -89,7 +89,9 @@ def fit_force_law(
         coefficients=np.zeros((*shape, dim)).tolist(),
     )
     forces = FittedForces(blank)
-    products, accelerations, counts = [], [], []
+    products = []
+    accelerations = []
+    counts = []
     for motion in sampled_frames(trajectories, metadata):
         averaging = motion.free_bodies if flying else motion.cells
         rows, shares = averaging

@@ -178,7 +178,7 @@ def _better_edge_update(
     if not trajectories:
         raise InputError(ask.format(f"{dataset.path} has no trajectories to decide by"))
     errors = {
-        update: np.mean([one_step_mse(simulator, each, dataset.metadata, 5) for each in trajectories])
+        update: np.mean([one_step_mse(simulator, run, dataset.metadata, 5) for run in trajectories])
         for update, simulator in candidates.items()
     }
     found = ", ".join(f"{update} {error:.2e}" for update, error in errors.items())

@@ -82,7 +82,8 @@ def matched_dataset(dataset: Dataset, calibration: Calibration) -> MatchedDatase
 
 def matching_stride(dataset: Dataset, calibration: Calibration) -> int:
     """The frames of the dataset's files to a step: those that training skipped, unless they are skipped already."""
-    trained, given = calibration.metadata, dataset.metadata
+    trained = calibration.metadata
+    given = dataset.metadata
     if trained.dt and given.dt:
         skipped = _same_time(given.dt / dataset.frame_stride, trained.dt)
         return 1 if skipped else trained.frame_stride

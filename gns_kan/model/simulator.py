@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from gns_kan.data.fields import Field
 from gns_kan.data.state import Array, Frames, State
 from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES, Trajectory
-from gns_kan.graph import nearest_image
-from gns_kan.graph.radius import exporting
+from gns_kan.graph.radius import exporting, nearest_image
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.features import Features
 from gns_kan.model.settings import Architecture

@@ -31,7 +31,9 @@ def update(stretch: Any, gained: Any, gradient: Any, p: int, material: Any, dt: 
     `stretch` is the elastic left Cauchy-Green tensor, and `gained` the logarithm of the volume gained.
     `material` holds the two moduli, and the sine of each particle's friction angle.
     """
-    shear, bulk, slope = material[0], material[1], material[2][p]
+    shear = material[0]
+    bulk = material[1]
+    slope = material[2][p]
     for i in range(dim):
         for j in range(dim):
             total = stretch[p, i, j]
@@ -43,16 +45,23 @@ def update(stretch: Any, gained: Any, gradient: Any, p: int, material: Any, dt: 
             total = work[0, i, j]
             for k in range(dim):
                 total += dt * work[0, i, k] * gradient[p, j, k]
-            work[1, i, j], work[2, i, j] = total, i == j
+            work[1, i, j] = total
+            work[2, i, j] = i == j
     _diagonalise(work, dim)
 
-    mean, major, minor = 0.0, -math.inf, math.inf
+    mean = 0.0
+    major = -math.inf
+    minor = math.inf
     for k in range(dim):
         work[1, k, k] = math.log(work[1, k, k]) / 2
-        mean, major, minor = mean + work[1, k, k] / dim, max(major, work[1, k, k]), min(minor, work[1, k, k])
+        mean = mean + work[1, k, k] / dim
+        major = max(major, work[1, k, k])
+        minor = min(minor, work[1, k, k])
     volume = dim * mean + gained[p]
-    gained[p], volume = max(volume, 0.0), min(volume, 0.0)  # grains apart carry nothing
-    pressure, trial = -bulk * volume, shear * (major - minor + slope * (major + minor - 2 * mean))
+    gained[p] = max(volume, 0.0)
+    volume = min(volume, 0.0)  # grains apart carry nothing
+    pressure = -bulk * volume
+    trial = shear * (major - minor + slope * (major + minor - 2 * mean))
     kept = slope * pressure / trial if trial > slope * pressure else 1.0
 
     for i in range(dim):
@@ -60,7 +69,8 @@ def update(stretch: Any, gained: Any, gradient: Any, p: int, material: Any, dt: 
             work[0, i, j] = stretch[p, i, j] = 0.0
     for k in range(dim):
         deviator = kept * (work[1, k, k] - mean)
-        stress, stretched = 2 * shear * deviator - pressure, math.exp(2 * (deviator + volume / dim))
+        stress = 2 * shear * deviator - pressure
+        stretched = math.exp(2 * (deviator + volume / dim))
         for i in range(dim):
             for j in range(dim):
                 work[0, i, j] += stress * work[2, i, k] * work[2, j, k]
@@ -73,14 +83,19 @@ def _diagonalise(work: Any, dim: int) -> None:
     for _ in range(1 if dim == 2 else 4):
         for a in range(dim - 1):
             for b in range(a + 1, dim):
-                off, half = work[1, a, b], (work[1, b, b] - work[1, a, a]) / 2
+                off = work[1, a, b]
+                half = (work[1, b, b] - work[1, a, a]) / 2
                 if abs(off) > 1e-12:
                     tan = off / (half + math.copysign(math.sqrt(half * half + off * off), half))
                     cos = 1 / math.sqrt(1 + tan * tan)
                     for matrix in range(1, 3):
                         for k in range(dim):
-                            u, v = work[matrix, k, a], work[matrix, k, b]
-                            work[matrix, k, a], work[matrix, k, b] = cos * (u - tan * v), cos * (v + tan * u)
+                            u = work[matrix, k, a]
+                            v = work[matrix, k, b]
+                            work[matrix, k, a] = cos * (u - tan * v)
+                            work[matrix, k, b] = cos * (v + tan * u)
                     for k in range(dim):
-                        u, v = work[1, a, k], work[1, b, k]
-                        work[1, a, k], work[1, b, k] = cos * (u - tan * v), cos * (v + tan * u)
+                        u = work[1, a, k]
+                        v = work[1, b, k]
+                        work[1, a, k] = cos * (u - tan * v)
+                        work[1, b, k] = cos * (v + tan * u)

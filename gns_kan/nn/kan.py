@@ -40,7 +40,10 @@ class KANLinear(nn.Module):
                 "a KAN layer needs positive sizes, an order of 0 or more and a rising range, got "
                 f"{n_in=}, {n_out=}, {grid_size=}, {spline_order=}, {grid_range=}"
             )
-        self.n_in, self.n_out, self.grid_size, self.spline_order = n_in, n_out, grid_size, spline_order
+        self.n_in = n_in
+        self.n_out = n_out
+        self.grid_size = grid_size
+        self.spline_order = spline_order
         self.base_weight = nn.Parameter(torch.empty(n_out, n_in))
         self.spline_weight = nn.Parameter(torch.empty(n_out, n_in, grid_size + spline_order))
         self.spline_scaler = nn.Parameter(torch.empty(n_out, n_in))
@@ -96,11 +99,12 @@ class KANLinear(nn.Module):
 
         It is the same function there if `grid_size` is a multiple of the present size.
         """
-        order, like = self.spline_order, self.base_weight
+        order = self.spline_order
+        like = self.base_weight
         layer = KANLinear(self.n_in, self.n_out, grid_size, order, (self.lower, self.upper)).to(like)
         count = 4 * (order + 1) * max(grid_size, self.grid_size)
         x = self.lower + (self.upper - self.lower) * (torch.arange(count, dtype=torch.float64)[:, None] + 0.5) / count
-        old, new = (basis(x, each.grid_size, order, each.scale, each.shift)[:, :-1, 0] for each in (self, layer))
+        old, new = (basis(x, kan.grid_size, order, kan.scale, kan.shift)[:, :-1, 0] for kan in (self, layer))
         with torch.no_grad():
             layer.spline_weight.copy_(self.spline_weight @ torch.linalg.lstsq(new, old).solution.T.to(like))
             layer.spline_scaler.copy_(self.spline_scaler)
@@ -108,7 +112,8 @@ class KANLinear(nn.Module):
         return layer
 
     def _set_range(self, lower: float, upper: float) -> None:
-        self.lower, self.upper = float(lower), float(upper)
+        self.lower = float(lower)
+        self.upper = float(upper)
         _, _, self.scale, self.shift = uniform_grid(self.grid_size, self.spline_order, self.lower, self.upper)
 
     def _knots(self, lower: float, upper: float) -> Tensor:
@@ -195,7 +200,8 @@ def frozen(module: nn.Module, packed: dict[KANLinear, Tensor] | None = None) -> 
 @contextmanager
 def record_off_grid(module: nn.Module) -> Iterator[dict[str, float]]:
     """Yield a dict that, after the block, has each KAN layer's share of inputs outside its grid range."""
-    layers, shares = _kan_layers(module), dict[str, float]()
+    layers = _kan_layers(module)
+    shares = dict[str, float]()
     counts = {name: torch.zeros(2, dtype=torch.int64, device=layer.grid.device) for name, layer in layers.items()}
     try:
         for name, layer in layers.items():

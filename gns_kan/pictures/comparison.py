@@ -75,4 +75,5 @@ def _images(runs: Runs) -> list[str]:
         return {key: np.mean([band[key] for band in bands], axis=0) for key in bands[0]}
 
     bands = {name: {kind: mean_band(seeds, kind) for kind in seeds[0]["energy_errors"]} for name, seeds in runs.items()}
-    return [png(figure)] * bool(by_step.lines) + [png(energy_errors(bands))]
+    pictures = [png(figure)] if by_step.lines else []
+    return [*pictures, png(energy_errors(bands))]

@@ -20,7 +20,9 @@ from gns_kan.runtime.errors import InputError, needs_extra
 from gns_kan.runtime.files import NO_ROOM, atomic_path
 from gns_kan.runtime.progress import progress_bar
 
-HEADER, FRAMES_PER_SECOND, MOST_FRAMES = 32, 25, 500
+HEADER = 32
+FRAMES_PER_SECOND = 25
+MOST_FRAMES = 500
 GREYS = 16
 """The palette starts with these, from white to black, for text and walls."""
 GREY_PALETTE = np.linspace(255, 0, GREYS).repeat(3).astype(int).tolist()
@@ -51,7 +53,8 @@ def is_our_movie(path: Path) -> bool:
 def _images(
     panels: Mapping[str, Trajectory], view: View, shades: np.ndarray, frames: range, size: int, dt: float | None
 ) -> Iterator[np.ndarray]:
-    scale, font = size / (view.upper - view.lower).max(), ImageFont.load_default(15)
+    scale = size / (view.upper - view.lower).max()
+    font = ImageFont.load_default(15)
     width, height = (np.ceil((view.upper - view.lower) * scale / 2).astype(int) * 2).tolist()
     width = max(width, 240)  # for the header
 
@@ -66,11 +69,13 @@ def _images(
             pen.line((ends + np.array([index * width, 0])).ravel().tolist(), GREYS // 3)
     with progress_bar("Rendering", total=len(frames)) as bar:
         for frame in frames:
-            image, label = background.copy(), f"t = {frame * dt:.4g}" if dt else f"frame {frame}"
+            image = background.copy()
+            label = f"t = {frame * dt:.4g}" if dt else f"frame {frame}"
             ImageDraw.Draw(image).text((image.width - 120, 12), label, GREYS - 1, font)
             canvas = np.array(image)
-            for index, each in enumerate(panels.values()):
-                points, panel = pixels(view.project(each.positions[frame])), canvas[:, index * width :][:, :width]
+            for index, trajectory in enumerate(panels.values()):
+                points = pixels(view.project(trajectory.positions[frame]))
+                panel = canvas[:, index * width :][:, :width]
                 _stamp(panel, points, shades, min(max(0.8, view.dot * scale / 2), size / 50))
             yield canvas
             bar.update()
@@ -80,7 +85,8 @@ def _images(
 def _stamp(canvas: Any, points: Any, shades: Any, radius: float) -> None:
     height, width = canvas.shape
     for k in range(len(points)):
-        x, y = points[k, 0], points[k, 1]
+        x = points[k, 0]
+        y = points[k, 1]
         if -radius < x < width + radius and -radius < y < height + radius:
             for row in range(max(0, int(y - radius)), min(height, int(y + radius) + 2)):
                 for column in range(max(0, int(x - radius)), min(width, int(x + radius) + 2)):

@@ -43,7 +43,8 @@ class View:
         self.walls = corners[edges[along_wall.any(axis=1)]]
         """[edges, 2, 2]: the ends of each edge of the bounds that is on a wall."""
         margin = 0.04 * np.ptp(corners, axis=0).max()
-        self.lower, self.upper = corners.min(axis=0) - margin, corners.max(axis=0) + margin
+        self.lower = corners.min(axis=0) - margin
+        self.upper = corners.max(axis=0) + margin
         self.dot = 0.5 * metadata.radius * np.sqrt(len(first) / len(shown))
         """The diameter of a particle's dot, in the data's unit."""
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from gns_kan.data.metadata import FRICTION
 from gns_kan.data.state import State, joined, latest_positions, moved, rows
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
-from gns_kan.graph import radius_graph
+from gns_kan.graph.radius import radius_graph
 from gns_kan.model.matching import check_conditions, check_particles
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.loop import check_steps, outputs_of, stacked, states

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.state import Frames, State, batched, latest_positions, new_state
 from gns_kan.data.trajectory import KINEMATIC
-from gns_kan.graph import nearest_image
+from gns_kan.graph.radius import nearest_image
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.loop import following_path, states
 from gns_kan.rollout.steps import checkpointed_step

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from gns_kan.graph import nearest_image
 from gns_kan.graph.building import coarse_cell, coarse_reach
 from gns_kan.graph.coarse import CoarseGraph, cluster_sum
+from gns_kan.graph.radius import nearest_image
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.features import Features
 from gns_kan.model.settings import Architecture

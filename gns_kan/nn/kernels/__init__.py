@@ -92,7 +92,8 @@ def basis_product(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
         )
     if torch.is_autocast_enabled(x.device.type) and weight.dtype == torch.float32:
         # The position within an interval needs more digits than the product does.
-        x, weight = x.float(), weight.to(torch.get_autocast_dtype(x.device.type))
+        x = x.float()
+        weight = weight.to(torch.get_autocast_dtype(x.device.type))
     elif x.dtype != weight.dtype:
         raise TypeError(f"a KAN layer with {weight.dtype} weights got {x.dtype} inputs")
     return (_operator if torch.compiler.is_compiling() else _Product.apply)(x, weight, *grid)

@@ -21,7 +21,8 @@ def in_traced_blocks(product: Any, x: Tensor, matrix: Tensor) -> Tensor:
     """`product(x, matrix)` as a loop over cache-sized blocks that `torch.export` keeps, for any number of rows."""
     if x.is_cuda or torch.__version__ < "2.13":  # an older Inductor cannot compile the loop
         return product(x, matrix)
-    rows, size = x.shape[0], max(64, 2**18 // matrix.shape[0])
+    rows = x.shape[0]
+    size = max(64, 2**18 // matrix.shape[0])
     count: Any = torch.full((), rows // size + 1).item()  # Inductor's loop needs a symbol of its own as its length
     torch._check(count > 0)
     padded = x[torch.arange(count * size).view(count, size).clamp(max=rows - 1)]
@@ -68,7 +69,8 @@ def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tenso
     expand, contract, blocks = _plan(x, weight)
     matrix = _matrix(weight)
     shape = weight.shape[1], weight.shape[0]
-    grad_x, grad_matrix = torch.empty_like(x), x.new_zeros(matrix.shape)
+    grad_x = torch.empty_like(x)
+    grad_matrix = x.new_zeros(matrix.shape)
     for rows, block in blocks:
         grad_y = grad[rows].to(weight.dtype)
         grad_matrix += expand(block, grid, weight.dtype).flatten(1).T @ grad_y

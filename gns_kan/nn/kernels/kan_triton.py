@@ -14,13 +14,15 @@ from gns_kan.nn.spline import Grid
 
 @triton.jit
 def _spline(u: tl.tensor) -> tl.tensor:
-    outer, inner = tl.maximum(2.0 - tl.abs(u), 0.0), tl.maximum(1.0 - tl.abs(u), 0.0)
+    outer = tl.maximum(2.0 - tl.abs(u), 0.0)
+    inner = tl.maximum(1.0 - tl.abs(u), 0.0)
     return outer * outer * outer * (1.0 / 6) - inner * inner * inner * (4.0 / 6)
 
 
 @triton.jit
 def _slope(u: tl.tensor) -> tl.tensor:
-    outer, inner = tl.maximum(2.0 - tl.abs(u), 0.0), tl.maximum(1.0 - tl.abs(u), 0.0)
+    outer = tl.maximum(2.0 - tl.abs(u), 0.0)
+    inner = tl.maximum(1.0 - tl.abs(u), 0.0)
     slope = 2.0 * inner * inner - 0.5 * outer * outer
     return tl.where(u < 0, -slope, slope)
 
@@ -115,7 +117,8 @@ def _arguments(x: Tensor, weight: Tensor, grid: Grid) -> tuple[Any, ...]:
 
 
 def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
-    (rows, inputs), outputs = x.shape, weight.shape[2]
+    rows, inputs = x.shape
+    outputs = weight.shape[2]
     y = x.new_empty(rows, outputs)
     tile = 64, _block(inputs, 32), _block(outputs, 128)
     programs = triton.cdiv(rows, tile[0]), triton.cdiv(outputs, tile[2])
@@ -125,7 +128,8 @@ def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
 
 
 def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    (rows, inputs), outputs = x.shape, weight.shape[2]
+    rows, inputs = x.shape
+    outputs = weight.shape[2]
     weight, arguments, grad_x = weight.contiguous(), _arguments(x, weight, grid), torch.empty_like(x)
     with torch.cuda.device_of(x):
         tile = 64, _block(inputs, 32), _block(outputs, 128)
