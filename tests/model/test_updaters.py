@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import gns_kan
-from gns_kan.export.writing import export
+from gns_kan.export import export
 from gns_kan.model import checkpoint, updaters
 from gns_kan.model.settings import Architecture
 from tests import helpers
