@@ -10,9 +10,12 @@ from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
+from gns_kan.train.settings import Recipe
 
 KNEE = 0.3
 """The normalised error at which the robust loss turns from a square into a length."""
+FIELD_KNEE = 0.1
+"""The same for a predicted field, in its standard deviations."""
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 """From the predicted and the true normalised accelerations [moving particles, dim] to their mean loss."""
@@ -26,16 +29,25 @@ def loss_inputs(batch: Data) -> State:
     return inputs
 
 
-def field_error(simulator: Simulator, name: str, standard: Tensor, truth: Tensor) -> Tensor:
-    """[particles]: the mean squared error of a standardised predicted field, given the truth in its own unit."""
-    return (standard - simulator.features.standard_field(name, truth)).square().mean(dim=1)
+def field_error(simulator: Simulator, name: str, standard: Tensor, truth: Tensor, robust: bool) -> Tensor:
+    """[particles]: the error of a standardised predicted field, given the truth in its own unit.
+
+    It is the mean square over the field's components; or if `robust`, about the root of that. Impacts are a hundred
+    times the pressure of a body at rest, which a square would therefore hardly learn.
+    """
+    square = (standard - simulator.features.standard_field(name, truth)).square().mean(dim=1)
+    return _about_root(square, FIELD_KNEE) if robust else square
+
+
+def _about_root(square: Tensor, knee: float) -> Tensor:
+    return (square + knee**2).sqrt() - knee
 
 
 class Loss(nn.Module):
     """The error of the normalised acceleration, summed over the moving particles, times the batch's `loss_weight`.
 
     It is the squared length of the error; or if `robust`, about its length, so that no impact drowns the rest;
-    or else what `function` gives. Each predicted field adds its squared error, times `field_weight`.
+    or else what `function` gives. Each predicted field adds its `field_error`, times `field_weight`.
     """
 
     def __init__(
@@ -44,7 +56,7 @@ class Loss(nn.Module):
         precision: str = "fp32",
         checkpoint_activations: bool = False,
         robust: bool = False,
-        field_weight: float = 1.0,
+        field_weight: float = Recipe.field_weight,
         function: LossFunction | None = None,
     ) -> None:
         super().__init__()
@@ -64,7 +76,7 @@ class Loss(nn.Module):
         target = simulator.features.normalise(batch["acceleration"])
         total = self._acceleration_loss(outputs["acceleration"], target, moving)
         for field in simulator.predicted_fields:
-            error = field_error(simulator, field.name, outputs[field.name], batch[field.name])
+            error = field_error(simulator, field.name, outputs[field.name], batch[field.name], self.robust)
             total = total + self.field_weight * (error * moving).sum()
         return total * batch["loss_weight"]
 
@@ -80,5 +92,5 @@ class Loss(nn.Module):
             return mean * moving.sum()
         error = (prediction - target).square().sum(dim=1)
         if self.robust:
-            error = (error + KNEE**2).sqrt() - KNEE
+            error = _about_root(error, KNEE)
         return (error * moving).sum()

@@ -102,8 +102,8 @@ class Recipe:
     """Draw frames far more often the stronger their acceleration, and not evenly."""
     robust_loss: bool = True
     """Minimise the length of each particle's error, and not its square."""
-    field_weight: float = 1.0
-    """Of each predicted field's squared error in the loss, in units of the field's variance."""
+    field_weight: float = 0.5
+    """Of each predicted field's error in the loss, beside that of the acceleration."""
     unroll_steps: int = 0
     """With --init_from: train on the model's own rollouts, with gradients through this many steps. Try 10."""
     known_gravity: bool = True

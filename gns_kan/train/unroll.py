@@ -22,6 +22,7 @@ from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.loss import field_error
 from gns_kan.train.objectives import distributed
+from gns_kan.train.settings import Recipe
 
 BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
@@ -45,11 +46,16 @@ class UnrolledLoss(nn.Module):
     """About the root mean square distance from the truth in radii, summed over scenes.
 
     A distance over a radius counts less than its square. With the root for each scene, a few chaotic ones do not
-    drown the rest. Each predicted field adds its mean squared error, times `field_weight`.
+    drown the rest. Each predicted field adds its mean `field_error`, times `field_weight`.
     """
 
     def __init__(
-        self, simulator: Simulator, frames: int, precision: str, checkpoint_activations: bool, field_weight: float = 1.0
+        self,
+        simulator: Simulator,
+        frames: int,
+        precision: str,
+        checkpoint_activations: bool,
+        field_weight: float = Recipe.field_weight,
     ) -> None:
         super().__init__()
         self.simulator = simulator
@@ -80,9 +86,8 @@ class UnrolledLoss(nn.Module):
                     last_error = error
                     for name in (field.name for field in simulator.predicted_fields):
                         standard = features.standard_field(name, state[name])
-                        field_errors = (
-                            field_errors + field_error(simulator, name, standard, truth[name][frame]) * moving
-                        )
+                        errors = field_error(simulator, name, standard, truth[name][frame], robust=True)
+                        field_errors = field_errors + errors * moving
         except InputError:  # no longer finite: all ranks skip this step
             every_weight = torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
             distances = distances.detach() + torch.nan * every_weight
