@@ -81,6 +81,7 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
         simulator = calibrated_simulator(dataset, plan.architecture, recipe, run.seed, given)
     identity = dataset.metadata.to_dict() | asdict(simulator.architecture)
     identity["the training data's checksum"] = trajectories_checksum(dataset.split("train"), dataset.metadata)
+    identity["the set of output fields"] = dataset.split("train")[0].field_widths or None
     identity |= {name: getattr(recipe, name) for name in ("optimizer", "known_gravity", "wall_limit")}
     if plan.optimizer is not None:
         identity["optimizer"] = "a custom one"

@@ -189,6 +189,9 @@ def test_fine_tuning_keeps_gains_and_drops_fields_by_name():
     np.testing.assert_allclose(after["wear"], before["wear"], rtol=1e-5)
     with pytest.raises(InputError, match="has no field heat of width 1"):
         training_samples(first, Dataset(data))
+    more = dataset_of("c", age=1, heat=0, wear=5)  # going on would leave `age` out without a word
+    with pytest.raises(InputError, match="different run: the set of output fields was"):
+        gns_kan.Trainer(more, "first", ntraining_steps=3, **TRAINING).fit()
 
 
 def test_r2_and_rmse_are_pooled_over_the_moving_particles_of_the_split(capsys):

@@ -18,8 +18,11 @@ def test_a_stored_model_gives_its_stored_rollout_and_trains_on(stored, tmp_path)
     flags = [f"--data_path={folder / 'sand'}", f"--model_path={folder}", "--model_file=latest"]
     assert main(["rollout", *flags, f"--output_path={tmp_path}"]) == 0
     with h5py.File(stored / "rollout_ex0.h5") as then, h5py.File(tmp_path / "rollout_ex0.h5") as now:
-        for name in then:
-            np.testing.assert_allclose(now[name], then[name], rtol=0, atol=2e-6)
+        names = []
+        then.visit(names.append)
+        for name in (name for name in names if isinstance(then[name], h5py.Dataset)):
+            tolerance = 1e-3 * np.abs(then[name]).max() if name.startswith("predicted_fields") else 2e-6
+            np.testing.assert_allclose(now[name], then[name], rtol=0, atol=tolerance)
     sizes = ["--preset=small", "--use_kan=1", "--latent_size=4", "--blocks=2", "--kan_hidden_dim=3"]
     assert main(["train", *flags, *sizes, "--ntraining_steps=32"]) == 0
     assert (folder / "model-32.pt").exists()
