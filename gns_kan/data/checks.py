@@ -11,7 +11,7 @@ from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.rounding import rounding_step
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
-from gns_kan.data.trajectory_statistics import field_ranges, survey
+from gns_kan.data.trajectory_statistics import field_ranges, statistics_of
 
 STATISTICS_FACTOR = 10
 MOST_NEIGHBOURS = 1000
@@ -33,14 +33,14 @@ def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator
     for name, (lowest, highest) in field_ranges(trajectories).items():
         if lowest == highest:
             yield Finding(f"the output field {name} is {lowest:g} everywhere, so there is nothing to learn of it")
-    surveys = [statistics for statistics in survey(trajectories, metadata.box) if statistics.moving]
-    if not any(statistics.top_speed for statistics in surveys):
+    cached_statistics = [statistics for statistics in statistics_of(trajectories, metadata.box) if statistics.moving]
+    if not any(statistics.top_speed for statistics in cached_statistics):
         yield Finding("no particle moves, other than kinematic ones", True)
         return
     yield from _radius_findings(trajectories, metadata)
 
     lower, upper = metadata.wall_positions.T
-    spans = np.array([statistics.span for statistics in surveys])
+    spans = np.array([statistics.span for statistics in cached_statistics])
     past = np.maximum(lower - spans[..., 0], spans[..., 1] - upper).max(axis=0) * (metadata.box == 0)
     if past.max() > 3 * metadata.radius:
         yield Finding(f"particles get {past.max():.3g} past bounds along {'xyz'[past.argmax()]}; are those the walls?")

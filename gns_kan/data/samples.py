@@ -12,7 +12,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.state import new_state
 from gns_kan.data.statistics import nearest_image
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import statistics_of
 from gns_kan.graph.building import build_graph, coarse_cell
 
 
@@ -97,7 +97,7 @@ class Samples(torch.utils.data.Dataset[Data]):
         """
         mean_squares = [
             statistics.acceleration[self.history - 2 :, 1].sum(axis=1) / max(1, statistics.moving)
-            for statistics in survey(self.trajectories, self.box)
+            for statistics in statistics_of(self.trajectories, self.box)
         ]
         strength = np.sqrt(np.concatenate(mean_squares))
         relative = np.minimum(strength / (strength.mean() or 1), 30)

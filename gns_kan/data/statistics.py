@@ -6,7 +6,7 @@ import numpy as np
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import statistics_of
 
 
 def nearest_image(offsets: np.ndarray, box: np.ndarray | None) -> np.ndarray:
@@ -33,11 +33,11 @@ def rollout_mse(predicted: Iterable[np.ndarray], truth: Iterable[np.ndarray], bo
 
 def motion_statistics(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> dict[str, list[float]]:
     """`vel_mean`, `vel_std`, `acc_mean` and `acc_std` of the moving particles, per frame."""
-    surveys = survey(trajectories, box)
+    cached_statistics = statistics_of(trajectories, box)
     statistics: dict[str, list[float]] = {}
     for name, field in {"vel": "velocity", "acc": "acceleration"}.items():
-        count = sum(run.moving * len(getattr(run, field)) for run in surveys)
-        mean, square = np.sum([getattr(run, field).sum(axis=0) for run in surveys], axis=0) / max(1, count)
+        count = sum(run.moving * len(getattr(run, field)) for run in cached_statistics)
+        mean, square = np.sum([getattr(run, field).sum(axis=0) for run in cached_statistics], axis=0) / max(1, count)
         statistics |= {f"{name}_mean": mean.tolist(), f"{name}_std": np.sqrt(np.maximum(square - mean**2, 0)).tolist()}
     return statistics
 

@@ -10,7 +10,7 @@ from gns_kan.data.materials import has_unequal_masses
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.spacing import starting_packing
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import statistics_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +32,13 @@ class TrainingRange:
     unequal_masses: bool | None = None
 
 
-def measure_extent(trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray | None) -> TrainingRange:
+def measure_training_range(
+    trajectories: Sequence[Trajectory], metadata: Metadata, gravity: np.ndarray | None
+) -> TrainingRange:
     lower, upper = metadata.wall_positions.T
     furthest = np.full((metadata.dim, 2), -np.inf)  # past each wall
     speed = rise = 0.0
-    for statistics in survey(trajectories, metadata.box):
+    for statistics in statistics_of(trajectories, metadata.box):
         furthest = np.maximum(
             furthest, np.stack([lower - statistics.span[:, 0], statistics.span[:, 1] - upper], axis=1)
         )

@@ -34,8 +34,8 @@ class Trajectory:
     """[particles], float64; None where all are equal."""
     fields: Mapping[str, np.ndarray | StoredFrames] = field(default_factory=dict)
     """Outputs of the solver, such as pressure, by name. Each is [frames, particles, width], float32."""
-    surveys: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    """What `survey` has found."""
+    cached_statistics: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    """What `statistics_of` has found."""
 
     @property
     def moving(self) -> np.ndarray:

@@ -37,14 +37,14 @@ class TrajectoryStatistics(NamedTuple):
         return np.stack([self.spans[..., 0].min(axis=0), self.spans[..., 1].max(axis=0)], axis=1)
 
 
-def survey(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> list[TrajectoryStatistics]:
+def statistics_of(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> list[TrajectoryStatistics]:
     """`box` [dim] has the period of each axis, or 0. Results are kept with the trajectories."""
     periods = (0.0,) * trajectories[0].positions.shape[2] if box is None else tuple(map(float, box))
-    unread = [trajectory for trajectory in trajectories if periods not in trajectory.surveys]
+    unread = [trajectory for trajectory in trajectories if periods not in trajectory.cached_statistics]
     with progress_bar("Reading", total=sum(math.prod(trajectory.positions.shape) for trajectory in unread)) as bar:
         for trajectory in unread:
-            trajectory.surveys[periods] = _survey(trajectory, periods, bar)
-    return [trajectory.surveys[periods] for trajectory in trajectories]
+            trajectory.cached_statistics[periods] = _measure(trajectory, periods, bar)
+    return [trajectory.cached_statistics[periods] for trajectory in trajectories]
 
 
 def field_ranges(trajectories: Sequence[Trajectory]) -> dict[str, tuple[float, float]]:
@@ -60,7 +60,7 @@ def field_ranges(trajectories: Sequence[Trajectory]) -> dict[str, tuple[float, f
     return ranges
 
 
-def _survey(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> TrajectoryStatistics:
+def _measure(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> TrajectoryStatistics:
     frames, count, dim = trajectory.positions.shape
     moving = np.flatnonzero(trajectory.moving)
     sums = np.zeros((frames, 6, dim))

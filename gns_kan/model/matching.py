@@ -67,7 +67,7 @@ class MatchedDataset(Dataset):
             material = np.column_stack([trajectory.material, relative_masses(trajectory).astype(np.float32)])
             types = _model_types(self.calibration, self.source.metadata, trajectory)
             renamed.append(replace(trajectory, material=material[:, columns], particle_types=types))
-            renamed[-1].surveys.update(trajectory.surveys)  # the positions are the same
+            renamed[-1].cached_statistics.update(trajectory.cached_statistics)  # the positions are the same
         return renamed
 
 

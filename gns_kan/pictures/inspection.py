@@ -14,9 +14,9 @@ from gns_kan.data.metadata import Metadata, read_metadata, side_name
 from gns_kan.data.neighbours import neighbour_counts
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.stored import StoredFrames
-from gns_kan.data.training_range import measure_extent
+from gns_kan.data.training_range import measure_training_range
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
-from gns_kan.data.trajectory_statistics import field_ranges, survey
+from gns_kan.data.trajectory_statistics import field_ranges, statistics_of
 from gns_kan.model.settings import PRESET_SIZES, Architecture
 from gns_kan.runtime.errors import InputError
 
@@ -66,7 +66,7 @@ def describe_dataset(path: Path) -> Description:
             expected = describe_fields(first[0].field_widths)
             found.append(Finding(f"the output fields of {split} are {describe_fields(widths)}, and not {expected}"))
     for trajectories in splits.values():
-        survey(trajectories, metadata.box)  # raises at a value that is not finite
+        statistics_of(trajectories, metadata.box)  # raises at a value that is not finite
     if len(counts := neighbour_counts(first, metadata.radius, metadata.box)):
         facts["neighbours"] = f"{counts.mean():.1f} on average, {counts.min()} to {counts.max()}, in a sample"
         arrays = [array for trajectory in first for array in (trajectory.positions, *trajectory.fields.values())]
@@ -155,7 +155,7 @@ def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     truth = rollout.truth
     metadata = rollout.metadata
     gravity = gravity_per_frame([truth] if truth else [], metadata)
-    extent = measure_extent([truth], metadata, gravity) if truth else None
+    extent = measure_training_range([truth], metadata, gravity) if truth else None
     known = Calibration(metadata=metadata, noise_std=0, gravity=None if gravity is None else gravity.tolist())
     frames = (model.positions[k] for k in range(rollout.given_frames, len(model.positions)))
     if extent:  # the truth stands for the training data, with room for a model that is merely imperfect

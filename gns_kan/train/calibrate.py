@@ -22,7 +22,7 @@ from gns_kan.data.materials import (
 from gns_kan.data.metadata import STATISTICS
 from gns_kan.data.spacing import particle_spacing
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
-from gns_kan.data.training_range import measure_extent
+from gns_kan.data.training_range import measure_training_range
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.matching import MatchedDataset, check_material, check_spacings
@@ -156,7 +156,7 @@ def _with_masses(
 
 def _with_extent(calibration: Calibration, trajectories: Sequence[Trajectory]) -> Calibration:
     gravity = None if calibration.gravity is None else np.array(calibration.gravity)
-    extent = measure_extent(trajectories, calibration.metadata, gravity)
+    extent = measure_training_range(trajectories, calibration.metadata, gravity)
     return replace(calibration, extent=extent, material_statistics=material_statistics(trajectories))
 
 

@@ -8,12 +8,12 @@ from torch import nn
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import statistics_of
 
 
 def trajectories_checksum(trajectories: Sequence[Trajectory], metadata: Metadata) -> int:
     checksum = 0
-    for trajectory, statistics in zip(trajectories, survey(trajectories, metadata.box), strict=True):
+    for trajectory, statistics in zip(trajectories, statistics_of(trajectories, metadata.box), strict=True):
         for array in (statistics.centre, statistics.velocity, trajectory.particle_types, trajectory.material):
             checksum = zlib.crc32(array.tobytes(), checksum)
     return checksum

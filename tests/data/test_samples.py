@@ -12,7 +12,7 @@ from torch_geometric.loader import DataLoader
 from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
 from gns_kan.data.statistics import gravity_per_frame, motion_statistics
-from gns_kan.data.training_range import measure_extent
+from gns_kan.data.training_range import measure_training_range
 from gns_kan.train import training_loss
 from tests import helpers
 from tests.helpers import falling
@@ -122,7 +122,7 @@ def test_overshoot_counts_moving_particles():
     scene = helpers.trajectory(kinematic=1)
     scene.positions[3, :2] = [[5, 5], [-0.02, 1.01]]
     np.testing.assert_allclose(
-        measure_extent([scene], helpers.metadata(), None).overshoot, [[0.02, 0], [0, 0.01]], atol=1e-7
+        measure_training_range([scene], helpers.metadata(), None).overshoot, [[0.02, 0], [0, 0.01]], atol=1e-7
     )
 
 
@@ -133,7 +133,9 @@ def test_statistics_are_numpys_whatever_is_read_at_a_time(monkeypatch):
     found = motion_statistics([scene])
     np.testing.assert_allclose(found["vel_mean"], velocity.mean((0, 1)))
     np.testing.assert_allclose(found["acc_std"], np.diff(velocity, axis=0).std((0, 1)))
-    assert measure_extent([scene], helpers.metadata(), None).top_speed == pytest.approx(np.hypot(*velocity.T).max())
+    assert measure_training_range([scene], helpers.metadata(), None).top_speed == pytest.approx(
+        np.hypot(*velocity.T).max()
+    )
 
 
 def test_unwrapped_coordinates_give_the_same_sample():

@@ -11,7 +11,7 @@ from gns_kan.data.conversion.walls import Side, is_wall, likely_floor
 from gns_kan.data.metadata import Metadata, side_name
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import statistics_of
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -70,5 +70,5 @@ def with_walls(metadata: Metadata, sides: np.ndarray, trajectories: Sequence[Tra
 
 def _reach(trajectories: Sequence[Trajectory], box: np.ndarray | None) -> np.ndarray:
     """[dim, 2]: the lowest and highest coordinates of the moving particles."""
-    spans = np.array([found.span for found in survey(trajectories, box)])
+    spans = np.array([found.span for found in statistics_of(trajectories, box)])
     return np.stack([spans[..., 0].min(axis=0), spans[..., 1].max(axis=0)], axis=1)

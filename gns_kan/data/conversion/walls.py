@@ -8,7 +8,7 @@ import numpy as np
 
 from gns_kan.data.spacing import nearest_distance, point_tree
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.data.trajectory_statistics import survey
+from gns_kan.data.trajectory_statistics import statistics_of
 
 MAX_PENETRATION = 3.0
 """Spacings by which a few particles may get further than those that lie against a wall, as in MPM."""
@@ -45,12 +45,12 @@ def is_wall(trajectories: Sequence[Trajectory], side: Side, floor: Side | None, 
     A free surface is flat too, so only bounces count on the side opposite the `floor`.
     """
     runs = [trajectory for trajectory in trajectories if trajectory.moving.any()]
-    surveys = survey(runs, box)
-    reaches = [side.outward * found.spans[:, side.axis, side.end] for found in surveys]
+    cached_statistics = statistics_of(runs, box)
+    reaches = [side.outward * found.spans[:, side.axis, side.end] for found in cached_statistics]
     level = max(reach.max() for reach in reaches)
     on_top = floor is not None and side == Side(floor.axis, 1 - floor.end)
     bounces = 0
-    for run, found, reach in zip(runs, surveys, reaches, strict=True):
+    for run, found, reach in zip(runs, cached_statistics, reaches, strict=True):
         approach = _Approach(
             run=run,
             side=side,
