@@ -63,6 +63,6 @@ def test_aoti_for_a_gpu_is_refused_before_any_work(tmp_path, monkeypatch, home, 
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", home)
     monkeypatch.setattr(aoti, "can_compile", lambda device_type: True)
     simulator = helpers.simulator()
-    monkeypatch.setattr(torch.nn.Parameter, "device", torch.device("cuda", 0))
+    monkeypatch.setattr(gns_kan.Simulator, "device", torch.device("cuda", 0))
     with pytest.raises(InputError, match=f"CUDA toolkit.*CUDA_HOME is {named};.*--format torchscript"):
         aoti.write(simulator, tmp_path / "simulator.pt2")
