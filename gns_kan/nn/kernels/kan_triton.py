@@ -43,7 +43,7 @@ def forward_kernel(
     r = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     o = tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
     total = tl.zeros((ROWS, OUTPUTS), tl.float32)
-    # One loop with one product. Triton 3.6 gives wrong results on an H100 if two products feed `total` in turn.
+    # One loop with one product. With two products feeding `total` in turn, Triton 3.6 gave wrong results on an H100.
     for turn in range(tl.cdiv(inputs, INPUTS) * (SPLINES + 1)):
         j = turn % (SPLINES + 1)
         i = turn // (SPLINES + 1) * INPUTS + tl.arange(0, INPUTS)
