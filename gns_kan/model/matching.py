@@ -173,7 +173,7 @@ def check_material(calibration: Calibration, particles: Trajectory) -> None:
 def check_fields(calibration: Calibration, trajectory: Trajectory) -> None:
     """Refuse to train on a trajectory that lacks a field that the model predicts."""
     for field in calibration.predicted_fields:
-        if field.name not in trajectory.fields or trajectory.fields[field.name].shape[2] != field.width:
+        if trajectory.field_widths.get(field.name) != field.width:
             raise InputError(
                 f"{trajectory.name}: has no field {field.name} of width {field.width}, which the model predicts; "
                 f"convert the data with --output_fields {field.name}"

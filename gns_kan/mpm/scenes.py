@@ -11,7 +11,7 @@ from gns_kan.data.trajectory import KINEMATIC, SAND, WATER, Trajectory
 from gns_kan.mpm.settings import Material, Scenes
 from gns_kan.mpm.solver import simulate
 from gns_kan.scene.obstacles import Obstacle, outlines
-from gns_kan.scene.shapes import JITTER, Box, Line, ground, sunk
+from gns_kan.scene.shapes import JITTER, Box, Line, extend_past_walls, ground
 
 G = 9.81
 MIXED = "columns", "wall", "thrown", "barrier", "slope", "columns", "wall", "thrown", "paddle", "ramps"
@@ -118,7 +118,7 @@ def _from_a_wall(kind: str, scenes: Scenes, random: np.random.Generator, column:
     if kind in ("barrier", "paddle"):
         size = random.uniform([0.06, 0.04], [0.12, 0.2]) * side
         speed = random.uniform(-0.25, 0.1) * math.sqrt(G * side) * (kind == "paddle")
-        shape = Box(sunk(facing([[foot, 0], [foot + size[0], size[1]]]), bounds))
+        shape = Box(extend_past_walls(facing([[foot, 0], [foot + size[0], size[1]]]), bounds))
         travel = random.uniform(0.05, 0.15) * side
         obstacles.append(Obstacle(shape, np.array([sign * speed, 0]), travel / (abs(speed) or 1)))
     elif kind == "slope":

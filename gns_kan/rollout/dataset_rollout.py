@@ -64,7 +64,7 @@ def rollout_mse(frames: Iterable[np.ndarray], truth: Trajectory, metadata: Metad
     return statistics.rollout_mse(frames, truth.part(slice(INITIAL_FRAMES, None)).positions, metadata.box)
 
 
-def true_paths(trajectories: Sequence[Trajectory]) -> BoundaryUpdate | None:
+def _true_paths(trajectories: Sequence[Trajectory]) -> BoundaryUpdate | None:
     """Has the kinematic particles of these trajectories, if they have any, follow their true paths from frame 6 on."""
     if all(trajectory.moving.all() for trajectory in trajectories):
         return None
@@ -93,7 +93,7 @@ def _frames(
 ) -> Iterator[Frame]:
     start = state_before(simulator.device, [(trajectory, INITIAL_FRAMES) for trajectory in group])
     count = len(group[0].positions) - INITIAL_FRAMES
-    for state in states(simulator, step, start, count, metadata.wall_positions, true_paths(group)):
+    for state in states(simulator, step, start, count, metadata.wall_positions, _true_paths(group)):
         progress(len(state["positions"]))
         yield as_frame(outputs_of(simulator, state))
 

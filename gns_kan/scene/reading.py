@@ -17,7 +17,7 @@ from gns_kan.runtime.errors import InputError
 from gns_kan.scene.entries import Entry
 from gns_kan.scene.points import Points, read_points
 from gns_kan.scene.scene import Part, Role, Scene, SceneMaterial
-from gns_kan.scene.shapes import Box, Cloud, Line, Polygon, Shape, Surface, ground, sunk
+from gns_kan.scene.shapes import Box, Cloud, Line, Polygon, Shape, Surface, extend_past_walls, ground
 
 FORMAT_VERSION = 1
 
@@ -191,7 +191,7 @@ def _read_shape(kind: str, entry: Entry, metadata: Metadata, solid: bool, veloci
     up = metadata.down[0]
     if kind == "box":
         corners = entry.ranges(bounds).T
-        return Box(np.where(velocity == 0, sunk(corners, bounds), corners) if solid else corners)
+        return Box(np.where(velocity == 0, extend_past_walls(corners, bounds), corners) if solid else corners)
     if kind == "ball":
         fields = entry.fields(["centre", "center", "radius"], ["radius"])
         centre = fields.get("centre") or fields.get("center") or entry.refuse("centre is missing")
@@ -199,7 +199,7 @@ def _read_shape(kind: str, entry: Entry, metadata: Metadata, solid: bool, veloci
     depth = None
     if dim == 3:  # a polygon or a profile is a section, and goes from wall to wall across it
         across = 1 if up == 2 else 2
-        ends = sunk(bounds.T, bounds).T if solid and velocity[across] == 0 else bounds
+        ends = extend_past_walls(bounds.T, bounds).T if solid and velocity[across] == 0 else bounds
         depth = across, ends[across, 0], ends[across, 1]
         bounds = np.delete(bounds, across, axis=0)
     if kind == "polygon":

@@ -138,13 +138,13 @@ class Polygon(Shape):
 
 def ground(profile: np.ndarray, bounds: np.ndarray, depth: tuple[int, float, float] | None = None) -> Polygon:
     """The region under a `profile` [points, 2]. It continues level past any wall of `bounds` [2, 2] that it reaches."""
-    ends = sunk(profile[[0, -1]], bounds)[:, 0]
+    ends = extend_past_walls(profile[[0, -1]], bounds)[:, 0]
     floor = min(profile[:, 1].min(), bounds[1, 0]) - np.ptp(bounds[1])
     closing = [[ends[1], profile[-1, 1]], [ends[1], floor], [ends[0], floor], [ends[0], profile[0, 1]]]
     return Polygon(np.concatenate([profile, closing]), depth)
 
 
-def sunk(corners: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+def extend_past_walls(corners: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """The corners, with those on a wall moved well past it, so that a solid has no surface along that wall."""
     lower, upper = bounds.T
     return corners + 0.1 * (upper - lower) * ((corners >= upper).astype(int) - (corners <= lower))

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from gns_kan.data.headings import FieldRequests, field_headings
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, first_line
-from gns_kan.runtime.pickles import load_arrays
+from gns_kan.runtime.pickles import load_arrays, read_npy_header
 
 MAX_BYTES = 256 * 2**30
 """A split is held in memory, so an archive that expands past this is refused unread."""
@@ -68,8 +68,7 @@ def _read_fields(archive: zipfile.ZipFile) -> dict[int, dict[str, Any]]:
 
 def _read_member(archive: zipfile.ZipFile, member: str) -> Any:
     with archive.open(member) as file:
-        old = npy.read_magic(file) == (1, 0)
-        _, _, dtype = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        _, dtype = read_npy_header(file)
         if dtype.hasobject:
             return load_arrays(file)
         file.seek(0)

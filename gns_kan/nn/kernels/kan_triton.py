@@ -130,7 +130,9 @@ def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
 def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     rows, inputs = x.shape
     outputs = weight.shape[2]
-    weight, arguments, grad_x = weight.contiguous(), _arguments(x, weight, grid), torch.empty_like(x)
+    weight = weight.contiguous()
+    arguments = _arguments(x, weight, grid)
+    grad_x = torch.empty_like(x)
     with torch.cuda.device_of(x):
         tile = 64, _block(inputs, 32), _block(outputs, 128)
         programs = triton.cdiv(rows, tile[0]), triton.cdiv(inputs, tile[1])
