@@ -56,7 +56,7 @@ def split_steps(path: Path, preset: str, rank: int, size: int) -> tuple[float, f
     simulator = build_simulator(build(Architecture, PRESETS[preset]), gns_kan.load("pretrained").calibration)
     with join_ranks(torch.device("cpu")) as ranks:
         course = SceneBatch.of(simulator, [(load_scene(path, simulator), {})], 3 if preset == "small" else 2)
-        times = [time.perf_counter() for _ in course.frames(split_among(simulator, ranks))]
+        times = [time.perf_counter() for _ in course.blocks(split_among(simulator, ranks))]
     return float(torch.tensor(times, dtype=torch.float64).diff().min()), peak()
 
 

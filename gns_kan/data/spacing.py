@@ -9,6 +9,11 @@ from gns_kan.data.trajectory import Trajectory
 
 FEWEST_PARTICLES = 30
 """Fewer are nearly all at the surface, and do not show their spacing well enough to be judged by it."""
+GLANCED = 32
+"""The particles that `plainly_spaced` looks at."""
+REACH = 4
+"""In spacings: how far around them it looks."""
+MOST_NEIGHBOURS = 1024
 
 
 class Packing(NamedTuple):
@@ -42,11 +47,44 @@ def measure_packing(points: np.ndarray, samples: int = 1000) -> Packing | None:
         return None
     sample = points[np.random.default_rng(0).permutation(count)[:samples]]
     distances = point_tree(points, np.zeros(dim)).query(sample, min(count, 6**dim))[0]
-    width = 0.7 * np.median(distances[:, 2 * dim])  # of a Gaussian that smooths the lattice away
+    width = _smoothing_width(distances, dim)
     if not width:
         return None
-    density = np.exp(-((distances / width) ** 2) / 2).sum(axis=1) / (2 * np.pi * width**2) ** (dim / 2)
+    density = _densities(distances, width, dim)
     return Packing(float(np.quantile(density, 0.65) ** (-1 / dim)), float(np.quantile(distances[:, 1], 0.1)))
+
+
+def plainly_spaced(points: np.ndarray, smallest: float, largest: float) -> bool:
+    """Whether a few of the points [points, dim] leave no doubt of what `measure_packing` would find.
+
+    That is a `spacing` of at least `smallest`, and a `closest` of at most `largest`. It costs a small share as much.
+    """
+    from gns_kan.data.nearby import squared_distances_within  # Numba takes a while to import
+
+    count, dim = points.shape
+    centres = np.random.default_rng(0).integers(count, size=GLANCED)
+    squares = np.full((GLANCED, MOST_NEIGHBOURS), np.inf)
+    most = squared_distances_within(np.ascontiguousarray(points.T), centres, REACH * largest, squares)
+    if not 2 * dim < most <= MOST_NEIGHBOURS:
+        return False
+    distances = np.sqrt(np.sort(squares[:, :most], axis=1)[:, : 6**dim])
+    width = _smoothing_width(distances, dim)
+    if not 0 < width < largest:  # a wider Gaussian would reach past the neighbours that were found
+        return False
+    # The full measure fails if 35 % are crowded, or under 10 % have a close neighbour. These shares are far from that.
+    crowded = np.count_nonzero(_densities(distances, width, dim) > smallest**-dim)
+    close = np.count_nonzero(distances[:, 1] <= largest)
+    return bool(crowded < 0.1 * GLANCED and close > 0.5 * GLANCED)
+
+
+def _smoothing_width(distances: np.ndarray, dim: int) -> float:
+    """Of a Gaussian that smooths the lattice away. `distances` [samples, neighbours] are sorted, and begin with 0."""
+    return float(0.7 * np.median(distances[:, 2 * dim]))
+
+
+def _densities(distances: np.ndarray, width: float, dim: int) -> np.ndarray:
+    """[samples]: particles per volume."""
+    return np.exp(-((distances / width) ** 2) / 2).sum(axis=1) / (2 * np.pi * width**2) ** (dim / 2)
 
 
 def starting_packing(trajectory: Trajectory) -> Packing | None:

@@ -1,6 +1,7 @@
 """The state of the particles, as the loader, the networks, rollouts and exports all hold it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,9 +21,13 @@ State = dict[str, Tensor]
 """
 
 Frames = dict[str, Tensor]
-"""What a step gives: each carried and predicted field as [frames, particles, width], positions among them."""
+"""What a step gives: each carried and predicted field as [frames, particles, width], positions among them.
+
+Of a carried field other than the positions, only the last frame is read.
+"""
 
 Array = Tensor | np.ndarray
+Values = TypeVar("Values", Tensor, np.ndarray)
 
 
 def new_state(
@@ -72,15 +77,18 @@ def latest_positions(state: State) -> Tensor:
     return state["positions"][:, -1]
 
 
-def moved(state: State, which: Tensor, positions: Tensor) -> State:
-    """With `positions` [particles, dim] in place of the latest ones, where `which` [particles] is true."""
+def advanced(state: State, positions: Tensor) -> State:
+    """The state after the frames `positions` [frames, particles, dim]. Its oldest positions make way for them."""
     history = state["positions"]
-    latest = torch.where(which[:, None], positions.to(history), history[:, -1])
-    return state | {"positions": torch.cat([history[:, :-1], latest[:, None]], dim=1)}
+    if positions.shape[0] < history.shape[1]:
+        history = torch.cat([history[:, positions.shape[0] :], positions.transpose(0, 1)], dim=1)
+    else:  # a copy, so that the state does not keep the earlier frames alive
+        history = positions[-history.shape[1] :].clone().transpose(0, 1)
+    return state | {"positions": history}
 
 
-def advanced(state: State, frames: Frames, index: int) -> State:
-    """The state one frame later, given frame `index` of a step. The oldest positions make way for the new ones."""
-    frame = {name: values[index] for name, values in frames.items()}
-    frame["positions"] = torch.cat([state["positions"][:, 1:], frame["positions"][:, None]], dim=1)
-    return state | frame
+def single_frames(blocks: Iterable[Mapping[str, Values]]) -> Iterator[dict[str, Values]]:
+    """Each frame of some blocks of frames, with every field as [particles, width]."""
+    for frames in blocks:
+        for values in zip(*frames.values(), strict=True):
+            yield dict(zip(frames, values, strict=True))

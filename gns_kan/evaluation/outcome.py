@@ -7,6 +7,7 @@ import numpy as np
 
 from gns_kan.evaluation.diagnostics import final_runout
 from gns_kan.rollout.files import read_rollout
+from gns_kan.rollout.monitor import FrameBlock
 
 
 class Tally:
@@ -19,14 +20,14 @@ class Tally:
         self.entered = 0
         self.left = 0
 
-    def of(self, frames: Iterable[dict[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
-        """Pass a rollout's frames on, and count as they go by."""
-        for frame in frames:
-            before = self.there
-            self.there = self.moving & ~np.isnan(frame["positions"][:, 0])
-            self.entered += int((self.there & ~before).sum())
-            self.left += int((before & ~self.there).sum())
-            yield frame
+    def of(self, blocks: Iterable[FrameBlock]) -> Iterator[FrameBlock]:
+        """Pass a rollout's blocks of frames on, and count as they go by."""
+        for block in blocks:
+            there = np.vstack([self.there, self.moving & ~np.isnan(block["positions"][:, :, 0])])
+            self.entered += int(np.count_nonzero(there[1:] > there[:-1]))
+            self.left += int(np.count_nonzero(there[1:] < there[:-1]))
+            self.there = there[-1]
+            yield block
 
     def __str__(self) -> str:
         blocked = int(self.moving.sum()) - self.first - self.entered

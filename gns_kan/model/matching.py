@@ -15,7 +15,7 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.data.materials import RELATIVE_MASS, has_unequal_masses, relative_masses
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.outside_forces import free_fall, negligible_acceleration, starts_in_flight
-from gns_kan.data.spacing import starting_packing
+from gns_kan.data.spacing import FEWEST_PARTICLES, plainly_spaced, starting_packing
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.runtime.errors import InputError
@@ -133,7 +133,7 @@ def check_particles(calibration: Calibration, particles: Trajectory, metadata: M
     """Refuse types, unequal masses and free flight if training had none, and features in another unit."""
     origin = particles.name
     known = calibration.particle_types
-    for kind in np.setdiff1d(particles.particle_types, known):
+    for kind in sorted(set(np.flatnonzero(np.bincount(particles.particle_types)).tolist()) - set(known)):
         if kind == KINEMATIC:
             raise InputError(f"{origin}: has obstacles (kinematic particles), and training had none; {FINE_TUNE}")
         moving = [other for other in known if other != KINEMATIC]
@@ -160,7 +160,7 @@ def check_material(calibration: Calibration, particles: Trajectory) -> None:
         return
     statistics = calibration.material_statistics
     for column, (low, high) in enumerate(calibration.extent.material):
-        values = particles.material[particles.moving, column]
+        values = particles.material[:, column][particles.moving]
         largest = values[np.abs(values).argmax()]
         described = f"{particles.name}: {calibration.material_names[column]} is"
         if statistics and statistics.std[0][column] == 0:
@@ -195,12 +195,15 @@ def check_spacings(calibration: Calibration, trajectories: Sequence[Trajectory])
 def check_state(calibration: Calibration, state: Trajectory, metadata: Metadata) -> None:
     """The check for a few frames from any moment of a flow, which may be a thin layer or a spray."""
     check_particles(calibration, state, metadata)
-    packing = starting_packing(state)
     spacings = calibration.spacing_range
-    if packing and spacings:
-        crowded = packing.spacing < spacings[0] / MEASURED_SPACING_FACTOR
+    points = state.positions[0].compress(state.moving, axis=0)
+    if spacings is None or len(points) < FEWEST_PARTICLES:
+        return
+    smallest = spacings[0] / MEASURED_SPACING_FACTOR
+    largest = STATED_SPACING_FACTOR * spacings[1]
+    if not plainly_spaced(points, smallest, largest) and (packing := starting_packing(state)):
         orderly = packing.closest > 0.45 * packing.spacing  # a spray has 0.2 to 0.3
-        if crowded or (orderly and packing.closest > STATED_SPACING_FACTOR * spacings[1]):
+        if packing.spacing < smallest or (orderly and packing.closest > largest):
             raise _spacing_error(calibration, packing.spacing, state.name)
 
 

@@ -157,7 +157,7 @@ def _judge_without_model(rollout: "Rollout") -> list[Finding]:
     gravity = gravity_per_frame([truth] if truth else [], metadata)
     extent = measure_training_range([truth], metadata, gravity) if truth else None
     known = Calibration(metadata=metadata, noise_std=0, gravity=None if gravity is None else gravity.tolist())
-    frames = (model.positions[k] for k in range(rollout.given_frames, len(model.positions)))
+    frames = (model.positions[k : k + 1] for k in range(rollout.given_frames, len(model.positions)))
     if extent:  # the truth stands for the training data, with room for a model that is merely imperfect
         reach = (np.array(extent.overshoot) + metadata.radius).tolist()
         known = replace(known, extent=replace(extent, overshoot=reach, top_speed=0))

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import Array, State, new_state, rows
+from gns_kan.data.state import Array, Frames, State, new_state, rows
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import check_steps, following_path, outputs_of, stacked, states
+from gns_kan.rollout.loop import blocks, check_steps, collected, following_path
 from gns_kan.rollout.monitor import review, warn
-from gns_kan.rollout.steps import step_for
+from gns_kan.rollout.steps import needs_gradients, step_for
 from gns_kan.runtime.errors import InputError
 
 Material = Array | Mapping[str, Any] | None
@@ -43,7 +43,8 @@ def rollout_frames(
     the state is kept for the backward pass, which computes each step again.
     """
     state = _checked_start(simulator, positions, particle_types, material, bounds, batch)
-    return (frame["positions"] for frame in _frames(simulator, state, steps, bounds, prescribed, checkpoint))
+    stepped = _blocks(simulator, state, steps, bounds, prescribed, checkpoint)
+    return (frame for frames in stepped for frame in frames["positions"].contiguous())
 
 
 def rollout(
@@ -78,16 +79,17 @@ def rollout_fields(
     """`rollout`, with the predicted fields: `positions` and each field by its name, as [steps, particles, width]."""
     check_steps(steps, len(positions), simulator.dim)
     state = _checked_start(simulator, positions, particle_types, material, bounds, batch)
-    fields = stacked(list(_frames(simulator, state, steps, bounds, prescribed, checkpoint)))
     start = _as_trajectory(state)
-    found = review(_array(fields["positions"]), start, _metadata_within(simulator, bounds), simulator.calibration)
+    stepped = _blocks(simulator, state, steps, bounds, prescribed, checkpoint)
+    fields = collected(stepped, steps, needs_gradients([*state.values(), prescribed]))
+    found = review([_array(fields["positions"])], start, _metadata_within(simulator, bounds), simulator.calibration)
     warn(start.name, found.warnings)
     return fields
 
 
-def _frames(
+def _blocks(
     simulator: Simulator, state: State, steps: int, bounds: Array | None, prescribed: Array | None, checkpoint: bool
-) -> Iterator[dict[str, Tensor]]:
+) -> Iterator[Frames]:
     update = None
     if prescribed is not None:
         shape = list(np.shape(prescribed))
@@ -95,8 +97,8 @@ def _frames(
         if shape[1:] != expected[1:] or shape[0] < steps:
             raise InputError(f"prescribed has shape {shape}, expected {expected}")
         update = following_path(prescribed)
-    step = step_for(simulator, [*state.values(), prescribed], checkpoint)
-    return (outputs_of(simulator, later) for later in states(simulator, step, state, steps, bounds, update))
+    step = step_for(simulator, needs_gradients([*state.values(), prescribed]), checkpoint)
+    return (block.frames for block in blocks(simulator, step, state, steps, bounds, update))
 
 
 def _checked_start(

@@ -11,8 +11,8 @@ from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import BoundaryUpdate, following_path, outputs_of, states
-from gns_kan.rollout.monitor import Frame, RolloutMonitor, as_frame
+from gns_kan.rollout.loop import BoundaryUpdate, blocks, following_path
+from gns_kan.rollout.monitor import FrameBlock, RolloutMonitor, as_arrays
 from gns_kan.rollout.steps import Step, inference_step
 from gns_kan.runtime.progress import progress_bar
 
@@ -38,7 +38,7 @@ def predict(
     with progress_bar(label, total=sum(costs(trajectories))) as bar:
         for group in _groups(trajectories, particles_per_batch(simulator)):
             step = new_step() if new_step else inference_step(simulator)
-            frames: Iterable[Frame] = _frames(simulator, group, metadata, step, bar.update)
+            frames: Iterable[FrameBlock] = _blocks(simulator, group, metadata, step, bar.update)
             if len(group) > 1:
                 frames = list(frames)
             first = 0
@@ -55,7 +55,8 @@ def rollout_errors(
     """Each trajectory's rollout MSE."""
     rollouts = zip(predict(simulator, trajectories, metadata, label), trajectories, strict=True)
     return [
-        rollout_mse((frame["positions"] for frame in monitor.frames), truth, metadata) for monitor, truth in rollouts
+        rollout_mse((frame for block in monitor.blocks for frame in block["positions"]), truth, metadata)
+        for monitor, truth in rollouts
     ]
 
 
@@ -88,16 +89,17 @@ def _groups(trajectories: Sequence[Trajectory], most_particles: int) -> list[lis
     return groups
 
 
-def _frames(
+def _blocks(
     simulator: Simulator, group: list[Trajectory], metadata: Metadata, step: Step, progress: Callable[[int], object]
-) -> Iterator[Frame]:
+) -> Iterator[FrameBlock]:
     start = state_before(simulator.device, [(trajectory, INITIAL_FRAMES) for trajectory in group])
     count = len(group[0].positions) - INITIAL_FRAMES
-    for state in states(simulator, step, start, count, metadata.wall_positions, _true_paths(group)):
-        progress(len(state["positions"]))
-        yield as_frame(outputs_of(simulator, state))
+    for block in blocks(simulator, step, start, count, metadata.wall_positions, _true_paths(group)):
+        frames, particles, _ = block.frames["positions"].shape
+        progress(frames * particles)
+        yield as_arrays(block.frames)
 
 
-def _particles(frames: Iterable[Frame], own: slice) -> Iterator[Frame]:
-    for frame in frames:
-        yield {name: values[own] for name, values in frame.items()}
+def _particles(frames: Iterable[FrameBlock], own: slice) -> Iterator[FrameBlock]:
+    for block in frames:
+        yield {name: values[:, own] for name, values in block.items()}

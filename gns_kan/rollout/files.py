@@ -4,7 +4,7 @@ import json
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ import numpy as np
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES
 from gns_kan.data.metadata import Metadata, section_of
-from gns_kan.data.statistics import rollout_mse
+from gns_kan.data.statistics import rollout_mse, squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import Trajectory, checked_field, position_dtype
-from gns_kan.rollout.monitor import RolloutWarnings
+from gns_kan.rollout.monitor import FrameBlock, RolloutWarnings
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.hdf5 import new_hdf5
@@ -25,6 +25,8 @@ from gns_kan.runtime.pickles import load_arrays
 FORMAT_VERSION = 1
 FIELD_GROUPS = "initial_fields", "predicted_fields", "ground_truth_fields"
 """Each has an array for each field: groups in HDF5, and dicts in a pickle."""
+VALUES_TO_A_WRITE = 2**16
+"""Small frames are gathered up to this size, as HDF5 takes as long for a call as for so many values."""
 
 FrameArrays = Mapping[str, np.ndarray]
 """One frame: "positions" and any fields, each as [particles, width]."""
@@ -65,7 +67,7 @@ def write_rollout(
     truth: Iterable[FrameArrays] | None = None,
     notes: Callable[[], RolloutWarnings] | None = None,
 ) -> float | None:
-    """Write a `.h5` file frame by frame, or a `.pkl` at the end. Returns the rollout MSE, given a `truth`.
+    """Write a `.h5` file as the frames come, or a `.pkl` at the end. Returns the rollout MSE, given a `truth`.
 
     `frames` and `truth` both yield the `steps` frames after those of `start`. Of the truth's fields, those that the
     model predicts are kept. `notes` is called after the last frame.
@@ -132,21 +134,26 @@ def _write_frames(
     widths = {name: values.shape[1] for name, values in first.items() if name != "positions"}
     count = len(start.particle_types)
 
+    together = max(1, VALUES_TO_A_WRITE // first["positions"].size)
+
     def written(source: str, unwritten: Iterable[FrameArrays]) -> Iterator[np.ndarray]:
-        """Store each frame, and yield its positions."""
+        """Store the frames some at a time, and yield their positions [frames, particles, dim]."""
         stored: dict[str, Any] = {}
-        for index, frame in enumerate(unwritten):
+        done = 0
+        for block in _gathered(unwritten, together):
+            positions = block["positions"]
             if not stored:
                 shape = steps, *start.positions.shape[1:]
                 stored["positions"] = new_array(f"{source}_rollout", shape, start.positions.dtype)
                 for name, width in widths.items():
-                    if name in frame and frame[name].shape[1] == width:
+                    if name in block and block[name].shape[2] == width:
                         stored[name] = new_array(f"{source}_fields/{name}", (steps, count, width), np.dtype("f4"))
             for name, array in stored.items():
-                array[index] = frame[name]
-            if np.isnan(frame["positions"]).any():
+                array[done : done + len(positions)] = block[name]
+            done += len(positions)
+            if np.isnan(positions.min()):
                 attributes["particles_vary"] = True
-            yield frame["positions"]
+            yield positions
 
     if np.isnan(start.positions[-1]).any():
         attributes["particles_vary"] = True
@@ -158,8 +165,16 @@ def _write_frames(
     for name, values in start.fields.items():
         if values.shape[2] == widths.get(name):
             new_array(f"initial_fields/{name}", values.shape, values.dtype)[:] = values[:]
-    attributes["loss"] = np.float64(rollout_mse(predicted, written("ground_truth", truth), metadata.box))
+    pairs = zip(predicted, written("ground_truth", truth), strict=True)
+    attributes["loss"] = np.concatenate([squared_error(ours, true, metadata.box) for ours, true in pairs]).mean()
     return attributes
+
+
+def _gathered(frames: Iterable[FrameArrays], together: int) -> Iterator[FrameBlock]:
+    """So many frames at a time."""
+    frames = iter(frames)
+    while some := list(islice(frames, together)):
+        yield {name: np.stack([frame[name] for frame in some]) for name in some[0]}
 
 
 def read_rollout(path: Path) -> Rollout:

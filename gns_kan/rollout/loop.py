@@ -1,22 +1,70 @@
 """The one rollout loop."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES
-from gns_kan.data.state import Array, State, advanced, latest_positions, moved
+from gns_kan.data.state import Array, Frames, State, advanced, single_frames
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.steps import Step
+from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.errors import InputError
 
-BoundaryUpdate = Callable[[int, State], State]
-"""What acts on the particles from outside after frame 1, 2 and so on.
 
-It may move particles after any frame, and add or remove them after the last frame of a step.
-"""
+class Block(NamedTuple):
+    """What one step of a rollout gives."""
+
+    frames: Frames
+    """The positions and each predicted field, as [frames, particles, width]."""
+    state: State
+    """After the last of those frames."""
+
+
+BoundaryUpdate = Callable[[int, State, Tensor], Tensor]
+"""Moves particles from outside. It takes the number of frames before a step, the state at the step's start, and the
+step's positions [frames, particles, dim], and returns the positions that hold instead."""
+Exchange = Callable[[int, Block], Block]
+"""Lets particles in and out. It takes the number of frames before a step, and the step's block."""
+
+
+def blocks(
+    simulator: Simulator,
+    step: Step,
+    state: State,
+    frames: int,
+    bounds: Array | None = None,
+    update: BoundaryUpdate | None = None,
+    exchange: Exchange | None = None,
+) -> Iterator[Block]:
+    """Yield the next `frames` frames, a step at a time. The last step is cut short if it would give too many."""
+    walls = simulator.bounds_for(state, bounds)
+    given = state["positions"].shape[1]
+    state = _with_history(simulator, state)
+    widths = {"positions": simulator.dim} | {field.name: field.width for field in simulator.predicted_fields}
+    memories = memory_names(simulator)
+    for done in range(0, frames, simulator.frames_per_step):
+        count = min(simulator.frames_per_step, frames - done)
+        if state["positions"].shape[0]:
+            stepped = step(simulator.step_inputs(state), walls)
+            state = state | {name: stepped[name][-1] for name in memories}
+            outputs = {name: stepped[name] for name in widths}
+        else:
+            outputs = {name: walls.new_empty(count, 0, width) for name, width in widths.items()}
+        if count < simulator.frames_per_step:
+            outputs = {name: values[:count] for name, values in outputs.items()}
+        if update:
+            outputs["positions"] = update(done, state, outputs["positions"])
+        _check_finite(outputs["positions"], given + done)
+        block = Block(outputs, advanced(state, outputs["positions"]))
+        if exchange:
+            block = exchange(done, block)
+        state = block.state
+        yield block
 
 
 def states(
@@ -27,41 +75,72 @@ def states(
     bounds: Array | None = None,
     update: BoundaryUpdate | None = None,
 ) -> Iterator[State]:
-    """Yield the state at each of the next `frames` frames, with its predicted fields."""
-    walls = simulator.bounds_for(state, bounds)
-    given = state["positions"].shape[1]
-    state = state | {"positions": state["positions"][:, -simulator.history :]}
-    for number in range(frames):
-        index = number % simulator.frames_per_step
-        if len(state["positions"]):
-            if index == 0:
-                stepped = step(simulator.step_inputs(state), walls)
-            state = advanced(state, stepped, index)
-        if update:
-            state = update(number + 1, state)
-        if not latest_positions(state).isfinite().all():
-            raise InputError(f"the rollout is no longer finite at frame {given + number}")
-        yield state
+    """Yield the state at each of the next `frames` frames, with its predicted fields.
 
-
-def outputs_of(simulator: Simulator, state: State) -> dict[str, Tensor]:
-    """What a rollout records of a state: the latest positions and each predicted field, as [particles, width]."""
-    fields = {field.name: state[field.name] for field in simulator.predicted_fields}
-    return {"positions": latest_positions(state).contiguous()} | fields
+    Within a step, a carried field other than the positions already has its value of the step's end.
+    """
+    latest = _with_history(simulator, state)
+    for block in blocks(simulator, step, state, frames, bounds, update):
+        *within, last = single_frames([block.frames])
+        for frame in within:
+            latest = advanced(latest, frame["positions"][None])
+            yield block.state | frame | {"positions": latest["positions"]}
+        latest = block.state
+        yield last | latest
 
 
 def following_path(prescribed: Array) -> BoundaryUpdate:
-    """Kinematic particles take their rows of `prescribed` [frames, particles, dim]."""
+    """For one rollout: kinematic particles take their rows of `prescribed` [frames, particles, dim]."""
+    kinematic = None
 
-    def update(frame: int, state: State) -> State:
-        return moved(state, state["particle_types"] == KINEMATIC, torch.as_tensor(prescribed[frame - 1]))
+    def update(done: int, state: State, positions: Tensor) -> Tensor:
+        nonlocal kinematic
+        if kinematic is None:
+            kinematic = torch.nonzero(state["particle_types"] == KINEMATIC)[:, 0]
+        path = prescribed[done : done + positions.shape[0]]
+        if not isinstance(path, Tensor):
+            path = torch.as_tensor(np.ascontiguousarray(path))
+        path = path.to(positions.device, non_blocking=positions.is_cuda)
+        return positions.index_copy(1, kinematic, path[:, kinematic].to(positions))
 
     return update
 
 
-def stacked(frames: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """Each field over all the frames, as [frames, particles, width]."""
-    return {name: torch.stack([frame[name] for frame in frames]) for name in frames[0]}
+def collected(steps: Iterable[Frames], frames: int, gradients: bool) -> Frames:
+    """Each field over all the `frames` frames. Without `gradients`, no block is kept beside the result."""
+    if gradients:
+        kept = list(steps)
+        return {name: torch.cat([block[name] for block in kept]) for name in kept[0]}
+    whole: Frames = {}
+    done = 0
+    for block in steps:
+        whole = whole or {name: _empty(frames, values) for name, values in block.items()}
+        end = done + block["positions"].shape[0]
+        for name, values in block.items():
+            whole[name][done:end] = values
+        done = end
+    return whole
+
+
+def _empty(frames: int, like: Tensor) -> Tensor:
+    shape = frames, *like.shape[1:]
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    # NumPy asks for huge pages, and torch does not. Small ones cost more to touch than the frames cost to copy.
+    return torch.from_numpy(np.empty(math.prod(shape) * like.element_size(), np.uint8)).view(like.dtype).view(shape)
+
+
+def _with_history(simulator: Simulator, state: State) -> State:
+    return state | {"positions": state["positions"][:, -simulator.history :]}
+
+
+def _check_finite(positions: Tensor, first_frame: int) -> None:
+    """The one place in a step where the loop waits for a GPU."""
+    if math.isfinite(positions.sum().item()):
+        return
+    for number, frame in enumerate(positions, start=first_frame):  # the sum alone may have overflowed
+        if not frame.isfinite().all():
+            raise InputError(f"the rollout is no longer finite at frame {number}")
 
 
 def check_steps(steps: int, particles: int, dim: int) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gns_kan.data.state import Frames, State
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.steps import Step
+from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,9 @@ class ResumeCache:
 
     def __init__(self, folder: Path, simulator: Simulator, precision: str) -> None:
         self.folder = folder
-        self._frames_per_step = simulator.frames_per_step
         self._widths = {field.name: field.width for field in simulator.fields if field.role != "fixed"}
+        memories = memory_names(simulator)
+        self._lengths = {name: 1 if name in memories else simulator.frames_per_step for name in self._widths}
         self._offsets: dict[Path, int] = {}
         self._model = hashlib.sha256(repr((simulator.architecture, simulator.calibration, precision)).encode())
         for weight in simulator.state_dict().values():
@@ -43,9 +44,9 @@ class ResumeCache:
 
         def run(state: State, bounds: Tensor) -> Frames:
             nonlocal path, replaying
-            given = b"".join(map(_bytes, [*state.values(), bounds]))
-            path = file = path or self._open(given, ranks)
-            checksum = zlib.crc32(given)
+            given = [_bytes(values) for values in (*state.values(), bounds)]
+            path = file = path or self._open(b"".join(given), ranks)
+            checksum = _checksum(given, 0)
             if replaying:
                 kept = ranks.on_leader(lambda: self._next(file, state, checksum))
                 if kept is not None:
@@ -53,8 +54,8 @@ class ResumeCache:
                 replaying = False
             frames = step(state, bounds)
             if ranks.leader:
-                record = [frames[name].to(_dtype(name, state)) for name in self._widths]
-                self._add(file, b"".join(map(_bytes, record)), checksum)
+                record = [frames[name][-length:].to(_dtype(name, state)) for name, length in self._lengths.items()]
+                self._add(file, [_bytes(values) for values in record], checksum)
             return frames
 
         return run
@@ -81,7 +82,7 @@ class ResumeCache:
         with suppress(FileNotFoundError), path.open("rb") as file:
             file.seek(self._offsets[path])
             for name, width in self._widths.items():
-                shape = self._frames_per_step, len(state["positions"]), width
+                shape = self._lengths[name], len(state["positions"]), width
                 frames[name] = torch.empty(shape, dtype=_dtype(name, state)).numpy()
                 file.readinto(frames[name].data)
                 checksum = zlib.crc32(frames[name].data, checksum)
@@ -90,11 +91,12 @@ class ResumeCache:
                 return frames
         return None
 
-    def _add(self, path: Path, record: bytes, checksum: int) -> None:
+    def _add(self, path: Path, record: list[memoryview], checksum: int) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             file.truncate(self._offsets[path])
-            self._offsets[path] += file.write(record + zlib.crc32(record, checksum).to_bytes(CHECKSUM_BYTES))
+            size = sum(map(file.write, record)) + file.write(_checksum(record, checksum).to_bytes(CHECKSUM_BYTES))
+        self._offsets[path] += size
 
 
 def _dtype(name: str, state: State) -> torch.dtype:
@@ -102,5 +104,12 @@ def _dtype(name: str, state: State) -> torch.dtype:
     return state.get(name, state["positions"]).dtype
 
 
-def _bytes(tensor: Tensor) -> bytes:
-    return tensor.detach().cpu().numpy().tobytes()
+def _checksum(parts: list[memoryview], checksum: int) -> int:
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum
+
+
+def _bytes(tensor: Tensor) -> memoryview:
+    """With no copy, where the tensor is contiguous on the CPU."""
+    return tensor.detach().cpu().contiguous().numpy().reshape(-1).view(np.uint8).data

@@ -1,10 +1,9 @@
-"""A new scene in the rollout loop: its starting history, and its obstacles, inlets and outlets over time."""
+"""A new scene in the rollout loop: its particles, and the parameters that can be varied."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,23 +12,20 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.metadata import FRICTION
-from gns_kan.data.state import State, joined, latest_positions, moved, rows
+from gns_kan.data.state import Frames, joined
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
-from gns_kan.graph.radius import radius_graph
 from gns_kan.model.matching import check_conditions, check_particles
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import check_steps, outputs_of, stacked, states
+from gns_kan.rollout.loop import blocks, check_steps, collected
 from gns_kan.rollout.monitor import review, warn
-from gns_kan.rollout.steps import Step, step_for
+from gns_kan.rollout.scene_boundaries import SceneBoundaries, SceneParticles
+from gns_kan.rollout.steps import Step, needs_gradients, step_for
 from gns_kan.runtime.errors import InputError
-from gns_kan.scene.obstacles import MAX_PENETRATION
 from gns_kan.scene.reading import material_keys, read_scene
 from gns_kan.scene.scene import Scene
 
 Values = Mapping[str, Any]
 """Numbers or tensors of one value, by the names of a scene's parameters."""
-ROOM = 0.55
-"""An inlet lets a particle in only if none is within this many spacings of its place."""
 
 
 def load_scene(path: Path | str, simulator: Simulator) -> Scene:
@@ -57,12 +53,13 @@ def rollout_scene(
 def rollout_scene_fields(
     simulator: Simulator, scene: Scene, steps: int, values: Values | None = None, *, checkpoint: bool = True
 ) -> dict[str, Tensor]:
-    """`rollout_scene`, with the predicted fields by name. They are NaN too at the frame in which a particle appears."""
+    """`rollout_scene`, with the predicted fields by name. They are NaN too in the step in which a particle appears."""
     values = values or {}
     batch = SceneBatch.of(simulator, [(scene, values)], steps)
-    fields = stacked(list(batch.frames(step_for(simulator, values.values(), checkpoint))))
+    gradients = needs_gradients(values.values())
+    fields = collected(batch.blocks(step_for(simulator, gradients, checkpoint)), 1 + steps, gradients)
     positions = fields["positions"][1:].detach().cpu().numpy()
-    warn(str(scene.path), review(positions, batch.start(), scene.metadata, simulator.calibration).warnings)
+    warn(str(scene.path), review([positions], batch.start(), scene.metadata, simulator.calibration).warnings)
     return fields
 
 
@@ -103,24 +100,10 @@ def parameters(simulator: Simulator, scene: Scene) -> dict[str, Parameter]:
 
 
 @dataclass(frozen=True)
-class SceneBatch:
-    """One scene or several, stepped together. Tensors have a row for every particle that there will be.
+class SceneBatch(SceneParticles):
+    """One scene or several, stepped together for `steps` frames."""
 
-    Time is in frames. A particle is `born` at its `origin`, and a kinematic one moves at its `velocity` `until` a time.
-    `batch` numbers its scene, and `part` its body, obstacle or inlet in that scene.
-    """
-
-    simulator: Simulator
-    scenes: Sequence[Scene]
     steps: int
-    origin: Tensor
-    velocity: Tensor
-    particle_types: Tensor
-    material: Tensor
-    batch: Tensor
-    born: Tensor
-    until: Tensor
-    part: Tensor
 
     @classmethod
     def of(cls, simulator: Simulator, members: Sequence[tuple[Scene, Values]], steps: int) -> "SceneBatch":
@@ -128,7 +111,7 @@ class SceneBatch:
             _check_scene(simulator, scene, steps)
         tables = [_particles(simulator, scene, values, steps, index) for index, (scene, values) in enumerate(members)]
         tensors = {name: column.to(simulator.device) for name, column in joined(tables).items()}
-        return cls(simulator, [scene for scene, _ in members], steps, **tensors)
+        return cls(simulator, [scene for scene, _ in members], steps=steps, **tensors)
 
     def start(self) -> Trajectory:
         """The frame at time 0."""
@@ -143,86 +126,18 @@ class SceneBatch:
             None if masses is None else masses[:, 0].cpu().numpy(),
         )
 
-    def frames(self, step: Step) -> Iterator[dict[str, Tensor]]:
-        """The positions and predicted fields [particles, width] at time 0 and after each frame. Absent ones are NaN."""
-        first = self._appearing(0)
+    def blocks(self, step: Step) -> Iterator[Frames]:
+        """The positions and predicted fields [frames, particles, width] at time 0, and then of each step.
+
+        A particle is NaN where it is absent.
+        """
+        boundaries = SceneBoundaries(self)
+        first = boundaries.first_block()
+        yield first.frames
         bounds = self.scenes[0].metadata.wall_positions
-        for state in chain([first], states(self.simulator, step, first, self.steps, bounds, self._update)):
-            frame = {}
-            for name, values in outputs_of(self.simulator, state).items():
-                absent = values.new_full((len(self.origin), values.shape[1]), torch.nan)
-                frame[name] = absent.index_copy(0, state["ids"], values)
-            yield frame
-
-    def _appearing(self, frame: int) -> State:
-        """The particles born in the step that ends at `frame`. Their history is the free flight that brought them."""
-        simulator = self.simulator
-        age = frame - self.born
-        ids = torch.nonzero((age >= 0) & (age < simulator.frames_per_step))[:, 0]
-        times = (age[ids, None] + torch.arange(1 - simulator.history, 1, device=ids.device)).to(self.origin)[:, :, None]
-        gravity = torch.tensor(simulator.calibration.gravity or 0.0, dtype=torch.float64).to(self.origin)
-        fall = (self.particle_types[ids] != KINEMATIC)[:, None, None] * gravity * times**2 / 2
-        state = {
-            "positions": self.origin[ids, None] + self.velocity[ids, None] * times + fall,
-            "particle_types": self.particle_types[ids],
-            "material": self.material[ids],
-        }
-        if len(self.scenes) > 1:
-            state["batch"] = self.batch[ids]
-        state = simulator.step_inputs(state) | {"ids": ids}
-        for field in simulator.predicted_fields:
-            state[field.name] = self.origin.new_full((len(ids), field.width), torch.nan)
-        return state
-
-    def _update(self, frame: int, state: State) -> State:
-        """Move the obstacles; and at the end of a step, let particles out and in."""
-        solid = state["particle_types"] == KINEMATIC
-        if solid.any():
-            ids = state["ids"]
-            state = moved(state, solid, self.origin[ids] + self.velocity[ids] * self.until[ids, None].clamp(max=frame))
-            state = self._pushed_out_of_obstacles(state, solid)
-        if all(scene.closed for scene in self.scenes) or frame % self.simulator.frames_per_step:
-            return state
-        return self._with_inflow(rows(state, solid | ~self._in_outlets(state)), frame)
-
-    def _in_outlets(self, state: State) -> Tensor:
-        points = latest_positions(state).detach().cpu().numpy()
-        batch = self.batch[state["ids"]].cpu().numpy()
-        inside = np.zeros(len(points), dtype=bool)
-        for index, scene in enumerate(self.scenes):
-            for outlet in (part for part in scene.parts if part.role == "outlet"):
-                inside[batch == index] |= outlet.shape.distance(points[batch == index]) < 0
-        return torch.as_tensor(inside, device=self.origin.device)
-
-    def _with_inflow(self, state: State, frame: int) -> State:
-        new = self._appearing(frame)
-        if not len(new["ids"]) or not latest_positions(state).isfinite().all():
-            return state
-        both = joined([state, new])
-        present = len(state["ids"])
-        senders, receivers = radius_graph(latest_positions(both), ROOM * self.scenes[0].spacing, both.get("batch"))
-        blocked = receivers[(senders < present) & (receivers >= present)]
-        return rows(both, torch.ones_like(both["ids"], dtype=torch.bool).index_fill(0, blocked, False))
-
-    def _pushed_out_of_obstacles(self, state: State, solid: Tensor) -> State:
-        """The network sees only an obstacle's outline, and would let loose grains seep through it."""
-        positions = latest_positions(state)
-        parts = self.part[state["ids"]]
-        for index, scene in enumerate(self.scenes):
-            own = self.batch[state["ids"]] == index
-            free = torch.nonzero(own & ~solid)[:, 0]
-            for number, part in ((number, part) for number, part in enumerate(scene.parts) if part.solid):
-                anchor = positions[own & (parts == number)][0] - positions.new_tensor(scene.sites[part.name][0])
-                relative = positions[free] - anchor
-                inside, depth, normals = part.shape.penetration(
-                    relative.detach().cpu().numpy(), MAX_PENETRATION * scene.spacing
-                )
-                outward = positions.new_tensor(normals)
-                relative = relative[inside]
-                # The second term is 0, and gives the depth its gradient.
-                lift = positions.new_tensor(depth) - ((relative - relative.detach()) * outward).sum(dim=1)
-                positions = positions.index_add(0, free[inside], lift[:, None] * outward)
-        return moved(state, ~solid, positions)
+        exchange = None if all(scene.closed for scene in self.scenes) else boundaries.exchange
+        for block in blocks(self.simulator, step, first.state, self.steps, bounds, boundaries.update, exchange):
+            yield block.frames
 
 
 def _check_scene(simulator: Simulator, scene: Scene, steps: int) -> None:

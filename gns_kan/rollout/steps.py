@@ -1,6 +1,7 @@
 """Ways to take a simulator's step: without gradients, or with gradients in little memory."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,9 +15,17 @@ Step = Callable[[State, Tensor], Frames]
 """Takes and gives what `Simulator.step` does."""
 
 
-def step_for(simulator: Simulator, inputs: Iterable[object], checkpoint: bool = True) -> Step:
-    """A step that has gradients only if any of `inputs` asks for them."""
-    if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in inputs):
+def memory_names(simulator: Simulator) -> list[str]:
+    """The carried fields other than the positions. Only a step's last frame of them is needed."""
+    return [field.name for field in simulator.fields if field.role == "carried" and field.name != "positions"]
+
+
+def needs_gradients(inputs: Iterable[object]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in inputs)
+
+
+def step_for(simulator: Simulator, gradients: bool, checkpoint: bool = True) -> Step:
+    if gradients:
         return checkpointed_step(simulator) if checkpoint else simulator.step
     return inference_step(simulator)
 
@@ -24,9 +33,10 @@ def step_for(simulator: Simulator, inputs: Iterable[object], checkpoint: bool = 
 def inference_step(simulator: Simulator, step: Step | None = None) -> Step:
     """The simulator's step without gradients, or another that uses it. The weights must not change between calls."""
     packed: dict[KANLinear, Tensor] = {}
+    has_kan = any(isinstance(module, KANLinear) for module in simulator.modules())
 
     def run(state: State, bounds: Tensor) -> Frames:
-        with torch.no_grad(), frozen(simulator, packed):
+        with torch.no_grad(), frozen(simulator, packed) if has_kan else nullcontext():
             return (step or simulator.step)(state, bounds)
 
     return run
@@ -36,13 +46,14 @@ def checkpointed_step(simulator: Simulator) -> Step:
     """Keeps only its inputs for the backward pass. Torch's own checkpoint would keep each step's graph too."""
     weights = [parameter for parameter in simulator.parameters() if parameter.requires_grad]
     output_names = [field.name for field in simulator.fields if field.role != "fixed"]
+    memories = memory_names(simulator)
 
     def run(state: State, bounds: Tensor) -> Frames:
         input_names = list(state)
 
         def flat_step(*values: Tensor) -> tuple[Tensor, ...]:
             frames = simulator.step(dict(zip(input_names, values, strict=True)), bounds)
-            return tuple(frames[name] for name in output_names)
+            return tuple(frames[name][-1:].clone() if name in memories else frames[name] for name in output_names)
 
         outputs = _Checkpointed.apply(flat_step, len(state), *state.values(), *weights)
         return dict(zip(output_names, outputs, strict=True))

@@ -32,6 +32,10 @@ class Shape:
         rows = np.flatnonzero(excess > 0)
         return rows, excess[rows], self.normals(points[rows], 1e-3 * allowed) if len(rows) else points[:0]
 
+    def clearance(self, points: np.ndarray, allowed: float) -> np.ndarray:
+        """[points]: how far each can surely move before it lies deeper than `allowed`. Negative if it does already."""
+        return self.distance(points) + allowed
+
     def sites(self, spacing: float) -> np.ndarray:
         """[points, dim]: the cell centres that lie inside it, of a lattice that starts at its lowest corner."""
         points = _lattice(self.span(), spacing)
@@ -163,9 +167,20 @@ class Surface(Shape):
         self.upward = normals * np.sign(normals[:, [up]]) / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
 
     def distance(self, points: np.ndarray) -> np.ndarray:
+        triangle, above = self._above(points)
+        return np.where(triangle < 0, np.ptp(self.points, axis=0).max(), above)
+
+    def clearance(self, points: np.ndarray, allowed: float) -> np.ndarray:
+        """The ground may rise as steeply as its steepest triangle, and at once at its edge."""
+        triangle, above = self._above(points)
+        cosines = self.upward[:, self.up].clip(min=1e-12)
+        return np.where(triangle < 0, 0, (above / cosines[triangle] + allowed) * cosines.min())
+
+    def _above(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's triangle, or -1, and its distance from that triangle's plane."""
         triangle = self.mesh.find_simplex(np.delete(points - self.points[0], self.up, axis=1))
         above = ((points - self.points[self.mesh.simplices[triangle, 0]]) * self.upward[triangle]).sum(axis=1)
-        return np.where(triangle < 0, np.ptp(self.points, axis=0).max(), above)
+        return triangle, above
 
     def span(self) -> np.ndarray:
         span = np.stack([self.points.min(axis=0), self.points.max(axis=0)])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numba import njit
 from tqdm import tqdm
 
 from gns_kan.data.metadata import Metadata
@@ -41,12 +42,33 @@ class Map:
         self.cell = (upper - self.lower) / self.shape
         self.edges = [self.lower[k] + self.cell[k] * np.arange(self.shape[k] + 1) for k in range(2)]
 
-    def cells(self, points: np.ndarray) -> np.ndarray:
-        """The flat index of each of the points [points, dim]. Those that are NaN or beyond an open side are skipped."""
-        places = (points[~np.isnan(points[:, 0])][:, self.axes] - self.lower) // self.cell
-        beyond = ((places < 0) & self.open[:, 0]) | ((places >= self.shape) & self.open[:, 1])
-        places = places[~beyond.any(axis=1)]
-        return np.ravel_multi_index(places.astype(int).T, self.shape.tolist(), mode="clip")
+    def mark(self, reached: np.ndarray, frames: np.ndarray, moving: np.ndarray) -> None:
+        """Set the cells of `reached` that hold a `moving` particle in any of the `frames` [frames, particles, dim].
+
+        Particles that are NaN or beyond an open side are skipped.
+        """
+        least = np.where(self.open[:, 0], 0, -np.inf)
+        most = np.where(self.open[:, 1], self.shape, np.inf)
+        axes = zip(self.axes, self.lower, self.cell, least, most, strict=True)
+        _mark(reached, np.ascontiguousarray(frames), moving, *axes)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _mark(reached: Any, frames: Any, moving: Any, first_axis: Any, second_axis: Any) -> None:
+    for frame in frames:
+        for particle in range(len(moving)):
+            row = _cell(frame[particle, first_axis[0]], first_axis, reached.shape[0])
+            column = _cell(frame[particle, second_axis[0]], second_axis, reached.shape[1])
+            if moving[particle] and row >= 0 and column >= 0:
+                reached[row, column] = True
+
+
+@njit(inline="always")
+def _cell(coordinate: float, axis: Any, cells: int) -> int:
+    """The index along one axis of the map, or -1 for a coordinate that does not count."""
+    _, lower, size, least, most = axis
+    place = (coordinate - lower) / size
+    return int(min(max(place, 0), cells - 1)) if least <= place < most else -1
 
 
 class Outcome(NamedTuple):
@@ -143,8 +165,8 @@ def _outcomes(batch: SceneBatch, grid: Map, bar: "tqdm[Any]") -> list[Outcome]:
     start = batch.start()
     metadata = batch.scenes[0].metadata
     scene_of_particle = batch.batch.cpu().numpy()
-    rows = [np.flatnonzero(scene_of_particle == index) for index in range(len(batch.scenes))]
-    moving = [own[start.moving[own]] for own in rows]
+    rows = [slice(*np.searchsorted(scene_of_particle, [index, index + 1])) for index in range(len(batch.scenes))]
+    moving = [start.moving[own] for own in rows]
     starts = [
         Trajectory(
             start.name,
@@ -156,16 +178,18 @@ def _outcomes(batch: SceneBatch, grid: Map, bar: "tqdm[Any]") -> list[Outcome]:
         for own in rows
     ]
     monitors = [RolloutMonitor((), frames, metadata, batch.simulator.calibration) for frames in starts]
-    reached = np.zeros((len(rows), grid.shape.prod()), dtype=bool)
-    for number, fields in enumerate(batch.frames(inference_step(batch.simulator))):
-        frame = fields["positions"].cpu().numpy()
+    reached = np.zeros((len(rows), *grid.shape), dtype=bool)
+    for number, block in enumerate(batch.blocks(inference_step(batch.simulator))):
+        frames = block["positions"].cpu().numpy()
         for index, monitor in enumerate(monitors):
-            reached[index, grid.cells(frame[moving[index]])] = True
+            own_frames = np.ascontiguousarray(frames[:, rows[index]])
+            grid.mark(reached[index], own_frames, moving[index])
             if number:
-                monitor.see(frame[rows[index]])
-                bar.update()
+                monitor.see(own_frames)
+                bar.update(len(frames))
     outcomes = []
-    for own, cells, monitor in zip(moving, reached, monitors, strict=True):
-        runout = final_runout(start.positions[0][own], frame[own], metadata)
-        outcomes.append(Outcome(runout, np.packbits(cells), monitor.notes().warnings))
+    for index, monitor in enumerate(monitors):
+        first = starts[index].positions[0][moving[index]]
+        runout = final_runout(first, frames[-1, rows[index]][moving[index]], metadata)
+        outcomes.append(Outcome(runout, np.packbits(reached[index]), monitor.notes().warnings))
     return outcomes

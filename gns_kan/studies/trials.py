@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import state_before
+from gns_kan.data.state import single_frames, state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, KINEMATIC, Trajectory
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.array_rollout import rollout, rollout_frames
 from gns_kan.rollout.scene_rollout import feature_parameters, with_feature
-from gns_kan.rollout.steps import step_for
+from gns_kan.rollout.steps import needs_gradients, step_for
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.scene import Scene
 from gns_kan.studies.ensemble import batches
@@ -20,9 +20,10 @@ from gns_kan.studies.inversion import Frames, Predict
 
 def of_scene(simulator: Simulator, scene: Scene) -> Predict:
     def predict(sets: Sequence[Mapping[str, Any]], numbers: Sequence[int]) -> Iterator[Frames]:
-        step = step_for(simulator, [value for values in sets for value in values.values()])
+        step = step_for(simulator, needs_gradients(value for values in sets for value in values.values()))
         for batch in batches(simulator, [(scene, values) for values in sets], max(numbers)):
-            kept = {number: frame["positions"] for number, frame in enumerate(batch.frames(step)) if number in numbers}
+            frames = enumerate(single_frames(batch.blocks(step)))
+            kept = {number: frame["positions"].clone() for number, frame in frames if number in numbers}
             for index in range(len(batch.scenes)):
                 own = (batch.batch == index) & (batch.particle_types != KINEMATIC)
                 yield {number: frame[own & ~frame[:, 0].isnan()] for number, frame in kept.items()}

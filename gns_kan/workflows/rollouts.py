@@ -10,7 +10,7 @@ from gns_kan.model.opening import open_model, open_model_and_data
 from gns_kan.model.settings import ModelSource
 from gns_kan.rollout.dataset_rollout import costs, predict
 from gns_kan.rollout.files import write_rollout
-from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, as_frame, warn
+from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, as_arrays, warn
 from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
 from gns_kan.rollout.settings import NewScene, Output
 from gns_kan.runtime.errors import InputError
@@ -51,7 +51,7 @@ def _write_dataset(source: ModelSource, output: Output, hardware: Hardware, held
                     file = files.staged(paths[job])
                     error = write_rollout(file, monitor, monitor.start, steps, metadata, later.frames(), monitor.notes)
                 else:
-                    _exhaust(monitor.frames)
+                    _exhaust(monitor.blocks)
                 outcomes.append((error, monitor.notes()))
             return outcomes
 
@@ -88,15 +88,15 @@ def _write_scene(source: ModelSource, output: Output, hardware: Hardware, new: N
             if new.solver:
                 fields = [field.name for field in simulator.predicted_fields]
                 truth = solve(scene, new.steps, calibration.material_names, calibration.gravity, fields)
-            frames = map(as_frame, batch.frames(new_step()))
-            tally = Tally(next(frames)["positions"], start.moving)
-            counted_frames = tally.of(with_progress("Rollout", frames, new.steps))
-            monitor = RolloutMonitor(counted_frames, start, scene.metadata, calibration)
+            blocks = map(as_arrays, batch.blocks(new_step()))
+            tally = Tally(next(blocks)["positions"][0], start.moving)
+            monitor = RolloutMonitor(tally.of(blocks), start, scene.metadata, calibration)
             if ranks.leader:
                 file = files.staged(path)
-                error = write_rollout(file, monitor, start, new.steps, scene.metadata, truth, monitor.notes)
+                frames = with_progress("Rollout", monitor, new.steps)
+                error = write_rollout(file, frames, start, new.steps, scene.metadata, truth, monitor.notes)
             else:
-                _exhaust(frames)
+                _exhaust(blocks)
     if not ranks.leader:
         return
     lines = [str(tally)]

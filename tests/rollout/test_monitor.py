@@ -12,8 +12,8 @@ from tests.helpers import coasting, falling, first_frames
 
 def notes(scene, gravity=(0.0, -1e-4), **extent):
     calibration = coasting(gravity=list(gravity), extent=helpers.extent(**extent)).calibration
-    frames = [{"positions": positions} for positions in scene.positions[6:]]
-    watch = RolloutMonitor(frames, scene.part(slice(6)), helpers.metadata(), calibration)
+    blocks = [{"positions": scene.positions[first : first + 5]} for first in range(6, len(scene.positions), 5)]
+    watch = RolloutMonitor(blocks, scene.part(slice(6)), helpers.metadata(), calibration)
     np.testing.assert_array_equal(list(watch.positions()), scene.positions[6:])
     return watch.notes()
 

@@ -1,0 +1,201 @@
+"""What acts on a scene's particles beside the network: its obstacles, its inlets and its outlets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gns_kan.data.state import Frames, State, advanced, joined, latest_positions, rows
+from gns_kan.data.trajectory import KINEMATIC
+from gns_kan.graph.radius import radius_graph
+from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.contacts import Contacts
+from gns_kan.rollout.loop import Block
+from gns_kan.scene.obstacles import MAX_PENETRATION
+from gns_kan.scene.scene import Scene
+
+ROOM = 0.55
+"""An inlet lets a particle in only if none is within this many spacings of its place."""
+
+
+@dataclass(frozen=True)
+class SceneParticles:
+    """Of one scene or several. Tensors have a row for every particle that there will be, scene after scene.
+
+    Time is in frames. A particle is `born` at its `origin`, and a kinematic one moves at its `velocity` `until` a time.
+    `batch` numbers its scene, and `part` its body, obstacle or inlet in that scene.
+    """
+
+    simulator: Simulator
+    scenes: Sequence[Scene]
+    origin: Tensor
+    velocity: Tensor
+    particle_types: Tensor
+    material: Tensor
+    batch: Tensor
+    born: Tensor
+    until: Tensor
+    part: Tensor
+
+    def driven(self, ids: Tensor, frames: Tensor) -> Tensor:
+        """[frames, ids, dim]: where these kinematic particles are at those frames."""
+        return self.origin[ids] + self.velocity[ids] * torch.minimum(self.until[ids], frames[:, None])[:, :, None]
+
+    def in_flight(self, ids: Tensor, ages: Tensor) -> Tensor:
+        """[frames, ids, dim]: where free flight has these particles, at `ages` [frames, ids] from their birth."""
+        times = ages.to(self.origin)[:, :, None]
+        gravity = self.origin.new_tensor(self.simulator.calibration.gravity or 0.0)
+        fall = (self.particle_types[ids] != KINEMATIC)[:, None] * gravity * times**2 / 2
+        return self.origin[ids] + self.velocity[ids] * times + fall
+
+    def appearing(self, ids: Tensor, frame: int) -> State:
+        """The state of these particles at a frame. Their history is their free flight."""
+        frames = torch.arange(frame + 1 - self.simulator.history, frame + 1, device=ids.device)
+        state = {
+            "positions": self.in_flight(ids, frames[:, None] - self.born[ids]).transpose(0, 1).contiguous(),
+            "particle_types": self.particle_types[ids],
+            "material": self.material[ids],
+        }
+        if len(self.scenes) > 1:
+            state["batch"] = self.batch[ids]
+        return self.simulator.step_inputs(state) | {"ids": ids}
+
+
+class _Obstacle(NamedTuple):
+    contacts: Contacts
+    particle: Tensor
+    """[1]: the number of its first particle."""
+    site: Tensor
+    """[dim]: where the scene file has that particle."""
+
+
+class SceneBoundaries:
+    """The `BoundaryUpdate` and the `Exchange` of one rollout of these particles."""
+
+    def __init__(self, particles: SceneParticles) -> None:
+        self.particles = particles
+        self._obstacles: list[_Obstacle] = []
+        self._outlets: list[Contacts] = []
+        kinematic = particles.particle_types == KINEMATIC
+        self._any_kinematic = bool(kinematic.any())
+        self._birth_order = particles.born.argsort(stable=True)
+        self._births = particles.born[self._birth_order].cpu().numpy()
+        dim = particles.simulator.dim
+        for index, scene in enumerate(particles.scenes):
+            own = particles.batch == index
+            free = (own & ~kinematic).cpu().numpy()
+            for number, part in enumerate(scene.parts):
+                if part.solid:
+                    contacts = Contacts(part.shape, MAX_PENETRATION * scene.spacing, free, dim)
+                    first = torch.nonzero(own & (particles.part == number))[0]
+                    site = particles.origin.new_tensor(scene.sites[part.name][0])
+                    self._obstacles.append(_Obstacle(contacts, first, site))
+                elif part.role == "outlet":
+                    self._outlets.append(Contacts(part.shape, 0.0, free, dim))
+
+    def first_block(self) -> Block:
+        """The frame and the state at time 0."""
+        state = self.particles.appearing(self._born_in(-1, 0), 0)
+        frames = self._absent(1)
+        frames["positions"][0, state["ids"]] = latest_positions(state)
+        return Block(frames, state)
+
+    def update(self, done: int, state: State, positions: Tensor) -> Tensor:
+        """Move the obstacles, and push the other particles out of them."""
+        if not self._any_kinematic:
+            return positions
+        ids = state["ids"]
+        frames = self._frames_after(done, len(positions))
+        kinematic = torch.nonzero(state["particle_types"] == KINEMATIC)[:, 0]
+        positions = positions.index_copy(1, kinematic, self.particles.driven(ids[kinematic], frames))
+        return self._pushed_out(positions, ids, frames)
+
+    def exchange(self, done: int, block: Block) -> Block:
+        """Let particles out and in, each at its own frame. The frames get a row for every particle."""
+        count = len(block.frames["positions"])
+        frames = self._absent(count)
+        for name, values in block.frames.items():
+            frames[name].index_copy_(1, block.state["ids"], values.to(frames[name]))
+        state = self._drained(block, frames)
+        ids = self._born_in(done, done + count)
+        if len(ids):
+            state = joined([state, self._drained(self._inflow(state, ids, done, frames), frames)])
+        return Block(frames, state)
+
+    def _inflow(self, present: State, ids: Tensor, done: int, frames: Frames) -> Block:
+        """Those of the particles `ids` that find room, which are written into `frames` from their birth on.
+
+        The network has them only from the next step. Until then they fly freely, within the walls and obstacles.
+        """
+        particles = self.particles
+        numbers = self._frames_after(done, len(frames["positions"]))
+        ages = numbers[:, None] - particles.born[ids]
+        path = particles.in_flight(ids, ages.clamp(min=0))
+        flight = particles.in_flight(ids, ages)
+        if len(numbers) > 1:
+            path = self._pushed_out(self._within_walls(path), ids, numbers)
+            flight = torch.where(ages[:, :, None] > 0, path, flight)
+        new = advanced(particles.appearing(ids, done), flight)
+        admitted = self._with_room(present, new)
+        frames["positions"][:, ids[admitted]] = flight.masked_fill(ages[:, :, None] < 0, torch.nan)[:, admitted]
+        return Block({"positions": path[:, admitted]}, rows(new, admitted))
+
+    def _with_room(self, present: State, new: State) -> Tensor:
+        """The rows of `new` that are not too close to a particle that is `present`."""
+        room = ROOM * self.particles.scenes[0].spacing
+        places = latest_positions(new).detach()
+        others = latest_positions(present).detach()
+        near = torch.ones_like(present["ids"], dtype=torch.bool)
+        for coordinates, own in zip(others.T, places.T, strict=True):
+            near &= (coordinates > own.min() - 2 * room) & (coordinates < own.max() + 2 * room)
+        ids = torch.cat([new["ids"], present["ids"][near]])
+        senders, receivers = radius_graph(torch.cat([places, others[near]]), room, self.particles.batch[ids])
+        blocked = receivers[(senders >= len(places)) & (receivers < len(places))]
+        return torch.nonzero(torch.ones_like(new["ids"]).index_fill(0, blocked, 0))[:, 0]
+
+    def _drained(self, block: Block, frames: Frames) -> State:
+        """The block's state without the particles that reach an outlet. They are erased from `frames` from then on."""
+        if not self._outlets:
+            return block.state
+        positions = block.frames["positions"].detach().cpu().numpy()
+        ids = block.state["ids"].cpu().numpy()
+        stays = np.ones(len(ids), dtype=bool)
+        for outlet in self._outlets:
+            leaving, inside = outlet.inside(positions, ids, np.zeros((len(positions), positions.shape[2])))
+            stays[leaving] = False
+            frame, column = np.nonzero(np.logical_or.accumulate(inside))
+            for values in frames.values():
+                values[frame, ids[leaving[column]]] = torch.nan
+        if stays.all():
+            return block.state
+        return rows(block.state, torch.as_tensor(np.flatnonzero(stays), device=self.particles.origin.device))
+
+    def _pushed_out(self, positions: Tensor, ids: Tensor, frames: Tensor) -> Tensor:
+        """The network sees only an obstacle's outline, and would let loose grains seep through it."""
+        numbers = ids.cpu().numpy()
+        for contacts, particle, site in self._obstacles:
+            positions = contacts.pushed_out(positions, numbers, self.particles.driven(particle, frames)[:, 0] - site)
+        return positions
+
+    def _within_walls(self, positions: Tensor) -> Tensor:
+        metadata = self.particles.scenes[0].metadata
+        walls = np.where(np.array(metadata.periodic)[:, None], [-np.inf, np.inf], metadata.wall_positions)
+        return positions.clamp(*positions.new_tensor(walls).T)
+
+    def _born_in(self, after: int, until: int) -> Tensor:
+        """The numbers of the particles that are born after one frame and by another, in order."""
+        first, end = np.searchsorted(self._births, [after, until], side="right")
+        return self._birth_order[first:end].sort().values
+
+    def _frames_after(self, done: int, count: int) -> Tensor:
+        return torch.arange(done + 1, done + count + 1, device=self.particles.origin.device)
+
+    def _absent(self, count: int) -> Frames:
+        """So many frames in which every particle is NaN."""
+        origin = self.particles.origin
+        fields = self.particles.simulator.predicted_fields
+        frames = {"positions": origin.new_full((count, *origin.shape), torch.nan)}
+        return frames | {field.name: origin.new_full((count, len(origin), field.width), torch.nan) for field in fields}
