@@ -10,7 +10,7 @@ from numba import njit
 def squared_distances_within(points: Any, centres: Any, reach: float, squares: Any) -> int:
     """Fill each row of `squares` [centres, room] with those to the `points` [dim, points] within `reach` of a centre.
 
-    `centres` are the numbers of some of the points. Returns the most neighbours that any has, which may exceed the room.
+    `centres` numbers some of the points. Returns the most neighbours that any has, which may exceed the room.
     """
     dim, count = points.shape
     buffer = np.empty(256, points.dtype)
