@@ -68,7 +68,7 @@ class Features(nn.Module):
             "velocity_std": spread(metadata.vel_std),
             "acceleration_mean": calibration.gravity if calibration.known_gravity else metadata.acc_mean,
             "acceleration_std": spread(metadata.acc_std),
-            "overshoot": overshoot,
+            "overshoot": np.where(np.c_[metadata.periodic], np.inf, overshoot) * [-1, 1],
             "bounds": metadata.wall_positions,
             "corner": np.array(metadata.bounds)[:, 0],
             "material_mean": material_mean,
@@ -131,15 +131,20 @@ class Features(nn.Module):
         """
         acceleration = output.to(positions) * self.acceleration_std.to(positions) + self.acceleration_mean.to(positions)
         velocity = self.latest_velocity(positions, bounds)
-        overshoot = self.overshoot.to(positions).masked_fill(self.periodic[:, None], float("inf"))
-        lower = bounds[:, 0]
-        upper = bounds[:, 1]
-        moved = (positions[:, -1] + (velocity + acceleration)).clamp(lower - overshoot[:, 0], upper + overshoot[:, 1])
-        moved = torch.where(moving[:, None], moved, positions[:, -1] + velocity)
-        if self.any_periodic:
-            period = torch.where(self.periodic, upper - lower, torch.ones_like(lower))
-            moved = moved - self.periodic * period * torch.floor((moved - self.origin(bounds)) / period)
-        return moved
+        moved = self.within_wall_limit(positions[:, -1] + (velocity + acceleration), bounds)
+        return self.wrapped(torch.where(moving[:, None], moved, positions[:, -1] + velocity), bounds)
+
+    def within_wall_limit(self, points: Tensor, bounds: Tensor) -> Tensor:
+        """`points` [..., dim], no further past any wall than those in training got."""
+        lower, upper = (bounds + self.overshoot.to(bounds)).unbind(1)
+        return points.clamp(lower, upper)
+
+    def wrapped(self, points: Tensor, bounds: Tensor) -> Tensor:
+        """`points` [..., dim], brought back into the box along its periodic axes."""
+        if not self.any_periodic:
+            return points
+        period = torch.where(self.periodic, bounds[:, 1] - bounds[:, 0], torch.ones_like(bounds[:, 0]))
+        return points - self.periodic * period * torch.floor((points - self.origin(bounds)) / period)
 
 
 class PositionScaling(nn.Module):

@@ -32,6 +32,15 @@ PRESET_SIZES: dict[str, dict[str, Any]] = {
     "base": {},
 }
 
+GRID_GRAPH: dict[str, Any] = {
+    "network": "grid_graph",
+    "latent_size": 16,
+    "mlp_hidden_dim": 32,
+    "mlp_hidden_layers": 1,
+    "kan_hidden_layers": 0,
+}
+"""The network of the preset `fast`."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -42,7 +51,7 @@ class Architecture:
     updater: str | None = None
     """In place of use_kan: kan, mlp, or in Python a name given to `gns_kan.register_updater`."""
     network: str = "radius_graph"
-    """The architecture around the updaters."""
+    """radius_graph passes messages among particles. grid_graph, which `fast` has, does so among grid nodes."""
     latent_size: int = 128
     """Width of the node and edge latents."""
     blocks: int = 10
@@ -79,6 +88,14 @@ class Architecture:
     """Show a particle's position, for a force field. Training turns this on if the data needs it."""
     edge_update: EdgeUpdate = "residual"
     """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
+    levels: int = 4
+    """Of the grid graph: nested grids, each with nodes twice as far apart. Messages go about 2^(levels + 1) cells."""
+    cell_size: float | None = None
+    """Of the grid graph's finest level. By default two particle spacings."""
+    frames_per_step: int | None = None
+    """Of the grid graph, 2 to 64. By default the frames in which particles usually go most of a cell."""
+    exact_flight: bool = True
+    """Of the grid graph: a body that nothing has touched flies freely. Training turns this off if the data's do not."""
 
     @property
     def updater_name(self) -> str:
@@ -91,6 +108,11 @@ class Architecture:
             object.__setattr__(self, "updater", None)
         require_positive(self, "latent_size", "blocks", "grid_size", "grid_range", "spline_order", "mlp_hidden_dim")
         require_at_least_zero(self, "coarse_blocks", "kan_hidden_dim", "kan_hidden_layers", "mlp_hidden_layers")
+        require_positive(self, "cell_size")
+        if not 1 <= self.levels <= 10:
+            raise InputError(f"--levels must be 1 to 10, got {self.levels}")
+        if self.frames_per_step is not None and not 2 <= self.frames_per_step <= 64:
+            raise InputError(f"--frames_per_step must be 2 to 64, got {self.frames_per_step}")
         if self.galilean and not self.relative_velocity:
             raise InputError("without --relative_velocity the network would see no motion; pass --galilean false too")
         if not 1 <= self.velocities < INITIAL_FRAMES:

@@ -86,6 +86,10 @@ class Simulator(nn.Module):
         """
         raise NotImplementedError
 
+    def step_end(self, state: State, bounds: Tensor) -> Frames:
+        """`step`, which may leave out all but the last `history` frames of positions. Training needs no others."""
+        return self.step(state, bounds)
+
     def forward(
         self,
         positions: Tensor,

@@ -47,6 +47,14 @@ def register_updater(name: str) -> Callable[[Factory], Factory]:
     return register
 
 
+def activation_and_later_layers(architecture: Architecture, n_in: int, n_out: int) -> nn.Module:
+    """What follows a linear layer that gives `n_in` values: the rest of an MLP, or a whole updater of another kind."""
+    if architecture.updater_name != "mlp":
+        return updater(architecture, n_in, n_out)
+    later = MLP([n_in] * max(1, architecture.mlp_hidden_layers) + [n_out], architecture.activation)
+    return nn.Sequential(later.activation, later) if architecture.mlp_hidden_layers else later
+
+
 def updater(architecture: Architecture, n_in: int, n_out: int) -> Network:
     """A new function from [rows, n_in] to [rows, n_out], of the architecture's kind."""
     name = architecture.updater_name

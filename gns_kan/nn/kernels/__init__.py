@@ -26,6 +26,11 @@ def use_kernel(name: str) -> None:
     _choice = name
 
 
+def chosen_kernel() -> str:
+    """What `use_kernel` was last given."""
+    return _choice
+
+
 def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
     name = "torch"
     # With gradients enabled this is a backward pass that will itself be differentiated.

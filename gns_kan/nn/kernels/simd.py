@@ -1,6 +1,6 @@
 """Fixed-length float32 vectors for Numba, which has no explicit SIMD of its own.
 
-LLVM maps them to whatever registers the CPU has. `+`, `-` and `*` take vectors and numbers. Memory is
+LLVM maps them to whatever registers the CPU has. `+`, `-`, `*` and `/` take vectors and numbers. Memory is
 addressed by a flat offset into a contiguous float32 array, which is not checked.
 """
 
@@ -77,6 +77,7 @@ def _define_operator(symbol: Any, instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 # Where `a` is NaN these two give `b`, so an index that is clamped with them is always in range.
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

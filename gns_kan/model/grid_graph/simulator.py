@@ -1,0 +1,210 @@
+"""The grid graph as a simulator: a step corrects free flight over several frames."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gns_kan.data.fields import Field
+from gns_kan.data.state import Frames, State
+from gns_kan.graph.grid import Grid, build_grid
+from gns_kan.graph.radius import nearest_image
+from gns_kan.model.calibration import Calibration
+from gns_kan.model.features import PositionScaling
+from gns_kan.model.force_law import FittedForces
+from gns_kan.model.grid_graph.features import MEMORY, GridFeatures
+from gns_kan.model.grid_graph.layers import Level, grid_layer
+from gns_kan.model.grid_graph.scales import with_scales
+from gns_kan.model.settings import Architecture
+from gns_kan.model.simulator import Simulator
+from gns_kan.nn.grid_layers import padded_width, to_nodes
+
+CONTACT_REACH = 3
+"""In nodes of the coarsest level: about as far as messages go in a step."""
+
+
+class Encoded(NamedTuple):
+    """Particles and their grid at the start of a step. Time is in frames."""
+
+    points: Tensor
+    """[dim, particles]."""
+    velocity: Tensor
+    """[dim, particles], over the last frame."""
+    flight: Tensor
+    """[2, dim, particles]: the mean velocity over the step, and that over its last frame, in free flight."""
+    inputs: Tensor
+    """[width, particles]."""
+    fractions: Tensor
+    grid: Grid
+    sums: Tensor
+    """[nodes, width]: of the inputs."""
+
+
+class GridGraphSimulator(Simulator):
+    """Encodes particles to grid nodes, passes messages among those, and decodes each particle's motion.
+
+    The motion is that of free flight, plus a correction, times a gate that can close, so that rest is exact. A body
+    that nothing has touched gets no correction, so that its flight is exact too. The frames within a step lie on the
+    cubic through its last two frames and the two before it.
+    """
+
+    falls: Tensor
+    cubic: Tensor
+    field_times: Tensor
+
+    def __init__(self, architecture: Architecture, calibration: Calibration) -> None:
+        architecture = with_scales(architecture, calibration)
+        assert architecture.frames_per_step
+        frames = architecture.frames_per_step
+        features = GridFeatures(architecture, calibration)
+        super().__init__(architecture, calibration, features, 2, frames, [Field("memory", "carried", MEMORY)])
+        self.features: GridFeatures
+        self.exact_flight = architecture.exact_flight
+        self.contact_reach = CONTACT_REACH
+        self.levels = architecture.levels
+        self.field_names = [field.name for field in self.predicted_fields] or [""]  # TorchScript cannot type []
+        # Two velocities, their gates, the memory's change, and the fields at the first frame and at the last.
+        self.output_widths = [2 * self.dim, 2, MEMORY, 2 * sum(field.width for field in self.predicted_fields)]
+        n_out = padded_width(sum(self.output_widths))
+        self.output_widths.append(n_out - sum(self.output_widths))
+
+        self.position_scaling = PositionScaling(calibration.metadata) if architecture.position_input else None
+        self.fitted_forces = FittedForces(calibration.force_law) if calibration.force_law else None
+        self.processor = Level(architecture, self.dim, 0, features.width)
+        n_in = architecture.latent_size + 2 * features.width
+        self.decoder = grid_layer(architecture, n_in, architecture.mlp_hidden_dim, n_out)
+        self.gains = nn.Parameter(torch.full((n_out, 1), 0.1))
+
+        times = torch.arange(1, frames + 1, dtype=torch.float64)
+        gravity = features.acceleration_mean[:, None]
+        self.register_buffer("falls", torch.stack([gravity * (frames + 1) / 2, gravity * frames]), persistent=False)
+        self.register_buffer("cubic", torch.tensor(_cubic_weights(frames))[:, :, None, None], persistent=False)
+        self.register_buffer("field_times", ((times - 1) / (frames - 1))[:, None, None], persistent=False)
+
+    def step(self, state: State, bounds: Tensor) -> Frames:
+        return self._step(state, bounds, self.cubic)
+
+    def step_end(self, state: State, bounds: Tensor) -> Frames:
+        return self._step(state, bounds, self.cubic[:, -2:])
+
+    def _step(self, state: State, bounds: Tensor, cubic: Tensor) -> Frames:
+        """`cubic` [3, frames, 1, 1] has the weights for the frames of positions that are wanted."""
+        encoded = self.encode(state, bounds)
+        nodes = self.features.node_features(encoded.sums)
+        latents = torch.cat([self.processor(nodes, encoded.grid), nodes], dim=1)
+        outputs = self.decoder.on_particles(latents, encoded.inputs, encoded.fractions, encoded.grid.corners)
+        outputs = outputs * self.gains
+        if self.exact_flight:
+            outputs = outputs * self.touched(encoded)
+        corrections, gates, change, fields, _ = outputs.split(self.output_widths)
+
+        dtype = encoded.points.dtype
+        motion = torch.add(encoded.flight, corrections.view(2, self.dim, -1), alpha=self.features.speed / 4)
+        motion = motion * (1 - gates).relu()[:, None]
+        weights = cubic.to(dtype)
+        travel = torch.addcmul(
+            torch.addcmul(weights[0] * encoded.velocity, weights[1], motion[0]), weights[2], motion[1]
+        )
+        positions = self.features.within_wall_limit((encoded.points + travel).transpose(1, 2), bounds)
+        moving = state["particle_types"] != self.kinematic_type
+        if self.features.has_kinematic:
+            times = weights.sum(0)
+            positions = torch.where(
+                moving[:, None], positions, (encoded.points + times * encoded.velocity).transpose(1, 2)
+            )
+        memory = (state["memory"].t() + change).tanh().t()
+        frames = {
+            "positions": self.features.wrapped(positions, bounds),
+            "memory": memory.expand(self.frames_per_step, -1, -1),
+        }
+        if self.output_widths[3]:
+            first, last = fields.t().chunk(2, dim=1)
+            standard = torch.lerp(first, last, self.field_times.to(first.dtype))
+            for name in self.field_names:
+                begin, end = self.features.field_columns[name]
+                frames[name] = self.features.field_in_units(name, standard[:, :, begin:end], moving).to(dtype)
+        return frames
+
+    def encode(self, state: State, bounds: Tensor) -> Encoded:
+        features = self.features
+        before, points = state["positions"][:, -2:].permute(1, 2, 0).contiguous().unbind()
+        box = features.box(bounds)
+        velocity = nearest_image(points - before, None if box is None else box[:, None])
+        flight = self._free_flight(state, points, velocity)
+        walls = features.walls(points, torch.add(points, flight[0], alpha=self.frames_per_step), bounds)
+        inputs = self._inputs(state, points, velocity, walls)
+        shift = state.get("grid_shift")
+        cells, fractions, sizes = features.placement(points, bounds, None if shift is None else shift.t())
+        grid = build_grid(cells, sizes, self.levels, state.get("batch"))
+        masses = (
+            features.masses(state["material"], state["particle_types"] != self.kinematic_type)
+            if features.mass_column >= 0
+            else None
+        )
+        weighted = inputs if masses is None else inputs * masses.t().to(inputs.dtype)
+        sums = to_nodes(weighted, fractions, grid.corners, grid.roots.shape[0])
+        return Encoded(points, velocity, flight, inputs, fractions, grid, sums)
+
+    def touched(self, encoded: Encoded) -> Tensor:
+        """[particles]: 1 within reach of a wall, an obstacle, relative motion or a memory of those, and else 0."""
+        sums = encoded.sums.detach()
+        grid = encoded.grid
+        dim = self.dim
+        # Mass times the sum of square speeds, less the square of momentum, is 0 where all move alike.
+        squares = sums.square()
+        spread = sums[:, 0] * sums[:, dim + 1] * (self.features.square_scale * (1 - 2e-5))
+        signs = (spread - squares @ self.features.rigid_weights).relu() + squares @ self.features.contact_weights
+        top = grid.neighbours[-1]
+        near = signs.new_zeros([top.shape[0] + 1]).index_add(0, grid.roots, signs)
+        for _ in range(self.contact_reach):
+            near[:-1] = near[top].sum(1)
+        return near.sign().index_select(0, grid.roots).index_select(0, grid.corners[:, 0])
+
+    def _free_flight(self, state: State, points: Tensor, velocity: Tensor) -> Tensor:
+        if self.fitted_forces is not None:
+            types = state["particle_types"]
+            material = self.features.standard_material(state["material"], types != self.kinematic_type)
+            travel = torch.zeros_like(points)
+            for _ in range(self.frames_per_step):
+                fitted = self.fitted_forces((points + travel).t(), velocity.t(), types, material)
+                velocity = velocity + (fitted + self.features.acceleration_mean).t().to(velocity.dtype)
+                travel = travel + velocity
+            return torch.stack([travel / self.frames_per_step, velocity])
+        else:
+            return velocity + self.falls.to(velocity.dtype)
+
+    def _inputs(self, state: State, points: Tensor, velocity: Tensor, walls: Tensor) -> Tensor:
+        """[width, particles], in the order of `GridFeatures.channels`."""
+        features = self.features
+        types = state["particle_types"]
+        velocity = velocity.to(walls.dtype) / features.speed
+        square = velocity.square().sum(0, keepdim=True) / features.square_scale
+        parts = [torch.ones_like(square), velocity, square, state["memory"].t().to(walls.dtype), walls]
+        if self.material_features:
+            parts.append(
+                features.standard_material(state["material"], types != self.kinematic_type).t().to(walls.dtype)
+            )
+        if features.moving_types.shape[0]:
+            parts.append((types == features.moving_types).to(walls.dtype))
+        if self.position_scaling is not None:
+            parts.append(self.position_scaling(points.t()).t().to(walls.dtype))
+        if features.has_kinematic:
+            kinematic = (types == self.kinematic_type).to(walls.dtype)[None]
+            parts = [torch.cat(parts) * (1 - kinematic), kinematic, kinematic * velocity]
+        parts.append(walls.new_zeros([features.width - len(features.channels), points.shape[1]]))
+        return torch.cat(parts)
+
+
+def _cubic_weights(frames: int) -> np.ndarray:
+    """[3, frames]: the distance gone at each frame, for a unit of each of three velocities.
+
+    They are that over the frame before the step, the mean over the step, and that over its last frame.
+    """
+    known = np.array([-1, 0, frames - 1, frames])
+    distances = np.array([[-1, 0, 0, 0], [0, 0, frames, frames], [0, 0, -1, 0]])
+    times = np.arange(1, frames + 1)
+    lagrange = [
+        np.prod([(times - other) / (time - other) for other in known if other != time], axis=0) for time in known
+    ]
+    return distances @ np.array(lagrange)

@@ -1,0 +1,143 @@
+"""The three operations of a grid graph: from particles to nodes, among nodes, and from nodes to particles.
+
+Each is defined here in built-in operators. In float32 on a CPU, `kernels.grid_numba` computes the same.
+Values on particles are [width, particles], so that arithmetic on them runs along memory. Those on nodes are
+[nodes, width]. `corners` [particles, 2^dim] are the nodes around each particle, and `fractions` [dim, particles] say
+how far it is from the first of them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gns_kan.nn.kernels import chosen_kernel
+
+LANES = 16
+"""The kernels take widths that are multiples of this."""
+
+
+def padded_width(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+def to_nodes(values: Tensor, fractions: Tensor, corners: Tensor, count: int) -> Tensor:
+    """[count, width]: the sum of the particles' `values`, each shared among its corners by linear weights."""
+    if not torch.jit.is_scripting() and _kernel_fits(values, [values.shape[0]]):
+        return _by_kernel("to_nodes", values, fractions, corners, count)
+    sums = values.new_zeros([count, values.shape[0]])
+    rows = values.t().contiguous()
+    for corner, weight in enumerate(_corner_weights(fractions)):
+        sums = sums.index_add(0, corners[:, corner], weight[:, None] * rows)
+    return sums
+
+
+class GridLayer(nn.Module):
+    """A linear layer on gathered inputs, which gives `n_hidden` messages, and then a learned function of those.
+
+    That is the `updater`, or else SiLU and a second linear layer. A weight's last row is its bias.
+    """
+
+    def __init__(self, n_in: int, n_hidden: int, n_out: int, updater: nn.Module | None = None) -> None:
+        super().__init__()
+        self.first = _weight(n_in, n_hidden)
+        self.second = _weight(n_hidden, n_out) if updater is None else None
+        self.updater = updater
+        self.common_factor = LANES if n_hidden % LANES == n_out % LANES == 0 else 1
+
+    def forward(self, nodes: Tensor, table: Tensor, residual: bool = False) -> Tensor:
+        """[rows, n_out], from the `nodes` that each row of `table` names. The row past the last node is zeros."""
+        if not torch.jit.is_scripting() and _kernel_fits(nodes, [nodes.shape[1], self.common_factor]):
+            if self.second is not None:
+                return _by_kernel("on_gathered", nodes, table, self.first, self.second, residual)
+            messages = _by_kernel("on_gathered", nodes, table, self.first, _NO_LAYER, False)
+        else:
+            gathered = nn.functional.pad(nodes, [0, 0, 0, 1]).index_select(0, table.flatten())
+            messages = _linear(gathered.view(table.shape[0], self.first.shape[0] - 1), self.first)
+        updates = self._updated(messages)
+        return nodes + updates if residual else updates
+
+    @torch.jit.export
+    def on_particles(self, nodes: Tensor, own: Tensor, fractions: Tensor, corners: Tensor) -> Tensor:
+        """[n_out, particles], from the `nodes` interpolated to each particle, and then its `own` values."""
+        if not torch.jit.is_scripting() and _kernel_fits(nodes, [nodes.shape[1], own.shape[0], self.common_factor]):
+            if self.second is not None:
+                return _by_kernel("on_particles", nodes, own, fractions, corners, self.first, self.second)
+            messages = _by_kernel("on_particles", nodes, own, fractions, corners, self.first, _NO_LAYER).t()
+        else:
+            width = nodes.shape[1]
+            projected = nodes @ self.first[:width]  # on the nodes, which are fewer
+            messages = _linear(own.t(), self.first[width:])
+            for corner, weight in enumerate(_corner_weights(fractions)):
+                messages = torch.addcmul(messages, weight[:, None], projected.index_select(0, corners[:, corner]))
+        return self._updated(messages).t().contiguous()
+
+    def _updated(self, messages: Tensor) -> Tensor:
+        if self.updater is not None:
+            return self.updater(messages)
+        else:
+            return _linear(nn.functional.silu(messages), self.second)  # type: ignore[arg-type]
+
+
+def _weight(n_in: int, n_out: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(n_in + 1, n_out).uniform_(-1, 1) / n_in**0.5)
+
+
+def _linear(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.addmm(weight[-1], x, weight[:-1])
+
+
+def _corner_weights(fractions: Tensor) -> list[Tensor]:
+    """[particles] for each corner."""
+    weights = [torch.ones_like(fractions[0])]
+    for axis in range(fractions.shape[0]):
+        halved = []
+        for weight in weights:
+            upper = weight * fractions[axis]
+            halved += [weight - upper, upper]
+        weights = halved
+    return weights
+
+
+_NO_LAYER = torch.empty(1, 0)
+
+
+@torch.jit.unused
+def _kernel_fits(values: Tensor, widths: list[int]) -> bool:
+    if torch.compiler.is_compiling() or not values.is_cpu or values.dtype != torch.float32:
+        return False
+    fitting = not any(width % LANES for width in widths)
+    return fitting and chosen_kernel() in ("auto", "numba") and not torch.is_autocast_enabled("cpu")
+
+
+def _by_kernel(name: str, *inputs: Any) -> Tensor:
+    if torch.is_grad_enabled():
+        return _Kernel.apply(name, *inputs)
+    return torch.from_numpy(_kernel(name)(*_arrays(inputs)))
+
+
+def _kernel(name: str) -> Any:
+    from gns_kan.nn.kernels import grid_numba  # Numba takes long to import
+
+    return getattr(grid_numba, name)
+
+
+def _arrays(inputs: Any) -> list[Any]:
+    return [value.contiguous().numpy(force=True) if isinstance(value, Tensor) else value for value in inputs]
+
+
+class _Kernel(torch.autograd.Function):
+    """The kernel `name`, whose `name_backward` takes the gradient and the same inputs, and returns the first ones'."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, *inputs: Any) -> Tensor:
+        ctx.kernel_name = name
+        ctx.arrays = _arrays(inputs)
+        return torch.from_numpy(_kernel(name)(*ctx.arrays))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        found = _kernel(f"{ctx.kernel_name}_backward")(grad.contiguous().numpy(), *ctx.arrays)
+        gradients = [None if values is None else torch.from_numpy(values) for values in found]
+        return None, *gradients, *[None] * (len(ctx.arrays) - len(gradients))
