@@ -11,6 +11,9 @@ import numpy as np
 
 from gns_kan.runtime.errors import InputError, first_line
 
+VALUES_TO_A_READ = 2**16
+"""In a loop over small frames, so many values are read at once, as each call of HDF5 takes a while."""
+
 
 class SharedFile:
     """Opened once in each process that reads it, as a handle does not survive a fork."""
@@ -56,7 +59,9 @@ class StoredFrames:
         return len(self.frames)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
+        together = max(1, VALUES_TO_A_READ // max(1, math.prod(self.frame_shape)))
+        for first in range(0, len(self), together):
+            yield from self[first : first + together]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

@@ -66,8 +66,8 @@ class Trajectory:
 
     def frames(self) -> Iterator[dict[str, np.ndarray]]:
         """Each frame as a rollout gives it: "positions" and the fields, as [particles, width]."""
-        for index in range(len(self.positions)):
-            yield {"positions": self.positions[index]} | {name: values[index] for name, values in self.fields.items()}
+        for values in zip(self.positions, *self.fields.values(), strict=True):
+            yield dict(zip(["positions", *self.fields], values, strict=True))
 
     @classmethod
     def checked(

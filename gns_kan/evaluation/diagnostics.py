@@ -37,15 +37,15 @@ class Diagnostics:
 
 def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity: np.ndarray | None) -> Diagnostics:
     """Of the moving particles in `frames` [frames, particles, dim], with the masses and scales of the `truth`."""
-    positions = frames[:, truth.moving]
-    true = truth.positions[:, truth.moving]
+    positions = frames.compress(truth.moving, axis=1)
+    true_ends = truth.positions[[0, -1]][:, truth.moving]
     mass = truth.weights
     velocity = frame_velocities(positions, metadata.box)
     time = np.arange(len(positions), dtype=np.float64)
-    kinetic = np.square(velocity).sum(axis=2) @ mass / 2
+    kinetic = _kinetic_energy(velocity, mass)
     momentum = mass @ velocity
-    if gravity is None or (first := heights(true[0], gravity, metadata.bounds)) @ mass <= 0:
-        most = (np.square(frame_velocities(true, metadata.box)).sum(axis=2) @ mass / 2).max() or 1.0
+    if gravity is None or (first := heights(true_ends[0], gravity, metadata.bounds)) @ mass <= 0:
+        most = _kinetic_energy(frame_velocities(truth.positions[:, truth.moving], metadata.box), mass).max() or 1.0
         return Diagnostics(time, kinetic / most, momentum / np.sqrt(2 * most * max(1, len(mass))))
     g = float(np.linalg.norm(gravity))
     height = heights(positions, gravity, metadata.bounds)
@@ -58,9 +58,14 @@ def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity:
         momentum=momentum / len(mass) / np.sqrt(g * thickness),
         potential=potential,
         dissipated=kinetic[0] + potential[0] - kinetic - potential,
-        runout=_runout(positions, true, gravity, metadata),
+        runout=_runout(positions, true_ends, gravity, metadata),
         height=np.quantile(height, 1 - STRAYS, axis=1) / np.quantile(first, 1 - STRAYS),
     )
+
+
+def _kinetic_energy(velocity: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """[frames], of `velocity` [frames, particles, dim]."""
+    return (mass @ np.square(velocity)).sum(axis=1) / 2
 
 
 def ends(points: np.ndarray) -> np.ndarray:

@@ -53,7 +53,10 @@ def one_step_errors(
     Kinematic particles count with no error, as in a rollout.
     """
     truth = trajectory.positions[numbers]
-    return squared_error(np.where(trajectory.moving[:, None], positions, truth), truth, metadata.box)
+    kinematic = np.flatnonzero(~trajectory.moving)
+    positions = positions.copy()
+    positions[:, kinematic] = truth[:, kinematic]
+    return squared_error(positions, truth, metadata.box)
 
 
 def one_step_mse(

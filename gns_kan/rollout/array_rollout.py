@@ -12,7 +12,8 @@ from gns_kan.data.state import Array, Frames, State, new_state, rows
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import blocks, check_steps, collected, following_path
+from gns_kan.rollout.copying import collected, contiguous
+from gns_kan.rollout.loop import blocks, check_steps, following_path
 from gns_kan.rollout.monitor import review, warn
 from gns_kan.rollout.steps import needs_gradients, step_for
 from gns_kan.runtime.errors import InputError
@@ -44,7 +45,7 @@ def rollout_frames(
     """
     state = _checked_start(simulator, positions, particle_types, material, bounds, batch)
     stepped = _blocks(simulator, state, steps, bounds, prescribed, checkpoint)
-    return (frame for frames in stepped for frame in frames["positions"].contiguous())
+    return (frame for frames in stepped for frame in contiguous(frames["positions"]))
 
 
 def rollout(

@@ -11,8 +11,9 @@ from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.copying import as_arrays
 from gns_kan.rollout.loop import BoundaryUpdate, blocks, following_path
-from gns_kan.rollout.monitor import FrameBlock, RolloutMonitor, as_arrays
+from gns_kan.rollout.monitor import FrameBlock, RolloutMonitor
 from gns_kan.rollout.steps import Step, inference_step
 from gns_kan.runtime.progress import progress_bar
 

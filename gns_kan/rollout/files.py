@@ -25,8 +25,9 @@ from gns_kan.runtime.pickles import load_arrays
 FORMAT_VERSION = 1
 FIELD_GROUPS = "initial_fields", "predicted_fields", "ground_truth_fields"
 """Each has an array for each field: groups in HDF5, and dicts in a pickle."""
-VALUES_TO_A_WRITE = 2**16
-"""Small frames are gathered up to this size, as HDF5 takes as long for a call as for so many values."""
+VALUES_TO_A_WRITE = 2**18
+"""Small frames are gathered up to this size, as each call of HDF5 takes a while."""
+CHUNK_PARTICLES = 1024
 
 FrameArrays = Mapping[str, np.ndarray]
 """One frame: "positions" and any fields, each as [particles, width]."""
@@ -91,7 +92,7 @@ def write_rollout(
         if path.suffix == ".h5":
             sparse = np.isnan(start.positions[-1]).any()  # most of an inlet's particles are absent at any one time
             with new_hdf5(partial) as file:
-                attributes = fill(_hdf5_arrays(file, compressed=bool(sparse)))
+                attributes = fill(_hdf5_arrays(file, sparse=bool(sparse)))
                 file.update({name: array for name, array in arrays.items() if array is not None})
                 file.attrs.update(attributes, metadata=json.dumps(described))
         else:
@@ -101,12 +102,26 @@ def write_rollout(
     return float(attributes["loss"]) if "loss" in attributes else None
 
 
-def _hdf5_arrays(file: h5py.File, compressed: bool) -> NewArray:
-    def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> h5py.Dataset:
-        packing = {"chunks": (1, *shape[1:]), "compression": "gzip", "compression_opts": 1} if compressed else {}
-        return file.create_dataset(key, shape, dtype, **packing)
+def _hdf5_arrays(file: h5py.File, sparse: bool) -> NewArray:
+    def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return _SparseFrames(file, key, shape, dtype) if sparse else file.create_dataset(key, shape, dtype)
 
     return new_array
+
+
+class _SparseFrames:
+    """An HDF5 array [frames, particles, width] whose chunks of absent particles are not stored, and read as NaN."""
+
+    def __init__(self, file: h5py.File, key: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        chunks = 1, min(CHUNK_PARTICLES, shape[1]), shape[2]
+        self._array = file.create_dataset(key, shape, dtype, chunks=chunks, fillvalue=np.nan)
+
+    def __setitem__(self, frames: slice, values: np.ndarray) -> None:
+        present = ~np.isnan(values[:, :, 0]).all(axis=0)
+        used = np.logical_or.reduceat(present, np.arange(0, len(present), CHUNK_PARTICLES))
+        runs = np.flatnonzero(np.diff(used, prepend=False, append=False)).reshape(-1, 2)
+        for first, end in CHUNK_PARTICLES * runs:
+            self._array[frames, first:end] = values[:, first:end]
 
 
 def _dict_arrays(content: dict[str, Any]) -> NewArray:

@@ -1,7 +1,7 @@
 """The one rollout loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from gns_kan.data.formats.hdf5 import MOST_FRAMES
 from gns_kan.data.state import Array, Frames, State, advanced, single_frames
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.copying import contiguous
 from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.errors import InputError
 
@@ -58,7 +59,7 @@ def blocks(
         if count < simulator.frames_per_step:
             outputs = {name: values[:count] for name, values in outputs.items()}
         if update:
-            outputs["positions"] = update(done, state, outputs["positions"])
+            outputs["positions"] = update(done, state, contiguous(outputs["positions"]))
         _check_finite(outputs["positions"], given + done)
         block = Block(outputs, advanced(state, outputs["positions"]))
         if exchange:
@@ -104,30 +105,6 @@ def following_path(prescribed: Array) -> BoundaryUpdate:
         return positions.index_copy(1, kinematic, path[:, kinematic].to(positions))
 
     return update
-
-
-def collected(steps: Iterable[Frames], frames: int, gradients: bool) -> Frames:
-    """Each field over all the `frames` frames. Without `gradients`, no block is kept beside the result."""
-    if gradients:
-        kept = list(steps)
-        return {name: torch.cat([block[name] for block in kept]) for name in kept[0]}
-    whole: Frames = {}
-    done = 0
-    for block in steps:
-        whole = whole or {name: _empty(frames, values) for name, values in block.items()}
-        end = done + block["positions"].shape[0]
-        for name, values in block.items():
-            whole[name][done:end] = values
-        done = end
-    return whole
-
-
-def _empty(frames: int, like: Tensor) -> Tensor:
-    shape = frames, *like.shape[1:]
-    if not like.is_cpu:
-        return like.new_empty(shape)
-    # NumPy asks for huge pages, and torch does not. Small ones cost more to touch than the frames cost to copy.
-    return torch.from_numpy(np.empty(math.prod(shape) * like.element_size(), np.uint8)).view(like.dtype).view(shape)
 
 
 def _with_history(simulator: Simulator, state: State) -> State:

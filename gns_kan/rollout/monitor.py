@@ -2,11 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from gns_kan.data.energy import has_floor, mechanical_energy
 from gns_kan.data.metadata import Metadata, side_name
@@ -74,10 +73,6 @@ def _wall_limits(calibration: Calibration, metadata: Metadata, dtype: np.dtype) 
 
 def _pairs(bounds: np.ndarray) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, bounds.tolist()))
-
-
-def as_arrays(frames: Mapping[str, Tensor]) -> FrameBlock:
-    return {name: values.detach().cpu().numpy() for name, values in frames.items()}
 
 
 def review(

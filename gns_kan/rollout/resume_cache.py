@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gns_kan.data.state import Frames, State
 from gns_kan.model.simulator import Simulator
+from gns_kan.rollout.copying import contiguous
 from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.ranks import Ranks
 
@@ -55,7 +56,7 @@ class ResumeCache:
             frames = step(state, bounds)
             if ranks.leader:
                 record = [frames[name][-length:].to(_dtype(name, state)) for name, length in self._lengths.items()]
-                self._add(file, [_bytes(values) for values in record], checksum)
+                self._add(file, [_bytes(contiguous(values)) for values in record], checksum)
             return frames
 
         return run

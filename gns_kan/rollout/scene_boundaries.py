@@ -120,13 +120,32 @@ class SceneBoundaries:
         for name, values in block.frames.items():
             frames[name].index_copy_(1, block.state["ids"], values.to(frames[name]))
         state = self._drained(block, frames)
-        ids = self._born_in(done, done + count)
+        ids = self._with_room(self._born_in(done, done + count), done, frames["positions"].detach())
         if len(ids):
-            state = joined([state, self._drained(self._inflow(state, ids, done, frames), frames)])
+            state = joined([state, self._drained(self._inflow(ids, done, frames), frames)])
         return Block(frames, state)
 
-    def _inflow(self, present: State, ids: Tensor, done: int, frames: Frames) -> Block:
-        """Those of the particles `ids` that find room, which are written into `frames` from their birth on.
+    def _with_room(self, ids: Tensor, done: int, positions: Tensor) -> Tensor:
+        """Those of the particles `ids` whose place is free at their birth, in a step's `positions` of all particles."""
+        if not len(ids):
+            return ids
+        particles = self.particles
+        room = ROOM * particles.scenes[0].spacing
+        places = particles.origin[ids].detach()
+        lowest = places.amin(dim=0) - 2 * room
+        highest = places.amax(dim=0) + 2 * room
+        thinnest = int((highest - lowest).argmin())
+        coordinates = positions[:, :, thinnest].contiguous()
+        frame, other = torch.nonzero((coordinates > lowest[thinnest]) & (coordinates < highest[thinnest])).T
+        points = torch.cat([places, positions[frame, other]])
+        moments = torch.cat([particles.born[ids] - done - 1, frame])
+        groups = particles.batch[torch.cat([ids, other])] * len(positions) + moments
+        senders, receivers = radius_graph(points, room, groups)
+        blocked = receivers[(senders >= len(ids)) & (receivers < len(ids))]
+        return ids[torch.ones_like(ids, dtype=torch.bool).index_fill(0, blocked, False)]
+
+    def _inflow(self, ids: Tensor, done: int, frames: Frames) -> Block:
+        """The particles `ids` over the step of their birth. They are written into its `frames` from their birth on.
 
         The network has them only from the next step. Until then they fly freely, within the walls and obstacles.
         """
@@ -138,23 +157,8 @@ class SceneBoundaries:
         if len(numbers) > 1:
             path = self._pushed_out(self._within_walls(path), ids, numbers)
             flight = torch.where(ages[:, :, None] > 0, path, flight)
-        new = advanced(particles.appearing(ids, done), flight)
-        admitted = self._with_room(present, new)
-        frames["positions"][:, ids[admitted]] = flight.masked_fill(ages[:, :, None] < 0, torch.nan)[:, admitted]
-        return Block({"positions": path[:, admitted]}, rows(new, admitted))
-
-    def _with_room(self, present: State, new: State) -> Tensor:
-        """The rows of `new` that are not too close to a particle that is `present`."""
-        room = ROOM * self.particles.scenes[0].spacing
-        places = latest_positions(new).detach()
-        others = latest_positions(present).detach()
-        near = torch.ones_like(present["ids"], dtype=torch.bool)
-        for coordinates, own in zip(others.T, places.T, strict=True):
-            near &= (coordinates > own.min() - 2 * room) & (coordinates < own.max() + 2 * room)
-        ids = torch.cat([new["ids"], present["ids"][near]])
-        senders, receivers = radius_graph(torch.cat([places, others[near]]), room, self.particles.batch[ids])
-        blocked = receivers[(senders >= len(places)) & (receivers < len(places))]
-        return torch.nonzero(torch.ones_like(new["ids"]).index_fill(0, blocked, 0))[:, 0]
+        frames["positions"][:, ids] = flight.masked_fill(ages[:, :, None] < 0, torch.nan)
+        return Block({"positions": path}, advanced(particles.appearing(ids, done), flight))
 
     def _drained(self, block: Block, frames: Frames) -> State:
         """The block's state without the particles that reach an outlet. They are erased from `frames` from then on."""

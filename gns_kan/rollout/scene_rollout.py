@@ -16,7 +16,8 @@ from gns_kan.data.state import Frames, joined
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.matching import check_conditions, check_particles
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import blocks, check_steps, collected
+from gns_kan.rollout.copying import collected
+from gns_kan.rollout.loop import blocks, check_steps
 from gns_kan.rollout.monitor import review, warn
 from gns_kan.rollout.scene_boundaries import SceneBoundaries, SceneParticles
 from gns_kan.rollout.steps import Step, needs_gradients, step_for

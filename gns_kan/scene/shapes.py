@@ -22,8 +22,12 @@ class Shape:
     def normals(self, points: np.ndarray, step: float) -> np.ndarray:
         """[points, dim]: the outward unit normals, by central differences over `step`."""
         offsets = step * np.eye(points.shape[1])
-        differences = [self.distance(points + offset) - self.distance(points - offset) for offset in offsets]
-        slopes = np.stack(differences, axis=1)
+        probes = np.stack([offsets, -offsets])[:, :, None]
+        differences = []
+        for some in np.array_split(points, len(points) // 10_000 + 1):  # few calls, and bounded memory
+            ahead, behind = self.distance((some + probes).reshape(-1, len(offsets))).reshape(2, len(offsets), len(some))
+            differences.append(ahead - behind)
+        slopes = np.ascontiguousarray(np.concatenate(differences, axis=1).T)
         return slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(min=1e-6 * step)
 
     def penetration(self, points: np.ndarray, allowed: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -50,7 +50,7 @@ class Map:
         least = np.where(self.open[:, 0], 0, -np.inf)
         most = np.where(self.open[:, 1], self.shape, np.inf)
         axes = zip(self.axes, self.lower, self.cell, least, most, strict=True)
-        _mark(reached, np.ascontiguousarray(frames), moving, *axes)
+        _mark(reached, frames, moving, *axes)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -8,9 +8,10 @@ from typing import Any
 from gns_kan.data.trajectory import INITIAL_FRAMES
 from gns_kan.model.opening import open_model, open_model_and_data
 from gns_kan.model.settings import ModelSource
+from gns_kan.rollout.copying import as_arrays
 from gns_kan.rollout.dataset_rollout import costs, predict
 from gns_kan.rollout.files import write_rollout
-from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, as_arrays, warn
+from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, warn
 from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
 from gns_kan.rollout.settings import NewScene, Output
 from gns_kan.runtime.errors import InputError
