@@ -6,7 +6,7 @@ from typing import Any
 
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.networks import build_simulator
-from gns_kan.model.settings import Architecture
+from gns_kan.model.settings import EARLIER_ARCHITECTURE, Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.archives import read_torch, with_weights, write_torch
 from gns_kan.runtime.errors import InputError
@@ -37,7 +37,7 @@ def save(simulator: Simulator, path: Path, step: int = 0) -> None:
 def restore(content: dict[str, Any], path: Path) -> Simulator:
     """The simulator in what `read` returned."""
     try:
-        architecture = Architecture(**content["architecture"])
+        architecture = Architecture(**EARLIER_ARCHITECTURE | content["architecture"])
         calibration = Calibration.from_dict(content["calibration"], str(path))
         if content.get("format_version") == 1 and calibration.known_gravity and not architecture.galilean:
             calibration = replace(calibration, outside_forces_seen=True)  # which is why training turned `galilean` off

@@ -124,17 +124,27 @@ class Features(nn.Module):
         values = standard * self.field_std[first:end] + self.field_mean[first:end]
         return values.masked_fill(~moving[:, None], 0)
 
-    def advance(self, positions: Tensor, output: Tensor, moving: Tensor, bounds: Tensor) -> Tensor:
+    def accelerated(self, velocity: Tensor, output: Tensor) -> Tensor:
+        """`velocity` [particles, dim] one frame later, given the normalised acceleration `output`."""
+        acceleration = output.to(velocity) * self.acceleration_std.to(velocity) + self.acceleration_mean.to(velocity)
+        return velocity + acceleration
+
+    def advance(
+        self, positions: Tensor, output: Tensor, moving: Tensor, bounds: Tensor, kept: Tensor | None = None
+    ) -> Tensor:
         """The next positions [particles, dim], from the normalised acceleration `output`.
 
+        `kept` [particles, 1] is the share of the new velocity that static friction leaves.
         Particles that are not `moving` keep their velocity.
         """
-        acceleration = output.to(positions) * self.acceleration_std.to(positions) + self.acceleration_mean.to(positions)
         velocity = self.latest_velocity(positions, bounds)
+        new_velocity = self.accelerated(velocity, output)
+        if kept is not None:
+            new_velocity = new_velocity * kept.to(positions)
         overshoot = self.overshoot.to(positions).masked_fill(self.periodic[:, None], float("inf"))
         lower = bounds[:, 0]
         upper = bounds[:, 1]
-        moved = (positions[:, -1] + (velocity + acceleration)).clamp(lower - overshoot[:, 0], upper + overshoot[:, 1])
+        moved = (positions[:, -1] + new_velocity).clamp(lower - overshoot[:, 0], upper + overshoot[:, 1])
         moved = torch.where(moving[:, None], moved, positions[:, -1] + velocity)
         if self.any_periodic:
             period = torch.where(self.periodic, upper - lower, torch.ones_like(lower))

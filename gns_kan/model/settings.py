@@ -17,8 +17,12 @@ PLAIN_GNS: dict[str, Any] = {
     "relative_velocity": False,
     "galilean": False,
     "pair_forces": False,
+    "static_friction": False,
 }
 """The network of the paper and of geoelements/gns."""
+
+EARLIER_ARCHITECTURE: dict[str, Any] = {"static_friction": False}
+"""What a model or a run has if its file is older than these settings."""
 
 PRESET_SIZES: dict[str, dict[str, Any]] = {
     "small": {
@@ -75,6 +79,8 @@ class Architecture:
     """Show a particle's own velocity only near a wall, and its history as accelerations."""
     pair_forces: bool = True
     """Decode equal and opposite forces on edges, and forces on nodes only near walls."""
+    static_friction: bool = True
+    """Learn a speed under which a particle that is held up against gravity stops exactly. --init_from can add it."""
     position_input: bool = False
     """Show a particle's position, for a force field. Training turns this on if the data needs it."""
     edge_update: EdgeUpdate = "residual"

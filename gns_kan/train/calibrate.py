@@ -71,9 +71,11 @@ def fine_tuned_simulator(
     """The `trained` network, radius and scaling, so that it starts as it was; walls, gravity and extent are the data's.
 
     It gains what the data needs and it lacks: masses, a law of outside forces, and predicted fields. It loses any
-    field that the data lacks, which would go stale.
+    field that the data lacks, which would go stale. It gains static friction if that is `given`.
     """
     architecture = trained.architecture
+    if given.get("static_friction"):
+        architecture = replace(architecture, static_friction=True)
     old = trained.calibration
     for name, value in (vars(architecture) | {"updater": architecture.updater_name}).items():
         if given.get(name, value) != value:

@@ -17,7 +17,6 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint
 from gns_kan.model.matching import MatchedDataset
 from gns_kan.optim.budget import share_used
-from gns_kan.optim.schedule import learning_rate
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
@@ -27,6 +26,7 @@ from gns_kan.train.callbacks import CallbackList
 from gns_kan.train.custom_optimizer import checked_factory
 from gns_kan.train.folder import Checkpoints, record_start
 from gns_kan.train.plan import TrainingPlan
+from gns_kan.train.stages import Stage, stage_at
 from gns_kan.train.start import ResumeState
 from gns_kan.train.stepper import Stepper
 from gns_kan.train.validation import Validator, mean_error
@@ -54,8 +54,8 @@ class TrainingLoop:
         callbacks: CallbackList,
     ) -> None:
         self.plan = plan
-        self.recipe = plan.recipe
-        self.run = plan.run
+        self.recipe = start.recipe
+        self.run = start.run
         self.ranks = ranks
         self.device = device
         self.callbacks = callbacks
@@ -114,6 +114,9 @@ class TrainingLoop:
                     self._validate()
                 if self._ending():
                     break
+                if self._switch_due():
+                    log.info("Step %d: training goes on with the model's own rollouts", self.step)
+                    self.stepper.begin_rollouts()
                 self._step_until_due(bar)
             self._save()
             if self.signal:
@@ -147,7 +150,21 @@ class TrainingLoop:
             self.step,
             noise_std,
         )
+        if self.recipe.has_two_stages and not self.stepper.on_rollouts:
+            log.info(
+                "The last %.0f %% of the work is on the model's own rollouts", 100 - 100 * self.recipe.one_step_share
+            )
         log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(self.folder)))
+
+    def _stage(self) -> Stage:
+        return stage_at(self.recipe, self.run, self.step, self.seconds)
+
+    def _switch_due(self) -> bool:
+        return self._stage().on_rollouts and not self.stepper.on_rollouts
+
+    def _curves(self) -> str:
+        """The group in TensorBoard. A second stage has its own, as its losses and speeds are on another scale."""
+        return "train_on_rollouts" if self.recipe.has_two_stages and self.stepper.on_rollouts else "train"
 
     def _ending(self) -> bool:
         return bool(self.signal) or self.stopped_by_callback or self.progress() == 1
@@ -169,13 +186,13 @@ class TrainingLoop:
         self.seconds = max(self.seconds, seconds)
 
     def _step_until_due(self, bar: "tqdm[Any]") -> None:
-        """Step until a log, a checkpoint or a validation is due, then check and log the losses."""
+        """Step until a log, a checkpoint, a validation or the second stage is due, then check and log the losses."""
         start_time = time.monotonic()
         earlier_samples = self.stepper.samples_seen
         intervals = LOG_STEPS, self.run.nsave_steps, self.run.steps_between_validations
         outcomes: list[torch.Tensor] = []
-        while not outcomes or not (self._ending() or any(map(self._due, intervals))):
-            rate = learning_rate(self.recipe, self.step, self.progress())
+        while not outcomes or not (self._ending() or self._switch_due() or any(map(self._due, intervals))):
+            rate = self._stage().learning_rate
             outcomes.append(self.stepper.step(rate))
             self.step += 1
             if self.callbacks.need_each_loss:
@@ -193,7 +210,7 @@ class TrainingLoop:
                 "samples_per_second": (self.stepper.samples_seen - earlier_samples) / seconds,
                 "learning_rate": rate,
             }
-            self.board.scalars(self.step, "train", rates)
+            self.board.scalars(self.step, self._curves(), rates)
         bar.set_postfix_str(f"loss {np.mean(means, axis=0)[0]:.3g} at step {self.step}", refresh=False)
 
     def _mean_over_ranks(self, values: torch.Tensor) -> list[Any]:
@@ -204,7 +221,7 @@ class TrainingLoop:
         if self.skipped:
             log.warning("Step %d is skipped: its loss is %g and its gradient's norm %g", step, loss, gradient_norm)
         elif self.board:
-            self.board.scalars(step, "train", {"loss": loss, "gradient_norm": gradient_norm})
+            self.board.scalars(step, self._curves(), {"loss": loss, "gradient_norm": gradient_norm})
         if self.skipped >= MOST_SKIPPED:
             saved = self.checkpoints.last_step
             kept = f"step {saved} is the last saved" if saved else "nothing was saved"

@@ -1,6 +1,6 @@
 """One-step training: a loader of samples, and their loss."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
@@ -46,6 +46,11 @@ def distributed(loss: nn.Module, simulator: Simulator, ranks: Ranks) -> nn.Modul
     return DistributedDataParallel(loss, find_unused_parameters=has_own_updater, **constant_buffers)
 
 
+def gradient_pass(loss: nn.Module, last: bool) -> AbstractContextManager[None]:
+    """For one forward and backward pass of a step. The ranks average their gradients only in the `last`."""
+    return loss.no_sync() if isinstance(loss, DistributedDataParallel) and not last else nullcontext()
+
+
 class OneStepObjective:
     """The loss on the samples after the first `samples_seen`. On a GPU it never waits for the device."""
 
@@ -80,8 +85,7 @@ class OneStepObjective:
         passes, self.samples_seen = next(self.batches)
         losses = []
         for batch in passes:
-            accumulating = batch is not passes[-1] and isinstance(self.loss, DistributedDataParallel)
-            with self.loss.no_sync() if accumulating else nullcontext():  # type: ignore[operator]
+            with gradient_pass(self.loss, last=batch is passes[-1]):
                 loss = self.loss(batch)
                 loss.backward()
             losses.append(loss.detach())

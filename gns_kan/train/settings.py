@@ -104,8 +104,14 @@ class Recipe:
     """Minimise the length of each particle's error, and not its square."""
     field_weight: float = 0.5
     """Of each predicted field's error in the loss, beside that of the acceleration."""
-    unroll_steps: int = 0
-    """With --init_from: train on the model's own rollouts, with gradients through this many steps. Try 10."""
+    unroll_steps: int = 10
+    """End by training on the model's own rollouts, with gradients through this many frames. 0 leaves that out."""
+    one_step_share: float = 0.4
+    """The share of the work that one-step training has before that. It is 0 with --init_from and --unroll_steps."""
+    unroll_lr_ratio: float = 0.15
+    """The highest learning rate on rollouts that follow one-step training, over lr_init."""
+    hold_at_rest: bool = True
+    """Take training rollouts past the end of a trajectory that has come to rest, and penalise any motion there."""
     known_gravity: bool = True
     """Learn only what adds to gravity, where the metadata gives it or free flight shows it."""
     outside_forces: bool = True
@@ -124,14 +130,21 @@ class Recipe:
             "soap_refresh",
             "field_weight",
             "lr_init",
+            "unroll_lr_ratio",
             "lr_decay",
             "lr_decay_steps",
         )
         require_at_least_zero(self, "noise_std", "unroll_steps")
-        if self.unroll_steps and (self.accumulate > 1 or self.batch_particles):
+        if not 0 <= self.one_step_share < 1:
             raise InputError(
-                "--unroll_steps takes its batches by --batch_size, without --accumulate or --batch_particles"
+                f"--one_step_share must be 0 or more and under 1, got {self.one_step_share}; "
+                "for one-step training alone, pass --unroll_steps 0"
             )
+
+    @property
+    def has_two_stages(self) -> bool:
+        """Whether one-step training comes first, and training on rollouts follows it."""
+        return self.unroll_steps > 0 and self.one_step_share > 0
 
 
 TRAINING_GROUPS = Job, Run, Recipe, Architecture, Hardware, Launch
@@ -146,6 +159,7 @@ _PAPER = {
     "lr_schedule": "exponential",
     "favour_impacts": False,
     "robust_loss": False,
+    "unroll_steps": 0,
     "known_gravity": False,
     "outside_forces": False,
     "wall_limit": False,
@@ -168,11 +182,20 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
         implied["lr_schedule"] = "exponential"
     if preset == "small" and given.get("updater", "kan" if given.get("use_kan") else "mlp") == "kan":
         implied["lr_init"] = 3e-3
-    if given.get("unroll_steps") and preset == "small":
+    if given.get("unroll_steps") and given.get("init_from"):
+        implied["one_step_share"] = 0.0
+    if preset == "small" and given.get("unroll_steps") != 0 and (implied | given).get("one_step_share") == 0:
         implied |= {"lr_init": 4e-4, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}
     if given.get("max_minutes") is not None:
         implied["ntraining_steps"] = 10**12
     return PRESETS[preset] | implied | given
+
+
+def earlier_settings(given: Mapping[str, Any]) -> tuple[Recipe, Run]:
+    """What these flags gave before runs had two stages. A run that was begun then goes on with that."""
+    earlier = {"unroll_steps": 0, "one_step_share": 0.0, "hold_at_rest": False}
+    values = with_preset(given.get("preset", "small"), earlier | dict(given))
+    return build(Recipe, values), build(Run, values)
 
 
 def trainer_arguments(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,14 +14,15 @@ from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import find, saved_steps
 from gns_kan.model.loading import load
 from gns_kan.model.matching import MatchedDataset, check_fields, matching_stride
-from gns_kan.model.settings import Architecture
+from gns_kan.model.settings import EARLIER_ARCHITECTURE, Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.calibrate import calibrated_simulator, fine_tuned_simulator, validate_dataset
 from gns_kan.train.checksums import trajectories_checksum
 from gns_kan.train.outside_forces import DECIDED_BY_DATA, SYMMETRIES
 from gns_kan.train.plan import TrainingPlan
-from gns_kan.train.settings import Run
+from gns_kan.train.settings import Recipe, Run, earlier_settings
+from gns_kan.train.stages import with_feasible_stages
 from gns_kan.train.validation import ValidationHistory, validation_history
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,9 @@ class ResumeState:
     """What a run must share with a checkpoint to go on from it."""
     validation: ValidationHistory
     repeats: np.ndarray | int
+    recipe: Recipe
+    """The plan's, as far as the data and the run's beginning allow it."""
+    run: Run
 
     @property
     def frame_stride(self) -> int:
@@ -60,6 +64,8 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
     run = plan.run
     given = plan.given
     saved = _saved(run)
+    if saved and "static_friction" not in saved.state["identity"]:  # which came together with the two stages
+        recipe, run = earlier_settings(given)
     stride = recipe.frame_stride
     trained = plan.initial_simulator
     if run.init_from and not saved and trained is None:
@@ -96,16 +102,21 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
 
     matched = MatchedDataset(dataset, simulator.calibration, learning=True)
     check_fields(simulator.calibration, matched.split("train")[0])
+    requested = "unroll_steps" in given or "one_step_share" in given
+    recipe = with_feasible_stages(recipe, requested, plan.loss is not None, matched.split("train"), simulator.history)
     samples = simulator.samples(matched.split("train"), identity["noise_std"])
     repeats = samples.impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
     validation = validation_history(matched, simulator, run, model["step"])
-    return ResumeState(model, saved.state if saved else None, identity, validation, repeats)
+    return ResumeState(model, saved.state if saved else None, identity, validation, repeats, recipe, run)
 
 
 def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> dict[str, Any]:
     """The part of the architecture that the flags decide. The rest came from the data or from `--init_from`."""
     requested = asdict(plan.architecture)
+    for name in EARLIER_ARCHITECTURE:
+        if name not in before and name not in plan.given:
+            del requested[name]
     if plan.run.init_from:
         chosen = {*plan.given, "use_kan"} if "updater" in plan.given else set(plan.given)
         requested = {name: value for name, value in requested.items() if name in chosen}
@@ -116,7 +127,7 @@ def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> di
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:
-    before = {"network": Architecture.network} | saved.state["identity"]  # older runs do not name it
+    before = {"network": Architecture.network} | EARLIER_ARCHITECTURE | saved.state["identity"]  # for older runs
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in keys):
         raise different_run(saved.path, changes)

@@ -11,15 +11,18 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import explaining_compile_errors
 from gns_kan.optim.soap import SOAP
 from gns_kan.runtime.devices import tensor_cores
-from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.loss import Loss, LossFunction
 from gns_kan.train.objectives import Objective, OneStepObjective
 from gns_kan.train.settings import Recipe, Run
+from gns_kan.train.stages import stage_at
 from gns_kan.train.unroll import UnrolledLoss, UnrolledObjective
 
 OptimizerFactory = Callable[..., torch.optim.Optimizer]
 """Called as `factory(parameters, lr=...)`."""
+
+MOST_LATENTS = 2**21
+"""With more node latents than this in all blocks and frames of a batch, its activations take over about 1 GB."""
 
 
 class Stepper:
@@ -41,7 +44,11 @@ class Stepper:
         loss: LossFunction | None = None,
         optimizer: OptimizerFactory | None = None,
     ) -> None:
+        self.simulator = simulator
         self.sampler = sampler
+        self.recipe = recipe
+        self.run = run
+        self.ranks = ranks
         self.parameters = [parameter for parameter in simulator.parameters() if parameter.requires_grad]
         self.precision = precision
         if precision == "auto":
@@ -60,23 +67,36 @@ class Stepper:
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
 
-        samples_seen = state["drawn"] if state else 0
-        # Gradients through many steps have spikes, which would silence the optimiser for long.
-        self.unit_gradients = recipe.unroll_steps > 0
+        state = state or {}
+        samples_seen = state.get("drawn", 0)
+        self.on_rollouts = stage_at(recipe, run, state.get("step", 0), state.get("seconds", 0.0)).on_rollouts
         self.objective: Objective
-        if recipe.unroll_steps:
-            if loss is not None:
-                raise InputError("loss= compares the accelerations of one step, so it does not go with unroll_steps")
-            unrolled = UnrolledLoss(
-                simulator, recipe.unroll_steps, self.precision, run.checkpoint_activations, recipe.field_weight
-            )
-            under_way = state.get("pool") if state else None
-            self.objective = UnrolledObjective(unrolled, sampler, recipe.batch_size, ranks, samples_seen, under_way)
+        if self.on_rollouts:
+            self.objective = self._unrolled_objective(samples_seen, state.get("pool"))
         else:
             one_step = Loss(
                 simulator, self.precision, run.checkpoint_activations, recipe.robust_loss, recipe.field_weight, loss
             )
             self.objective = OneStepObjective(one_step, sampler, recipe, run, ranks, samples_seen)
+
+    def begin_rollouts(self) -> None:
+        """End one-step training. The optimiser goes on with what it has learned of the gradients."""
+        self.objective.close()
+        self.objective = self._unrolled_objective(self.samples_seen, None)
+        self.on_rollouts = True
+
+    def _unrolled_objective(self, samples_seen: int, under_way: dict[int, Any] | None) -> UnrolledObjective:
+        recipe = self.recipe
+        largest = max(len(trajectory.particle_types) for trajectory in self.sampler.samples.trajectories)
+        batch_size = max(1, recipe.batch_particles // largest) if recipe.batch_particles else recipe.batch_size
+        architecture = self.simulator.architecture
+        latents = batch_size * largest * recipe.unroll_steps * architecture.latent_size * architecture.blocks
+        # A run that has fitted in memory one frame at a time must not run out of it near its end.
+        checkpointed = self.run.checkpoint_activations or (recipe.has_two_stages and latents > MOST_LATENTS)
+        loss = UnrolledLoss(self.simulator, recipe.unroll_steps, self.precision, checkpointed, recipe.field_weight)
+        return UnrolledObjective(
+            loss, self.sampler, batch_size, self.ranks, samples_seen, under_way, recipe.accumulate, recipe.hold_at_rest
+        )
 
     @property
     def samples_seen(self) -> int:
@@ -99,7 +119,7 @@ class Stepper:
                 parameter.grad = torch.zeros_like(parameter)
             gradients.append(parameter.grad)
         norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if self.unit_gradients:
+        if self.on_rollouts:  # gradients through many steps have spikes, which would silence the optimiser for long
             torch._foreach_div_(gradients, norm.clamp(min=1e-20))
         if self.skips_by_itself:
             self.optimizer.found_inf = (~norm.isfinite()).float()  # as torch's gradient scaler tells a fused optimiser

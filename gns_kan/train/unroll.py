@@ -21,7 +21,8 @@ from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.loss import field_error
-from gns_kan.train.objectives import distributed
+from gns_kan.train.objectives import distributed, gradient_pass
+from gns_kan.train.rest import ends_at_rest
 from gns_kan.train.settings import Recipe
 
 BUFFERED_BATCHES = 2
@@ -30,6 +31,8 @@ LOOK_AHEAD = 3.0
 """An error in velocity counts as the distance that it would make over this many segments."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
+HOLD = 0.25
+"""A rollout goes on past the end of a trajectory that has come to rest, by this share of its frames."""
 
 
 class PartialRollout(NamedTuple):
@@ -105,7 +108,7 @@ class UnrolledLoss(nn.Module):
 
 
 class UnrolledObjective:
-    """Each step takes a batch of the rollouts under way one segment further."""
+    """Each step takes a batch of the rollouts under way one segment further, or as many batches as `passes`."""
 
     def __init__(
         self,
@@ -115,10 +118,13 @@ class UnrolledObjective:
         ranks: Ranks,
         samples_seen: int,
         under_way: dict[int, Any] | None = None,
+        passes: int = 1,
+        hold: bool = False,
     ) -> None:
         self.loss = distributed(loss, loss.simulator, ranks)
-        self.buffer = RolloutBuffer(loss.simulator, sampler, loss.frames, under_way or {})
-        self.count = batch_size * ranks.size
+        self.buffer = RolloutBuffer(loss.simulator, sampler, loss.frames, under_way or {}, hold)
+        self.count = batch_size * passes * ranks.size
+        self.passes = passes
         self.seed = sampler.seed
         self.ranks = ranks
         self.samples_seen = samples_seen
@@ -131,19 +137,30 @@ class UnrolledObjective:
         losses = []
 
         def work(jobs: list[int]) -> Sequence[State]:
-            starts, truths = zip(*(self.buffer.segment(chosen[job]) for job in jobs), strict=True)
-            truth = {name: torch.cat([frames[name] for frames in truths], dim=1) for name in truths[0]}
-            total, carried = self.loss(batched(starts), truth)
-            losses.append(total.float() * self.ranks.size / self.count)
-            losses[0].backward()
-            sizes = [len(start["positions"]) for start in starts]
-            parts = {name: values.cpu().split(sizes) for name, values in carried.items()}
-            return [{name: parts[name][index].clone() for name in parts} for index in range(len(jobs))]
+            batches = np.array_split(jobs, min(self.passes, len(jobs)))
+            ends = []
+            for batch in batches:
+                with gradient_pass(self.loss, last=batch is batches[-1]):
+                    loss, batch_ends = self._backward([chosen[job] for job in batch])
+                losses.append(loss)
+                ends += batch_ends
+            return ends
 
         ends: list[Any] = self.ranks.map_balanced(work, [len(rollout.positions) for rollout in chosen])
         for slot, rollout, end in zip(slots, chosen, ends, strict=True):
             self.buffer.put_back(slot, rollout, end)
-        return losses[0].detach()
+        return torch.stack(losses).sum()
+
+    def _backward(self, rollouts: Sequence[PartialRollout]) -> tuple[Tensor, list[State]]:
+        """Add the gradients of the rollouts' next segments. Returns their loss, and each one's carried fields."""
+        starts, truths = zip(*map(self.buffer.segment, rollouts), strict=True)
+        truth = {name: torch.cat([frames[name] for frames in truths], dim=1) for name in truths[0]}
+        total, carried = self.loss(batched(starts), truth)
+        loss = total.float() * self.ranks.size / self.count
+        loss.backward()
+        sizes = [len(start["positions"]) for start in starts]
+        parts = {name: values.cpu().split(sizes) for name, values in carried.items()}
+        return loss.detach(), [{name: parts[name][index].clone() for name in parts} for index in range(len(starts))]
 
     def state(self) -> dict[int, Any]:
         return {slot: tuple(rollout) for slot, rollout in self.buffer.slots.items()}
@@ -153,21 +170,29 @@ class UnrolledObjective:
 
 
 class RolloutBuffer:
-    """The rollouts under way. Every rank holds all of them, so that a run goes on with any number of ranks."""
+    """The rollouts under way. Every rank holds all of them, so that a run goes on with any number of ranks.
 
-    def __init__(self, simulator: Simulator, sampler: BatchSampler, frames: int, under_way: dict[int, Any]) -> None:
+    With `hold`, one whose trajectory ends at rest goes on past that end, and must then stay wherever it lies.
+    """
+
+    def __init__(
+        self, simulator: Simulator, sampler: BatchSampler, frames: int, under_way: dict[int, Any], hold: bool
+    ) -> None:
         self.simulator = simulator
         self.trajectories = sampler.samples.trajectories
         self.frames = frames
         self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
-        for trajectory in self.trajectories:
-            if (length := len(trajectory.positions)) < simulator.history + frames:
-                raise InputError(f"{trajectory.name}: has {length} frames, too few for --unroll_steps {frames}")
+        self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
+        if hold:
+            resting = ends_at_rest(self.trajectories, sampler.samples.box)
+            self.lengths = [
+                length + int(HOLD * length) * rests for length, rests in zip(self.lengths, resting, strict=True)
+            ]
 
     def take(self, slot: int, random: np.random.Generator) -> PartialRollout:
         """The slot's rollout. One that has ended gives way to a new one; a slot's first begins at any frame."""
         rollout = self.slots.get(slot)
-        if rollout and rollout.frame + self.frames <= len(self.trajectories[rollout.trajectory].positions):
+        if rollout and rollout.frame + self.frames <= self.lengths[rollout.trajectory]:
             return rollout
         history = self.simulator.history
         number = int(random.integers(len(self.trajectories)))
@@ -185,7 +210,12 @@ class RolloutBuffer:
         window = slice(rollout.frame - 1, rollout.frame + self.frames)
         truth = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
         truth["positions"] = true.positions
-        frames = {name: torch.tensor(values[window], device=device) for name, values in truth.items()}
+        if window.stop <= len(true.positions):
+            frames = {name: torch.tensor(values[window], device=device) for name, values in truth.items()}
+        else:
+            last = {name: torch.tensor(values[-1], device=device) for name, values in truth.items()}
+            last["positions"] = latest_positions(start)
+            frames = {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
         return self.simulator.step_inputs(start), frames
 
     def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:

@@ -211,8 +211,9 @@ def test_errors_on_another_valid_split_are_not_compared(tmp_path, capsys):
 
 
 def test_a_time_budget_holds_for_training_on_rollouts(tmp_path):
-    assert with_preset("small", {"unroll_steps": 10, "max_minutes": 30})["ntraining_steps"] > 10**9
-    assert with_preset("small", {"unroll_steps": 10})["ntraining_steps"] == 600
+    given = {"unroll_steps": 10, "init_from": "pretrained"}
+    assert with_preset("small", given | {"max_minutes": 30})["ntraining_steps"] > 10**9
+    assert with_preset("small", given)["ntraining_steps"] == 600
 
 
 def test_a_loop_of_ones_own_gets_the_trainers_loss():

@@ -17,6 +17,7 @@ from gns_kan.model.force_law import FittedForces
 from gns_kan.model.radius_graph.coarse import CoarseLevel
 from gns_kan.model.radius_graph.features import GraphFeatures
 from gns_kan.model.radius_graph.layers import Block, Decoder, Encoder, FieldDecoder, Latents, training_runner
+from gns_kan.model.radius_graph.static_friction import StaticFriction
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 
@@ -49,6 +50,8 @@ class RadiusGraphSimulator(Simulator):
         self.field_decoders = nn.ModuleDict(  # a bare name could be one of a module's own attributes
             {f"of_{field.name}": FieldDecoder(architecture, field) for field in self.predicted_fields}
         )
+        can_rest = architecture.static_friction and calibration.known_gravity
+        self.static_friction = StaticFriction(architecture, calibration) if can_rest else None
 
     def step(self, state: State, bounds: Tensor, pairs: Tensor | None = None) -> Frames:
         """With `pairs` [2, pairs], a solver's neighbour list takes the place of the search."""
@@ -83,7 +86,13 @@ class RadiusGraphSimulator(Simulator):
             if "cluster" not in batch:
                 raise ValueError("the model has a coarse level, and the samples have no coarse graph")
             coarse = CoarseGraph(batch["cluster"], batch["cluster_sizes"], batch["coarse_edge_index"])
-        return self.outputs(batch, bounds, [batch["edge_index"]], coarse, training_runner(self.device, checkpoint))
+        runner = training_runner(self.device, checkpoint)
+        outputs, kept = self.outputs(batch, bounds, [batch["edge_index"]], coarse, runner)
+        if kept is not None:
+            velocity = self.features.latest_velocity(batch["positions"], bounds)
+            new_velocity = kept * self.features.accelerated(velocity, outputs["acceleration"])
+            outputs["acceleration"] = self.features.normalise(new_velocity - velocity).to(kept)
+        return outputs
 
     def graph(self, state: State, bounds: Tensor, pairs: Tensor | None = None) -> Graph:
         points = state["positions"][:, -1]
@@ -102,16 +111,20 @@ class RadiusGraphSimulator(Simulator):
         pieces = [graph.edges]
         if not exporting():
             pieces = graph.edges.split(1 << (21 if positions.is_cuda else 14), dim=1)
-        outputs = self.outputs(state, bounds, pieces, graph.coarse, runner)
-        frames = {"positions": self.features.advance(positions, outputs.pop("acceleration"), moving, bounds)[None]}
+        outputs, kept = self.outputs(state, bounds, pieces, graph.coarse, runner)
+        acceleration = outputs.pop("acceleration")
+        frames = {"positions": self.features.advance(positions, acceleration, moving, bounds, kept)[None]}
         for name, standard in outputs.items():
             frames[name] = self.features.field_in_units(name, standard, moving).to(positions)[None]
         return frames
 
     def outputs(
         self, state: State, bounds: Tensor, pieces: list[Tensor], coarse: CoarseGraph | None, runner: Any = None
-    ) -> dict[str, Tensor]:
-        """The normalised `acceleration` and each standardised field. The edges come in `pieces` [2, edges]."""
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The normalised `acceleration` and each standardised field. The edges come in `pieces` [2, edges].
+
+        With static friction, also the share [particles, 1] of the new velocity that it leaves.
+        """
         positions = state["positions"]
         moving = state["particle_types"] != self.kinematic_type
         embedding = self.embedding(state["particle_types"])
@@ -130,16 +143,20 @@ class RadiusGraphSimulator(Simulator):
                     nodes, coarse_acceleration = self.coarse(nodes, coarse, offsets, edge_features, masses, runner)
 
         acceleration = self.decoder(Latents(nodes, edges, senders, receivers, near_wall), coarse, masses)
-        if self.fitted_forces is not None:
-            velocity = self.features.latest_velocity(positions, bounds)
-            fitted = self.fitted_forces(positions[:, -1], velocity, state["particle_types"], material)
-            acceleration = acceleration + (fitted / self.features.acceleration_std).to(acceleration)
         if coarse_acceleration is not None:
             acceleration = acceleration + coarse_acceleration
+        contact = acceleration * self.features.acceleration_std.to(acceleration)
+        velocity = self.features.latest_velocity(positions, bounds)
+        if self.fitted_forces is not None:
+            fitted = self.fitted_forces(positions[:, -1], velocity, state["particle_types"], material)
+            acceleration = acceleration + (fitted / self.features.acceleration_std).to(acceleration)
+        kept: Tensor | None = None
+        if self.static_friction is not None:
+            kept = self.static_friction(nodes, contact, self.features.accelerated(velocity, acceleration))
         outputs = {"acceleration": acceleration}
         for decoder in self.field_decoders.values():
             outputs[decoder.name] = decoder(nodes)  # type: ignore[index]
-        return outputs
+        return outputs, kept
 
     def _encode(
         self, positions: Tensor, embedding: Tensor, material: Tensor, bounds: Tensor, pieces: list[Tensor]

@@ -1,0 +1,24 @@
+"""Which trajectories have come to rest by their end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory_statistics import statistics_of
+
+REST_SPEED = 0.01
+"""Of a trajectory's highest root mean square speed."""
+REST_FRAMES = 0.05
+"""The share of its frames for which it must have been that slow, as a wave too stands still for a moment."""
+
+
+def ends_at_rest(trajectories: Sequence[Trajectory], box: np.ndarray) -> list[bool]:
+    """Whether each one's moving particles have all but stopped, and its kinematic ones stand still."""
+    found = []
+    for trajectory, statistics in zip(trajectories, statistics_of(trajectories, box), strict=True):
+        speeds = np.sqrt(statistics.square_speed)
+        frames = max(2, round(REST_FRAMES * len(speeds)))
+        kinematic = trajectory.positions[-2:][:, ~trajectory.moving]
+        found.append(bool(speeds[-frames:].max() <= REST_SPEED * speeds.max()) and np.array_equal(*kinematic))
+    return found
