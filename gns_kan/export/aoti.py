@@ -67,8 +67,6 @@ def read(path: Path, simulator: Simulator) -> Callable[[State, Tensor], Frames]:
     flat = FlatStep(simulator)
 
     def step(state: State, bounds: Tensor) -> Frames:
-        outputs = loader.run([tensor.contiguous() for tensor in flat.inputs(state, bounds)])
-        frames = [output.unflatten(0, (simulator.frames_per_step, -1)) for output in outputs]
-        return dict(zip(flat.outputs, frames, strict=True))
+        return flat.as_frames(loader.run(list(flat.inputs(state, bounds))))
 
     return step

@@ -4,12 +4,22 @@ from typing import Any
 
 import torch
 
+from gns_kan.data.fields import Field
 from gns_kan.data.metadata import OPEN
 from gns_kan.model.simulator import Simulator
 
-FORMAT_VERSION = 1
 RECORD = "gns_kan.txt"
 """In the archive's folder `extra`, in both formats."""
+
+
+def format_version(simulator: Simulator) -> int:
+    """Version 2 adds carried fields and several frames to a step. Without those, older wrappers can read the file."""
+    return 1 if simulator.steps_on_positions_alone else 2
+
+
+def own_fields(simulator: Simulator) -> list[Field]:
+    """What the network carries from step to step beside the positions, such as a memory."""
+    return [field for field in simulator.fields if field.role == "carried" and field.name != "positions"]
 
 
 def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
@@ -17,11 +27,13 @@ def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
     metadata = simulator.calibration.metadata
     gravity = calibration.metadata_with_gravity.gravity
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": format_version(simulator),
         "format": kind,
         "torch_version": str(torch.__version__),
         "dim": simulator.dim,
         "history": simulator.history,
+        "frames_per_step": simulator.frames_per_step,
+        "takes_pairs": int(hasattr(simulator, "step_on_pairs")),
         "radius": float(metadata.radius),
         "dt": float(metadata.frame_time if metadata.dt or metadata.frame_stride > 1 else 0),
         "frame_stride": metadata.frame_stride,
@@ -35,6 +47,8 @@ def describe(simulator: Simulator, kind: str) -> dict[str, Any]:
         "material_names": ["_".join(name.split()) or "_" for name in calibration.material_names],
         "field_names": [field.name for field in simulator.predicted_fields],
         "field_widths": [field.width for field in simulator.predicted_fields],
+        "carried_names": [field.name for field in own_fields(simulator)],
+        "carried_widths": [field.width for field in own_fields(simulator)],
     }
 
 

@@ -15,6 +15,8 @@ MAY_BE_EMPTY = {
     "gravity": list[float],
     "field_names": list[str],
     "field_widths": list[int],
+    "carried_names": list[str],
+    "carried_widths": list[int],
 }
 """TorchScript cannot infer the type of an empty list."""
 
@@ -23,7 +25,7 @@ def write(simulator: Simulator, path: Path) -> None:
     description = describe(simulator, "torchscript")
     for name, value in description.items():
         setattr(simulator, name, torch.jit.Attribute(value, MAY_BE_EMPTY[name]) if name in MAY_BE_EMPTY else value)
-    methods = ["step_on_pairs"] if hasattr(simulator, "step_on_pairs") else []
+    methods = ["step_on_pairs"] if description["takes_pairs"] else []
     if not _forward_is_enough(simulator):
         methods.append("step")
     scripted = torch.jit.freeze(torch.jit.script(simulator), preserved_attrs=[*description, *methods])

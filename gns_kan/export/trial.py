@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gns_kan.data.state import State, new_state
 from gns_kan.data.trajectory import INITIAL_FRAMES
+from gns_kan.export.description import own_fields
 from gns_kan.model.simulator import Simulator
 
 
@@ -31,4 +32,6 @@ def trial_scene(simulator: Simulator, count: int) -> tuple[State, Tensor]:
     if calibration.material_statistics:
         material[types == simulator.kinematic_type] = features.material_mean[1].cpu()
     state = new_state(simulator.device, positions, types, material)
+    for field in own_fields(simulator):
+        state[field.name] = torch.rand(count, field.width, **random).to(simulator.device, torch.float32)
     return simulator.step_inputs(state), bounds.to(simulator.device)

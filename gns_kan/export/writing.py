@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from gns_kan.export.description import own_fields
 from gns_kan.export.trial import trial_scene
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import frozen
@@ -29,11 +30,13 @@ def export(simulator: Simulator, path: Path | str, kind: str = "torchscript") ->
         with frozen(exported):
             file_format.write(exported, partial)
         reloaded = file_format.read(partial, simulator)
+        carried = [field.name for field in own_fields(simulator)]
         for count in TRIAL_SIZES:
             scene = trial_scene(simulator, count)
             actual = reloaded(*scene)
             for name, expected in simulator.step(*scene).items():
-                gap = float((actual[name] - expected).abs().max()) / _spread(simulator, name)
+                frames = slice(-1 if name in carried else 0, None)
+                gap = float((actual[name][frames] - expected[frames]).abs().max()) / _spread(simulator, name)
                 if not gap <= TOLERANCE:
                     unit = "an acceleration" if name == "positions" else f"the spread of {name}"
                     raise InputError(

@@ -109,7 +109,10 @@ class Simulator(nn.Module):
             overwrite them where their path is known.
         """
         if not self.steps_on_positions_alone:
-            raise ValueError("this network carries more than positions from frame to frame; use gns_kan.rollout")
+            raise ValueError(
+                "this network carries more than positions from frame to frame; use gns_kan.rollout, "
+                "or with an export, gns_kan::Simulator in C++ or the method step"
+            )
         state = self.checked_state(positions, particle_types, material, batch)
         return self.step(state, self.checked_bounds(bounds, positions))["positions"][0]
 

@@ -34,3 +34,11 @@ def begin(call, scene):
     call("set_particles", len(scene.material), scene.particle_types.astype("i4"), scene.material.astype("f8"))
     for frame in scene.positions[:6]:
         call("push", frame.astype("f8"))
+
+
+def stepped(call, scene, steps, prescribed=None):
+    """The next frames, as [steps, particles, dim]."""
+    frames = np.empty((steps, *scene.positions.shape[1:]))
+    for step, frame in enumerate(frames):
+        call("step", frame, None if prescribed is None else prescribed[step].astype("f8"))
+    return frames

@@ -13,7 +13,7 @@ import torch
 from scipy.spatial import KDTree
 
 import gns_kan
-from gns_kan.data.dataset import write_dataset
+from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.fields import Field
 from gns_kan.data.state import new_state
 from gns_kan.export import aoti, torchscript
@@ -23,10 +23,12 @@ from gns_kan.model.settings import PLAIN_GNS
 from gns_kan.rollout import rollout, rollout_fields
 from gns_kan.runtime.errors import InputError
 from tests import helpers
-from tests.export.interface import begin, opened
+from tests.export.interface import begin, opened, stepped
 from tests.helpers import first_frames
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cpp"
+STORED = Path(__file__).parents[1] / "stored"
+"""Never rewrite these files. The exports there lack only TorchScript's copies of the source code."""
 MODELS = {
     "plain-kan-2d-material": (2, 1, [False, False], PLAIN_GNS | {"blocks": 1, "kan_hidden_layers": 0}),
     "kan-3d-periodic": (3, 0, [True, False, True], {}),
@@ -182,6 +184,38 @@ def test_the_predicted_fields_after_a_step(exported, build):
             call("field", "pressure", x)
 
 
+def test_a_stored_export_of_version_1(build):
+    simulator = gns_kan.load(STORED / "v2-fields" / "model-30.pt")
+    scene = Dataset(STORED / "v2-fields" / "sand").split("test")[0]
+    positions, types, _ = first_frames(scene)
+    expected = rollout_fields(simulator, positions.double(), types, 5)
+    with opened(build, STORED / "exports" / "v1.pt") as call:
+        begin(call, scene)
+        np.testing.assert_allclose(stepped(call, scene, 5), expected["positions"], rtol=0, atol=1e-6)
+        call("field", "pressure", pressure := np.empty((len(types), 1)))
+    np.testing.assert_allclose(pressure, expected["pressure"][-1], rtol=1e-4, atol=1e-2)
+
+
+def test_a_stored_export_of_version_2_between_the_runs_of_its_network(build):
+    """It is `Ballistic` of test_networks.py, whose acceleration grows by a half with each run of three frames."""
+    scene = helpers.trajectory(4, kinematic=1)
+    scene.positions[:] = 0.5
+    accelerations = np.hypot(2e-3, 1e-3) * (1 + 0.5 * (np.arange(8) // 3))
+    with opened(build, STORED / "exports" / "v2.pt") as call:
+        begin(call, scene)
+        first = stepped(call, scene, 4)
+        call("set_bounds", np.array([0.0, 1, 0, 1]))  # as they were
+        with pytest.raises(RuntimeError, match="prescribed: value 0 is not finite"):
+            stepped(call, scene, 1, np.full((1, 4, 2), np.inf))
+        frames = np.concatenate([first, stepped(call, scene, 4)])
+        np.testing.assert_allclose(frames[:, 1, 0], 0.5 + accelerations.cumsum().cumsum())
+
+        begin(call, scene)
+        np.testing.assert_array_equal(stepped(call, scene, 4), first)
+        stepped(call, scene, 1, np.full((1, 4, 2), 0.51))
+        np.testing.assert_allclose(stepped(call, scene, 4)[:, 0, 0], [0.52, 0.53, 0.54, 0.55])
+
+
 def test_the_examples_in_c_and_fortran_print_the_pressure(build, tmp_path):
     plain = helpers.scene_simulator()
     simulator = build_simulator(plain.architecture, replace(plain.calibration, predicted_fields=FIELDS[:1]))
@@ -238,7 +272,7 @@ def test_files_that_cannot_be_loaded(exported, build, tmp_path):
         tmp_path / "empty": "is cut short",
         tmp_path / "absent": "no such file",
         Path(gns_kan.__file__).parent / "model" / "pretrained-sand.pt": "is no export",
-        edited("format_version 1", "format_version 2"): "format version 2 needs a newer",
+        edited("format_version 1", "format_version 3"): "format version 3 needs a newer",
     }
     causes[edited("field_names", "field_names heat")] = "is damaged: its field_widths do not fit"
     if exported[1].name == "aoti":

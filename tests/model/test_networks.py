@@ -126,9 +126,12 @@ def test_an_export_takes_and_gives_the_state(simulator, tmp_path):
     export(simulator, tmp_path / "export.pt")
     state = new_state("cpu", torch.rand(4, 6, 2), torch.full((4,), 6)) | {"age": torch.rand(4, 1)}
     bounds = simulator.bounds_for(state)
-    torch.testing.assert_close(
-        torch.jit.load(tmp_path / "export.pt").step(state, bounds), simulator.step(state, bounds)
-    )
+    loaded = torch.jit.load(tmp_path / "export.pt")
+    torch.testing.assert_close(loaded.step(state, bounds), simulator.step(state, bounds))
+    assert (loaded.format_version, loaded.frames_per_step) == (2, 3)
+    assert (loaded.carried_names, loaded.carried_widths) == (["age"], [1])
+    with pytest.raises(torch.jit.Error, match=r"gns_kan::Simulator in C\+\+ or the method step"):
+        loaded(state["positions"], state["particle_types"])
 
 
 def test_inlets_and_inversion(tmp_path):

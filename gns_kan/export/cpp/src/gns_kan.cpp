@@ -44,7 +44,8 @@ const char* gns_kan_error() { return last_error.c_str(); }
 int gns_kan_describe(gns_kan_simulator* simulator, gns_kan_description* description) {
   return attempt({simulator, description}, [&] {
     const auto& about = simulator->description();
-    *description = {about.dim, about.history, int(about.material_names.size()), about.radius, about.dt, about.spacing, {}};
+    const int features = about.material_names.size();
+    *description = {about.dim, about.history, features, about.radius, about.dt, about.spacing, {}, about.frames_per_step};
     for (int k = 0; k < 2 * about.dim; ++k) description->bounds[k / 2][k % 2] = about.bounds[k];
   });
 }

@@ -6,6 +6,7 @@ module gns_kan
   type, bind(c) :: gns_kan_description
     integer(c_int) :: dim, history, material_features
     real(c_double) :: radius, dt, spacing, bounds(2, 3)
+    integer(c_int) :: frames_per_step
   end type
 
   interface

@@ -14,7 +14,7 @@
 
 namespace gns_kan {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kFormatVersion = 2;  // the newest that this header reads
 inline constexpr double kOpen = 1e31;  // as an upper bound, or negated as a lower one: that side has no wall
 
 // All that this library throws. The message starts with the export's path.
@@ -30,9 +30,11 @@ struct Description {
   std::string device, cpu_capability;  // what an aoti package was compiled for
   int dim = 0;
   int history = 0;  // frames that a step reads
+  int frames_per_step = 1;  // that one run of the network gives
+  bool takes_pairs = true;  // whether the network passes messages between pairs of particles
   double radius = 0;
-  double dt = 0;       // the time of a step, or 0 if the data gave none and a step is one frame
-  int frame_stride = 1;         // frames of the training data to a step
+  double dt = 0;       // the time between frames, or 0 if the data gave none and time counts frames
+  int frame_stride = 1;         // frames of the training data to one of these frames
   std::vector<double> gravity;  // [dim], or empty if unknown
   double spacing = 0;  // between particles in training, or 0 if unknown
   std::vector<double> bounds;  // [dim][2]: the lower and upper wall of each axis
@@ -42,6 +44,8 @@ struct Description {
   std::vector<std::string> material_names;
   std::vector<std::string> field_names;  // what a step predicts beside the positions, such as pressure
   std::vector<int> field_widths;         // for each of those, its values for one particle
+  std::vector<std::string> carried_names;  // what the network hands from one run to the next, such as a memory
+  std::vector<int> carried_widths;
 };
 
 namespace detail {
@@ -86,6 +90,13 @@ inline Description describe(const std::string& path) {
     if (values.size() != 1) throw Error(path, "is damaged: its description has no " + name);
     value = values[0];
   };
+  const auto fields = [&](const std::string& kind, std::vector<std::string>& names, std::vector<int>& widths) {
+    list(kind + "_names", names);
+    list(kind + "_widths", widths);
+    if (names.size() != widths.size() || std::ranges::any_of(widths, [](int width) { return width < 1; })) {
+      throw Error(path, "is damaged: its " + kind + "_widths do not fit its " + kind + "_names");
+    }
+  };
 
   Description found;
   one("format_version", found.format_version);
@@ -105,16 +116,17 @@ inline Description describe(const std::string& path) {
   one("spacing", found.spacing);
   one("kinematic_type", found.kinematic_type);
   if (lines.contains("frame_stride")) one("frame_stride", found.frame_stride);
+  if (lines.contains("takes_pairs")) one("takes_pairs", found.takes_pairs);
   list("gravity", found.gravity);
   list("bounds", found.bounds);
   list("periodic", found.periodic);
   list("particle_types", found.particle_types);
   list("material_names", found.material_names);
-  list("field_names", found.field_names);
-  list("field_widths", found.field_widths);
-  const bool widths_are_positive = std::ranges::all_of(found.field_widths, [](int width) { return width > 0; });
-  if (found.field_names.size() != found.field_widths.size() || !widths_are_positive) {
-    throw Error(path, "is damaged: its field_widths do not fit its field_names");
+  fields("field", found.field_names, found.field_widths);
+  if (found.format_version >= 2) {
+    one("frames_per_step", found.frames_per_step);
+    fields("carried", found.carried_names, found.carried_widths);
+    if (found.frames_per_step < 1) throw Error(path, "is damaged: its frames_per_step is under 1");
   }
   if (std::ssize(found.bounds) != 2 * found.dim || std::ssize(found.periodic) != found.dim) {
     throw Error(path, "is damaged: its bounds do not fit its dimension");

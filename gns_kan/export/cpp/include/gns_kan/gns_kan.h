@@ -15,6 +15,7 @@ typedef struct {
   int dim, history, material_features;
   double radius, dt, spacing;
   double bounds[3][2];
+  int frames_per_step;
 } gns_kan_description;
 
 int gns_kan_open(const char* path, const char* device, gns_kan_simulator** simulator);
