@@ -17,9 +17,10 @@ from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.fields import Field
 from gns_kan.data.state import new_state
 from gns_kan.export import aoti, torchscript
+from gns_kan.export.description import format_version
 from gns_kan.export.writing import export
 from gns_kan.model.networks import build_simulator
-from gns_kan.model.settings import PLAIN_GNS
+from gns_kan.model.settings import GRID_GRAPH, PLAIN_GNS
 from gns_kan.rollout import rollout, rollout_fields
 from gns_kan.runtime.errors import InputError
 from tests import helpers
@@ -29,16 +30,20 @@ from tests.helpers import first_frames
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cpp"
 STORED = Path(__file__).parents[1] / "stored"
 """Never rewrite these files. The exports there lack only TorchScript's copies of the source code."""
+GRID = GRID_GRAPH | {"frames_per_step": 4, "levels": 2}
 MODELS = {
     "plain-kan-2d-material": (2, 1, [False, False], PLAIN_GNS | {"blocks": 1, "kan_hidden_layers": 0}),
     "kan-3d-periodic": (3, 0, [True, False, True], {}),
     "mlp-3d-periodic-material": (3, 2, [False, False, True], {"use_kan": 0}),
     "mlp-2d": (2, 0, [False, False], {"use_kan": 0}),
+    "grid-mlp-3d-periodic-material": (3, 2, [True, False, False], GRID | {"use_kan": 0}),
+    "grid-kan-2d": (2, 0, [False, False], GRID),
 }
 FIELDS = [Field("pressure", "predicted", 1, [500.0], [200.0]), Field("stress", "predicted", 4, [0, 1, 2, 3], [2.0] * 4)]
-WITH_FIELDS = "mlp-3d-periodic-material"
+WITH_FIELDS = "mlp-3d-periodic-material", "grid-mlp-3d-periodic-material"
+QUICK_AOTI = "plain-kan-2d-material", "grid-mlp-3d-periodic-material"
 CASES = [
-    pytest.param((name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and "plain" not in name))
+    pytest.param((name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and name not in QUICK_AOTI))
     for kind in ("torchscript", "aoti")
     for name in MODELS
 ]
@@ -57,7 +62,7 @@ def exported_once(name, kind, base):
     dim, features, periodic, architecture = MODELS[name]
     torch.manual_seed(0)
     metadata = helpers.metadata(dim, radius=0.04, periodic=periodic, acc_std=[2e-4] * dim)
-    calibration = {"material_features": features, "predicted_fields": FIELDS if name == WITH_FIELDS else []}
+    calibration = {"material_features": features, "predicted_fields": FIELDS if name in WITH_FIELDS else []}
     simulator = helpers.simulator(metadata, calibration, **architecture)
     export(simulator, folder / kind, kind)
     return simulator, folder / kind
@@ -84,6 +89,10 @@ def scene_for(simulator, count):
     return helpers.trajectory(count, simulator.dim, 16, kinematic=count // 7, features=simulator.material_features)
 
 
+def takes_pairs(simulator, path):
+    return simulator.architecture.network == "radius_graph" and path.name != "aoti"
+
+
 def points(path, array="velocity"):
     vtk = pytest.importorskip("vtkmodules.vtkIOLegacy")
     from vtkmodules.util.numpy_support import vtk_to_numpy
@@ -104,9 +113,11 @@ def test_one_file_steps_any_number_of_particles(exported, device):
     for count in (1, 7, 5000):
         positions, types, material = first_frames(scene_for(simulator, count))
         scene = positions.double(), types, material.double()
+        state = on_device.step_inputs(new_state(device, *scene))
         with torch.no_grad():
-            actual = loaded(new_state(device, *scene), on_device.features.bounds)["positions"][0].cpu()
-            torch.testing.assert_close(actual, simulator(*scene), rtol=0, atol=1e-8)
+            actual = loaded(state, on_device.features.bounds)["positions"].cpu()
+        expected = rollout(simulator, *scene[:2], simulator.frames_per_step, scene[2])
+        torch.testing.assert_close(actual, expected, rtol=0, atol=1e-8 * simulator.frames_per_step**2)
 
 
 def test_only_built_in_operators(exported):
@@ -145,14 +156,37 @@ def test_other_bounds_a_prescribed_path_and_the_solver_s_own_pairs(exported, bui
         call("set_bounds", bounds)
         begin(call, scene)
         for step, prescribed in enumerate(scene.positions[6:].astype("f8")):
-            if step % 2 and path.name != "aoti":
+            if step % 2 and takes_pairs(*exported):
                 pairs = KDTree((x - 0.05) % 0.9, boxsize=0.9).query_pairs(0.07, output_type="ndarray")
                 call("step_on_pairs", len(pairs), pairs, x, prescribed)
             else:
                 call("step", x, prescribed)
         np.testing.assert_allclose(x, expected[-1], rtol=0, atol=1e-6)
-        with pytest.raises(RuntimeError, match=r"finds its own neighbours|: .*particle numbers from 0 to 299$"):
+        cause = r"finds its own neighbours|: .*particle numbers from 0 to 299$"
+        if simulator.architecture.network == "grid_graph":
+            cause = "passes no messages between pairs of particles; call step$"
+        with pytest.raises(RuntimeError, match=cause):
             call("step_on_pairs", 1, np.array([0, 300]), x, None)
+
+
+@pytest.mark.parametrize("change", ["bounds", "positions"])
+def test_a_solver_s_change_acts_from_the_next_frame_on(exported, build, change):
+    """For a grid graph, it comes in the middle of the network's second run."""
+    simulator, path = exported
+    scene = scene_for(simulator, 100)
+    bounds = simulator.features.bounds.numpy().copy()
+    with opened(build, path) as call:
+        begin(call, scene)
+        history = stepped(call, scene, 6)
+        if change == "bounds":
+            bounds[1] = 0.08, 0.92
+            call("set_bounds", bounds)
+        else:
+            history[3:, ::2] += 0.01
+            for frame in history:
+                call("push", frame)
+        expected = rollout(simulator, history.swapaxes(0, 1), scene.particle_types, 6, scene.material, bounds)
+        np.testing.assert_allclose(stepped(call, scene, 6), expected, rtol=0, atol=1e-6)
 
 
 def test_the_predicted_fields_after_a_step(exported, build):
@@ -165,7 +199,7 @@ def test_the_predicted_fields_after_a_step(exported, build):
     with opened(build, path) as call:
         begin(call, scene)
         for step in range(2):
-            if step and path.name != "aoti":
+            if step and takes_pairs(*exported):
                 pairs = np.transpose(np.triu_indices(300, 1))
                 call("step_on_pairs", len(pairs), pairs, x, None)
             else:
@@ -272,7 +306,7 @@ def test_files_that_cannot_be_loaded(exported, build, tmp_path):
         tmp_path / "empty": "is cut short",
         tmp_path / "absent": "no such file",
         Path(gns_kan.__file__).parent / "model" / "pretrained-sand.pt": "is no export",
-        edited("format_version 1", "format_version 3"): "format version 3 needs a newer",
+        edited(f"format_version {format_version(exported[0])}", "format_version 3"): "format version 3 needs a newer",
     }
     causes[edited("field_names", "field_names heat")] = "is damaged: its field_widths do not fit"
     if exported[1].name == "aoti":
