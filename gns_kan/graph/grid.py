@@ -42,7 +42,7 @@ def build_grid(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None =
     """
     if not torch.jit.is_scripting() and cells.is_cpu and not exporting():
         return _by_numba(cells, sizes, levels, batch)
-    return grid_by_sorting(cells, sizes, levels, batch, padded=not cells.is_cpu)
+    return grid_by_sorting(cells, sizes, levels, batch, padded=not cells.is_cpu and not exporting())
 
 
 @torch.jit.unused
@@ -58,29 +58,37 @@ def _by_numba(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None) -
 def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None, padded: bool) -> Grid:
     """`build_grid`. With `padded`, all tables have the length of the worst case until one look at the counts."""
     dim = cells.shape[0]
-    axes = torch.arange(dim, device=cells.device)
-    bits = torch.arange(1 << dim, device=cells.device)[None] >> (dim - 1 - axes)[:, None] & 1  # [dim, 2^dim]
-    steps = torch.arange(2 * dim + 1, device=cells.device)[None] - 2 * axes[:, None]
-    steps = (steps == 2).long() - (steps == 1).long()  # [dim, 1 + 2 dim]
-    scenes = torch.zeros_like(cells[0], dtype=torch.int64) if batch is None else batch.long()
+    shifts = torch.arange(dim - 1, -1, -1, device=cells.device)[:, None]  # of each axis's bit in a corner's number
+    bits = torch.arange(1 << dim, device=cells.device) >> shifts & 1  # [dim, 2^dim]
+    # A node's key is its number in a dense array [scenes, *sizes]. These are [levels, dim, 1].
+    sizes = ((sizes - 1 >> torch.arange(levels, device=cells.device)[:, None]) + 1)[:, :, None]
+    spans = sizes.flip(1).cumprod(1).flip(1)
+    strides = spans // sizes
+    returns = strides - spans  # from the last node of an axis to its first
 
-    keys, cell_rows, _ = _distinct(_keys(scenes, cells.long(), sizes), padded)
-    keys, corner_rows, count = _distinct(_shifted(keys, bits, sizes).flatten(), padded)
-    corners = corner_rows.view(-1, 1 << dim).index_select(0, cell_rows)
+    keys = (cells.long() % sizes[0] * strides[0]).sum(0)
+    if batch is not None:
+        keys = keys + batch * spans[0, 0]
+    keys, cell_rows, _ = _distinct(keys, padded)
+    steps = torch.where(keys // strides[0] % sizes[0] + 1 < sizes[0], strides[0], returns[0])
+    keys, corner_rows, count = _distinct((keys + (bits[:, :, None] * steps[:, None]).sum(0)).flatten(), padded)
+    corners = corner_rows.view(1 << dim, steps.shape[1]).t().contiguous().index_select(0, cell_rows)
     counts = [count]
     neighbours = []
     places = []
     roots = torch.arange(keys.shape[0], device=keys.device)
     for level in range(levels):
-        wanted = _shifted(keys, steps, sizes)
-        found = torch.searchsorted(keys, wanted).clamp(max=keys.shape[0] - 1)
-        neighbours.append(torch.where(keys[found] == wanted, found, count))
+        size = sizes[level]
+        stride = strides[level]
+        indices = keys // stride % size
+        neighbours.append(_neighbours(keys, keys + torch.where(indices + 1 < size, stride, returns[level]), count))
         if level + 1 < levels:
-            scenes, indices = _coordinates(keys, sizes)
-            sizes = (sizes + 1) // 2
-            keys, parents, count = _distinct(_keys(scenes, indices // 2, sizes), padded)
-            places.append((parents << dim) + (indices % 2 << (dim - 1 - axes)[:, None]).sum(0))
-            roots = parents[roots]
+            parent_keys = ((indices >> 1) * strides[level + 1]).sum(0)
+            if batch is not None:
+                parent_keys = parent_keys + keys // spans[level, 0] * spans[level + 1, 0]
+            keys, parents, count = _distinct(parent_keys, padded)
+            places.append((parents << dim) + ((indices & 1) << shifts).sum(0))
+            roots = parents.index_select(0, roots)
             counts.append(count)
 
     if padded:
@@ -95,27 +103,17 @@ def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | N
     return Grid(corners, neighbours, children, places, roots)
 
 
-def _keys(scenes: Tensor, indices: Tensor, sizes: Tensor) -> Tensor:
-    """One number for each node, from its scene [...] and its `indices` [dim, ...]."""
-    keys = scenes
-    for axis in range(indices.shape[0]):
-        keys = keys * sizes[axis] + indices[axis] % sizes[axis]
-    return keys
+def _neighbours(keys: Tensor, next_keys: Tensor, count: Tensor) -> Tensor:
+    """[nodes, 1 + 2 dim], from the rising `keys` and the key that follows each on each axis, `next_keys` [dim, nodes].
 
-
-def _coordinates(keys: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """The inverse of `_keys`."""
-    indices: list[Tensor] = []
-    for axis in range(sizes.shape[0] - 1, -1, -1):
-        indices.insert(0, keys % sizes[axis])
-        keys = keys // sizes[axis]
-    return keys, torch.stack(indices)
-
-
-def _shifted(keys: Tensor, offsets: Tensor, sizes: Tensor) -> Tensor:
-    """[nodes, offsets]: the keys at `offsets` [dim, offsets] from each node."""
-    scenes, indices = _coordinates(keys, sizes)
-    return _keys(scenes[:, None], indices[:, :, None] + offsets[:, None], sizes)
+    Only the nodes after are searched for. A node is the one before the one after it.
+    """
+    dim, length = next_keys.shape
+    rows = torch.arange(length, device=keys.device)
+    found = torch.searchsorted(keys, next_keys).clamp(max=length - 1)
+    after = torch.where((keys[found] == next_keys) & (rows < count), found, count)
+    before = count.expand(dim, length + 1).scatter(1, after, rows.expand(dim, length))[:, :length]
+    return torch.cat([rows[:, None], torch.stack([before.t(), after.t()], dim=2).flatten(1)], dim=1)
 
 
 def _distinct(keys: Tensor, padded: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -123,9 +121,11 @@ def _distinct(keys: Tensor, padded: bool) -> tuple[Tensor, Tensor, Tensor]:
 
     With `padded`, the largest is repeated up to the length of `keys`.
     """
+    if not padded:
+        distinct, rows = torch.unique(keys, return_inverse=True)
+        return distinct, rows, keys.new_full([1], distinct.shape[0])[0]
     ordered, order = keys.sort()
     first = torch.cat([torch.ones_like(ordered[:1], dtype=torch.bool), ordered[1:] != ordered[:-1]])
     ranks = first.cumsum(0) - 1
     rows = torch.empty_like(ranks).scatter(0, order, ranks)
-    distinct = ordered[-1].expand(ordered.shape).scatter(0, ranks, ordered) if padded else ordered[first]
-    return distinct, rows, ranks[-1] + 1
+    return ordered[-1].expand(ordered.shape).scatter(0, ranks, ordered), rows, ranks[-1] + 1
