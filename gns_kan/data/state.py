@@ -16,6 +16,7 @@ State = dict[str, Tensor]
 - `particle_types` [particles].
 - `material` [particles, features].
 - `batch` [particles]: each one's scene, if there are several.
+- `grid_shift` [particles, dim]: in training, moves the grid of a network that has one, alike within a scene.
 - `ids` [particles]: each one's number in its scene, where particles come and go.
 - Any other field is [particles, width].
 """

@@ -1,4 +1,4 @@
-"""The tables of `graph.grid.Grid` by hashing, in Numba. Nodes are numbered in the order in which particles meet them."""
+"""The tables of `graph.grid.Grid` by hashing, in Numba. Nodes are numbered as the particles meet them."""
 
 from typing import Any
 

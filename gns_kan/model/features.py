@@ -141,13 +141,13 @@ class Features(nn.Module):
         new_velocity = self.accelerated(velocity, output)
         if kept is not None:
             new_velocity = new_velocity * kept.to(positions)
-        moved = self.within_wall_limit(positions[:, -1] + new_velocity, bounds)
+        lower, upper = self.wall_limits(bounds).unbind(1)
+        moved = (positions[:, -1] + new_velocity).clamp(lower, upper)
         return self.wrapped(torch.where(moving[:, None], moved, positions[:, -1] + velocity), bounds)
 
-    def within_wall_limit(self, points: Tensor, bounds: Tensor) -> Tensor:
-        """`points` [..., dim], no further past any wall than those in training got."""
-        lower, upper = (bounds + self.overshoot.to(bounds)).unbind(1)
-        return points.clamp(lower, upper)
+    def wall_limits(self, bounds: Tensor) -> Tensor:
+        """[dim, 2]: as far past each wall as the particles in training got."""
+        return bounds + self.overshoot.to(bounds)
 
     def wrapped(self, points: Tensor, bounds: Tensor) -> Tensor:
         """`points` [..., dim], brought back into the box along its periodic axes."""

@@ -86,10 +86,6 @@ class Simulator(nn.Module):
         """
         raise NotImplementedError
 
-    def step_end(self, state: State, bounds: Tensor) -> Frames:
-        """`step`, which may leave out all but the last `history` frames of positions. Training needs no others."""
-        return self.step(state, bounds)
-
     def forward(
         self,
         positions: Tensor,
@@ -148,8 +144,9 @@ class Simulator(nn.Module):
                 inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=self.device)
             elif field.role != "predicted":
                 inputs[field.name] = state[field.name]
-        if "batch" in state:
-            inputs["batch"] = state["batch"]
+        for name in ("batch", "grid_shift"):
+            if name in state:
+                inputs[name] = state[name]
         return inputs
 
     def bounds_for(self, state: State, bounds: Array | None = None) -> Tensor:

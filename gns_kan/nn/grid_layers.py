@@ -1,16 +1,19 @@
-"""The three operations of a grid graph: from particles to nodes, among nodes, and from nodes to particles.
+"""The operations of a grid graph: from particles to nodes, among nodes, back to particles, and on to frames.
 
-Each is defined here in built-in operators. In float32 on a CPU, `kernels.grid_numba` computes the same.
+Each is defined here in built-in operators. On a CPU, `kernels.grid_numba` and `kernels.cubic_numba` compute the same.
 Values on particles are [width, particles], so that arithmetic on them runs along memory. Those on nodes are
 [nodes, width]. `corners` [particles, 2^dim] are the nodes around each particle, and `fractions` [dim, particles] say
 how far it is from the first of them.
 """
 
+import math
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gns_kan.nn.kan import KANLinear
 from gns_kan.nn.kernels import chosen_kernel
 
 LANES = 16
@@ -32,6 +35,18 @@ def to_nodes(values: Tensor, fractions: Tensor, corners: Tensor, count: int) -> 
     return sums
 
 
+def along_cubic(points: Tensor, velocity: Tensor, motion: Tensor, weights: Tensor, limits: Tensor) -> Tensor:
+    """[frames, dim, particles]: `points` plus a weighted sum of three velocities, held within `limits` [dim, 2].
+
+    Those are `velocity` [dim, particles] and the two in `motion` [2, dim, particles]. `weights` are [frames, 3].
+    """
+    if not torch.jit.is_scripting() and _kernels_allowed(points) and points.dtype in (torch.float32, torch.float64):
+        return _by_kernel("along_cubic", points, velocity, motion, weights, limits)
+    before, mean, last = weights[:, :, None, None].unbind(1)
+    travel = torch.addcmul(torch.addcmul(before * velocity, mean, motion[0]), last, motion[1])
+    return (points + travel).clamp(limits[:, :1], limits[:, 1:])
+
+
 class GridLayer(nn.Module):
     """A linear layer on gathered inputs, which gives `n_hidden` messages, and then a learned function of those.
 
@@ -44,6 +59,15 @@ class GridLayer(nn.Module):
         self.second = _weight(n_hidden, n_out) if updater is None else None
         self.updater = updater
         self.common_factor = LANES if n_hidden % LANES == n_out % LANES == 0 else 1
+
+    def start_at_zero(self) -> None:
+        """Have the output start as 0, unless the updater is of a kind that is not known here."""
+        if self.second is not None:
+            nn.init.zeros_(self.second)
+        layers = [layer for layer in self.modules() if isinstance(layer, (nn.Linear, KANLinear))]
+        for name, weight in layers[-1].named_parameters() if layers else ():
+            if name != "spline_scaler":
+                nn.init.zeros_(weight)
 
     def forward(self, nodes: Tensor, table: Tensor, residual: bool = False) -> Tensor:
         """[rows, n_out], from the `nodes` that each row of `table` names. The row past the last node is zeros."""
@@ -103,11 +127,14 @@ _NO_LAYER = torch.empty(1, 0)
 
 
 @torch.jit.unused
+def _kernels_allowed(values: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and values.is_cpu and chosen_kernel() in ("auto", "numba")
+
+
+@torch.jit.unused
 def _kernel_fits(values: Tensor, widths: list[int]) -> bool:
-    if torch.compiler.is_compiling() or not values.is_cpu or values.dtype != torch.float32:
-        return False
-    fitting = not any(width % LANES for width in widths)
-    return fitting and chosen_kernel() in ("auto", "numba") and not torch.is_autocast_enabled("cpu")
+    single = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return _kernels_allowed(values) and single and math.gcd(LANES, *widths) == LANES
 
 
 def _by_kernel(name: str, *inputs: Any) -> Tensor:
@@ -116,14 +143,16 @@ def _by_kernel(name: str, *inputs: Any) -> Tensor:
     return torch.from_numpy(_kernel(name)(*_arrays(inputs)))
 
 
+@cache
 def _kernel(name: str) -> Any:
-    from gns_kan.nn.kernels import grid_numba  # Numba takes long to import
+    from gns_kan.nn.kernels import cubic_numba, grid_numba  # Numba takes long to import
 
-    return getattr(grid_numba, name)
+    return getattr(cubic_numba if "cubic" in name else grid_numba, name)
 
 
 def _arrays(inputs: Any) -> list[Any]:
-    return [value.contiguous().numpy(force=True) if isinstance(value, Tensor) else value for value in inputs]
+    """Only while gradients are off, when a tensor that has them gives its values too."""
+    return [value.contiguous().numpy() if type(value) not in (int, bool) else value for value in inputs]
 
 
 class _Kernel(torch.autograd.Function):

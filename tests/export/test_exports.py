@@ -43,7 +43,9 @@ FIELDS = [Field("pressure", "predicted", 1, [500.0], [200.0]), Field("stress", "
 WITH_FIELDS = "mlp-3d-periodic-material", "grid-mlp-3d-periodic-material"
 QUICK_AOTI = "plain-kan-2d-material", "grid-mlp-3d-periodic-material"
 CASES = [
-    pytest.param((name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and name not in QUICK_AOTI))
+    pytest.param(
+        (name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and name not in QUICK_AOTI)
+    )
     for kind in ("torchscript", "aoti")
     for name in MODELS
 ]

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.interpolate import RegularGridInterpolator
 
-from gns_kan.nn import KAN
-from gns_kan.nn.grid_layers import GridLayer, to_nodes
+from gns_kan.nn import KAN, use_kernel
+from gns_kan.nn.grid_layers import GridLayer, along_cubic, to_nodes
 
 
 def lattice(dim, particles):
@@ -81,3 +81,18 @@ def test_silu_holds_far_from_zero_and_passes_on_nan():
         values = torch.cat([torch.linspace(-200, 200, 16)[None], torch.full((1, 16), torch.nan)])
         found = layer(values, torch.tensor([[0], [1]], dtype=torch.int32))
     torch.testing.assert_close(found, torch.nn.functional.silu(values), equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_kernel_for_frames(dtype):
+    torch.manual_seed(0)
+    leaves = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in [(3, 1500), (3, 1500), (2, 3, 1500)]]
+    constants = torch.randn(5, 3, dtype=dtype), torch.tensor([[-1, 1], [0, torch.inf], [-torch.inf, 9]], dtype=dtype)
+    probe = torch.randn(5, 3, 1500, dtype=dtype)
+    results = []
+    for kernel in ("torch", "auto"):
+        use_kernel(kernel)
+        frames = along_cubic(*leaves, *constants)
+        assert ("Kernel" in frames.grad_fn.name()) == (kernel == "auto")
+        results.append([frames, *torch.autograd.grad(frames, leaves, probe)])
+    torch.testing.assert_close(*results)

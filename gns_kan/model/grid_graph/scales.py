@@ -1,4 +1,4 @@
-"""The cell and the length of a step, as the data sets them. They are the network's units, so the data's own drop out."""
+"""The cell and the step, as the data sets them. They are the network's units, so the data's own drop out."""
 
 import math
 from dataclasses import replace

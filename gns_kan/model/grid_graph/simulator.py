@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gns_kan.data.fields import Field
 from gns_kan.data.state import Frames, State
@@ -18,7 +18,7 @@ from gns_kan.model.grid_graph.layers import Level, grid_layer
 from gns_kan.model.grid_graph.scales import with_scales
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
-from gns_kan.nn.grid_layers import padded_width, to_nodes
+from gns_kan.nn.grid_layers import along_cubic, padded_width, to_nodes
 
 CONTACT_REACH = 3
 """In nodes of the coarsest level: about as far as messages go in a step."""
@@ -64,8 +64,9 @@ class GridGraphSimulator(Simulator):
         self.contact_reach = CONTACT_REACH
         self.levels = architecture.levels
         self.field_names = [field.name for field in self.predicted_fields] or [""]  # TorchScript cannot type []
-        # Two velocities, their gates, the memory's change, and the fields at the first frame and at the last.
-        self.output_widths = [2 * self.dim, 2, MEMORY, 2 * sum(field.width for field in self.predicted_fields)]
+        self.change_widths = [2 * self.dim, 2, MEMORY]  # two velocities, their gates, and the memory's change
+        # Then come the fields at the step's first frame, those at its last, and padding.
+        self.output_widths = [sum(self.change_widths), 2 * sum(field.width for field in self.predicted_fields)]
         n_out = padded_width(sum(self.output_widths))
         self.output_widths.append(n_out - sum(self.output_widths))
 
@@ -74,56 +75,43 @@ class GridGraphSimulator(Simulator):
         self.processor = Level(architecture, self.dim, 0, features.width)
         n_in = architecture.latent_size + 2 * features.width
         self.decoder = grid_layer(architecture, n_in, architecture.mlp_hidden_dim, n_out)
-        self.gains = nn.Parameter(torch.full((n_out, 1), 0.1))
+        self.decoder.start_at_zero()
 
         times = torch.arange(1, frames + 1, dtype=torch.float64)
         gravity = features.acceleration_mean[:, None]
         self.register_buffer("falls", torch.stack([gravity * (frames + 1) / 2, gravity * frames]), persistent=False)
-        self.register_buffer("cubic", torch.tensor(_cubic_weights(frames))[:, :, None, None], persistent=False)
+        self.register_buffer("cubic", torch.tensor(_cubic_weights(frames)), persistent=False)
         self.register_buffer("field_times", ((times - 1) / (frames - 1))[:, None, None], persistent=False)
 
     def step(self, state: State, bounds: Tensor) -> Frames:
-        return self._step(state, bounds, self.cubic)
-
-    def step_end(self, state: State, bounds: Tensor) -> Frames:
-        return self._step(state, bounds, self.cubic[:, -2:])
-
-    def _step(self, state: State, bounds: Tensor, cubic: Tensor) -> Frames:
-        """`cubic` [3, frames, 1, 1] has the weights for the frames of positions that are wanted."""
+        features = self.features
         encoded = self.encode(state, bounds)
-        nodes = self.features.node_features(encoded.sums)
+        nodes = features.node_features(encoded.sums)
         latents = torch.cat([self.processor(nodes, encoded.grid), nodes], dim=1)
         outputs = self.decoder.on_particles(latents, encoded.inputs, encoded.fractions, encoded.grid.corners)
-        outputs = outputs * self.gains
+        changes, fields, _ = outputs.split(self.output_widths)
         if self.exact_flight:
-            outputs = outputs * self.touched(encoded)
-        corrections, gates, change, fields, _ = outputs.split(self.output_widths)
+            changes = changes * self.touched(encoded)
+        corrections, gates, memory_change = changes.split(self.change_widths)
 
-        dtype = encoded.points.dtype
-        motion = torch.add(encoded.flight, corrections.view(2, self.dim, -1), alpha=self.features.speed / 4)
+        motion = torch.add(encoded.flight, corrections.view(2, self.dim, -1), alpha=features.speed / 4)
         motion = motion * (1 - gates).relu()[:, None]
-        weights = cubic.to(dtype)
-        travel = torch.addcmul(
-            torch.addcmul(weights[0] * encoded.velocity, weights[1], motion[0]), weights[2], motion[1]
-        )
-        positions = self.features.within_wall_limit((encoded.points + travel).transpose(1, 2), bounds)
-        moving = state["particle_types"] != self.kinematic_type
-        if self.features.has_kinematic:
-            times = weights.sum(0)
-            positions = torch.where(
-                moving[:, None], positions, (encoded.points + times * encoded.velocity).transpose(1, 2)
-            )
-        memory = (state["memory"].t() + change).tanh().t()
+        cubic = self.cubic.to(motion.dtype)
+        positions = along_cubic(encoded.points, encoded.velocity, motion, cubic, features.wall_limits(bounds))
+        if features.has_kinematic:
+            coasting = torch.addcmul(encoded.points, cubic.sum(1)[:, None, None], encoded.velocity)
+            positions = torch.where(self._moving(state), positions, coasting)
+        memory = (state["memory"].t() + memory_change).tanh().t()
         frames = {
-            "positions": self.features.wrapped(positions, bounds),
+            "positions": features.wrapped(positions.transpose(1, 2), bounds),
             "memory": memory.expand(self.frames_per_step, -1, -1),
         }
-        if self.output_widths[3]:
+        if fields.shape[0]:
             first, last = fields.t().chunk(2, dim=1)
             standard = torch.lerp(first, last, self.field_times.to(first.dtype))
             for name in self.field_names:
-                begin, end = self.features.field_columns[name]
-                frames[name] = self.features.field_in_units(name, standard[:, :, begin:end], moving).to(dtype)
+                begin, end = features.field_columns[name]
+                frames[name] = features.field_in_units(name, standard[:, :, begin:end], self._moving(state)).to(motion)
         return frames
 
     def encode(self, state: State, bounds: Tensor) -> Encoded:
@@ -137,12 +125,11 @@ class GridGraphSimulator(Simulator):
         shift = state.get("grid_shift")
         cells, fractions, sizes = features.placement(points, bounds, None if shift is None else shift.t())
         grid = build_grid(cells, sizes, self.levels, state.get("batch"))
-        masses = (
-            features.masses(state["material"], state["particle_types"] != self.kinematic_type)
-            if features.mass_column >= 0
-            else None
-        )
-        weighted = inputs if masses is None else inputs * masses.t().to(inputs.dtype)
+        weighted = inputs
+        if features.mass_column >= 0:
+            masses = features.masses(state["material"], self._moving(state))
+            assert masses is not None
+            weighted = inputs * masses.t().to(inputs.dtype)
         sums = to_nodes(weighted, fractions, grid.corners, grid.roots.shape[0])
         return Encoded(points, velocity, flight, inputs, fractions, grid, sums)
 
@@ -161,10 +148,13 @@ class GridGraphSimulator(Simulator):
             near[:-1] = near[top].sum(1)
         return near.sign().index_select(0, grid.roots).index_select(0, grid.corners[:, 0])
 
+    def _moving(self, state: State) -> Tensor:
+        return state["particle_types"] != self.kinematic_type
+
     def _free_flight(self, state: State, points: Tensor, velocity: Tensor) -> Tensor:
         if self.fitted_forces is not None:
             types = state["particle_types"]
-            material = self.features.standard_material(state["material"], types != self.kinematic_type)
+            material = self.features.standard_material(state["material"], self._moving(state))
             travel = torch.zeros_like(points)
             for _ in range(self.frames_per_step):
                 fitted = self.fitted_forces((points + travel).t(), velocity.t(), types, material)
@@ -182,9 +172,7 @@ class GridGraphSimulator(Simulator):
         square = velocity.square().sum(0, keepdim=True) / features.square_scale
         parts = [torch.ones_like(square), velocity, square, state["memory"].t().to(walls.dtype), walls]
         if self.material_features:
-            parts.append(
-                features.standard_material(state["material"], types != self.kinematic_type).t().to(walls.dtype)
-            )
+            parts.append(features.standard_material(state["material"], self._moving(state)).t().to(walls.dtype))
         if features.moving_types.shape[0]:
             parts.append((types == features.moving_types).to(walls.dtype))
         if self.position_scaling is not None:
@@ -197,7 +185,7 @@ class GridGraphSimulator(Simulator):
 
 
 def _cubic_weights(frames: int) -> np.ndarray:
-    """[3, frames]: the distance gone at each frame, for a unit of each of three velocities.
+    """[frames, 3]: the distance gone at each frame, for a unit of each of three velocities.
 
     They are that over the frame before the step, the mean over the step, and that over its last frame.
     """
@@ -207,4 +195,4 @@ def _cubic_weights(frames: int) -> np.ndarray:
     lagrange = [
         np.prod([(times - other) / (time - other) for other in known if other != time], axis=0) for time in known
     ]
-    return distances @ np.array(lagrange)
+    return (distances @ np.array(lagrange)).T.copy()
