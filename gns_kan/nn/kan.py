@@ -190,11 +190,11 @@ def frozen(module: nn.Module, packed: dict[KANLinear, Tensor] | None = None) -> 
     before = {layer: layer.packed for layer in packed}
     try:
         for layer, weight in packed.items():
-            layer.packed = weight
+            vars(layer)["packed"] = weight  # a module's own __setattr__ is slow, and a rollout comes here at each step
         yield
     finally:
         for layer, earlier in before.items():
-            layer.packed = earlier
+            vars(layer)["packed"] = earlier
 
 
 @contextmanager

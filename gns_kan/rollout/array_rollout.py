@@ -1,6 +1,7 @@
 """Rollouts from a user's own arrays, which are checked against the model first."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,7 @@ def _blocks(
             raise InputError(f"prescribed has shape {shape}, expected {expected}")
         update = following_path(prescribed)
     step = step_for(simulator, needs_gradients([*state.values(), prescribed]), checkpoint)
-    return (block.frames for block in blocks(simulator, step, state, steps, bounds, update))
+    return map(attrgetter("frames"), blocks(simulator, step, state, steps, bounds, update))  # keeps no block alive
 
 
 def _checked_start(

@@ -25,9 +25,10 @@ def collected(blocks: Iterable[Frames], frames: int, gradients: bool) -> Frames:
     for block in blocks:
         whole = whole or {name: _empty(frames, values) for name, values in block.items()}
         end = done + block["positions"].shape[0]
-        for name, values in block.items():
-            _copy(whole[name][done:end], values)
+        for name in whole:
+            _copy(whole[name][done:end], block[name])
         done = end
+        del block
     return whole
 
 

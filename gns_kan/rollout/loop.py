@@ -48,7 +48,8 @@ def blocks(
     state = _with_history(simulator, state)
     widths = {"positions": simulator.dim} | {field.name: field.width for field in simulator.predicted_fields}
     memories = memory_names(simulator)
-    for done in range(0, frames, simulator.frames_per_step):
+
+    def next_block(done: int, state: State) -> Block:
         count = min(simulator.frames_per_step, frames - done)
         if state["positions"].shape[0]:
             stepped = step(simulator.step_inputs(state), walls)
@@ -62,10 +63,13 @@ def blocks(
             outputs["positions"] = update(done, state, contiguous(outputs["positions"]))
         _check_finite(outputs["positions"], given + done)
         block = Block(outputs, advanced(state, outputs["positions"]))
-        if exchange:
-            block = exchange(done, block)
+        return exchange(done, block) if exchange else block
+
+    for done in range(0, frames, simulator.frames_per_step):
+        block = next_block(done, state)
         state = block.state
         yield block
+        del block  # so that the next step can use its memory
 
 
 def states(
@@ -82,12 +86,9 @@ def states(
     """
     latest = _with_history(simulator, state)
     for block in blocks(simulator, step, state, frames, bounds, update):
-        *within, last = single_frames([block.frames])
-        for frame in within:
+        for frame in single_frames([block.frames]):
             latest = advanced(latest, frame["positions"][None])
             yield block.state | frame | {"positions": latest["positions"]}
-        latest = block.state
-        yield last | latest
 
 
 def following_path(prescribed: Array) -> BoundaryUpdate:
