@@ -28,11 +28,11 @@ def to_nodes(values: Tensor, fractions: Tensor, corners: Tensor, count: int) -> 
     """[count, width]: the sum of the particles' `values`, each shared among its corners by linear weights."""
     if not torch.jit.is_scripting() and _kernel_fits(values, [values.shape[0]]):
         return _by_kernel("to_nodes", values, fractions, corners, count)
-    sums = values.new_zeros([count, values.shape[0]])
-    rows = values.t().contiguous()
+    sums = values.new_zeros([values.shape[0], count])
     for corner, weight in enumerate(_corner_weights(fractions)):
-        sums = sums.index_add(0, corners[:, corner], weight[:, None] * rows)
-    return sums
+        # Inductor 2.13 miscompiles index_add of transposed values on a CPU.
+        sums = sums.scatter_add(1, corners[:, corner].expand_as(values), weight * values)
+    return sums.t().contiguous()
 
 
 def along_cubic(points: Tensor, velocity: Tensor, motion: Tensor, weights: Tensor, limits: Tensor) -> Tensor:
@@ -76,8 +76,9 @@ class GridLayer(nn.Module):
                 return _by_kernel("on_gathered", nodes, table, self.first, self.second, residual)
             messages = _by_kernel("on_gathered", nodes, table, self.first, _NO_LAYER, False)
         else:
-            gathered = nn.functional.pad(nodes, [0, 0, 0, 1]).index_select(0, table.flatten())
-            messages = _linear(gathered.view(table.shape[0], self.first.shape[0] - 1), self.first)
+            # Inductor 2.13 gives a wrong stride to a view of index_select(0, table.flatten()).
+            gathered = nn.functional.embedding(table, nn.functional.pad(nodes, [0, 0, 0, 1]))
+            messages = _linear(gathered.flatten(1), self.first)
         updates = self._updated(messages)
         return nodes + updates if residual else updates
 
