@@ -66,6 +66,9 @@ def exported_once(name, kind, base):
     metadata = helpers.metadata(dim, radius=0.04, periodic=periodic, acc_std=[2e-4] * dim)
     calibration = {"material_features": features, "predicted_fields": FIELDS if name in WITH_FIELDS else []}
     simulator = helpers.simulator(metadata, calibration, **architecture)
+    if simulator.architecture.network == "grid_graph":  # it starts at 0, which would hide all other layers
+        for parameter in simulator.decoder.parameters():
+            torch.nn.init.normal_(parameter, std=0.1)
     export(simulator, folder / kind, kind)
     return simulator, folder / kind
 
