@@ -12,11 +12,12 @@ from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.networks import build_simulator
-from gns_kan.model.settings import Architecture
+from gns_kan.model.settings import GRID_GRAPH, Architecture
 from gns_kan.train.loss import loss_inputs
 
 TINY = {"use_kan": 1, "latent_size": 16, "blocks": 2, "coarse_blocks": 1, "kan_hidden_dim": 8, "mlp_hidden_dim": 12}
 TINY_FLAGS = [f"--{name}={value}" for name, value in TINY.items()]
+GRID = GRID_GRAPH | {"use_kan": 0, "frames_per_step": 4}
 
 
 def metadata(dim=2, **changes):
@@ -59,7 +60,11 @@ def falling(gravity=(0.0, -6e-5), speed=1e-3, frames=30, **scene):
 
 def simulator(data=None, calibration=None, **architecture):
     calibration = Calibration(metadata=data or metadata(), noise_std=1e-3, **calibration or {})
-    return build_simulator(Architecture(**TINY | architecture), calibration)
+    result = build_simulator(Architecture(**TINY | architecture), calibration)
+    if architecture.get("network") == "grid_graph":  # whose output starts at 0, which would hide the network
+        for parameter in result.decoder.parameters():
+            torch.nn.init.normal_(parameter, std=0.1)
+    return result
 
 
 def trajectory(particles=60, dim=2, frames=12, kinematic=0, features=0, seed=0):

@@ -62,6 +62,13 @@ class Calibration:
         return (min(spacings), max(spacings)) if spacings else None
 
     @property
+    def across_gravity(self) -> np.ndarray:
+        """[dim]: the axes along which gravity is known not to act."""
+        if self.gravity is None:
+            return np.zeros(self.metadata.dim, dtype=bool)
+        return np.abs(self.gravity) <= 1e-3 * np.linalg.norm(self.gravity)
+
+    @property
     def metadata_with_gravity(self) -> Metadata:
         """Also where only free flight showed it, so that scenes know which way is up."""
         if self.gravity is None or self.metadata.gravity is not None:

@@ -45,6 +45,21 @@ GRID_GRAPH: dict[str, Any] = {
 }
 """The network of the preset `fast`."""
 
+NETWORK_SETTINGS = {
+    "radius_graph": (
+        "blocks",
+        "coarse_blocks",
+        "velocities",
+        "relative_velocity",
+        "galilean",
+        "pair_forces",
+        "static_friction",
+        "edge_update",
+    ),
+    "grid_graph": ("levels", "cell_size", "frames_per_step", "exact_flight"),
+}
+"""The settings that only one network has."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:

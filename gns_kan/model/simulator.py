@@ -141,7 +141,7 @@ class Simulator(nn.Module):
         inputs = {}
         for field in self.fields:
             if field.role == "carried" and field.name not in state:
-                inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=self.device)
+                inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=state["positions"].device)
             elif field.role != "predicted":
                 inputs[field.name] = state[field.name]
         for name in ("batch", "grid_shift"):

@@ -1,8 +1,8 @@
 """One scene divided among ranks by space.
 
-Every rank holds all positions, which are under a hundredth of a graph, and builds the graph of its own slab only.
-Around the slab lies a halo of others' particles, whose latents their owners send after each block. So every edge
-that touches one of a rank's own particles is computed as in one process.
+Every rank holds all positions, and computes its own slab only. Around the slab lies a halo of others' particles.
+For the radius graph it is thin, and the owners send its latents after each block. For the grid graph it is as wide as
+messages go in a step, and nothing is sent. Either way, a rank's own particles move as they would in one process.
 """
 
 from typing import NamedTuple
@@ -13,11 +13,11 @@ from torch import Tensor
 
 from gns_kan.data.state import Frames, State, latest_positions, rows
 from gns_kan.graph.building import Graph, coarse_cell, coarse_reach
-from gns_kan.model.radius_graph.features import GraphFeatures
+from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.radius_graph.layers import Block, Runner
 from gns_kan.model.radius_graph.simulator import RadiusGraphSimulator
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.steps import Step, inference_step
+from gns_kan.rollout.steps import Step, inference_step, memory_names
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
 
@@ -39,20 +39,23 @@ def split_among(simulator: Simulator, ranks: Ranks) -> Step:
     """A step that all ranks take together, with the same arguments and the same result. It has no gradients."""
     if ranks.size == 1:
         return inference_step(simulator)
-    if not isinstance(simulator, RadiusGraphSimulator):
+    if not isinstance(simulator, RadiusGraphSimulator | GridGraphSimulator):
         raise InputError(f"--split_scene cannot divide a scene for the network {simulator.architecture.network}")
-    radius = simulator.features.radius
-    reach = coarse_reach(radius) if simulator.coarse else radius
 
     def step(state: State, bounds: Tensor) -> Frames:
-        owner, needs = slabs(simulator.features, latest_positions(state), bounds, ranks.size, reach)
+        owner, needs = slabs(*_cells(simulator, latest_positions(state), bounds), ranks.size)
         subdomain = _subdomain(owner, needs, ranks, simulator.device)
         own = subdomain.own
         local = rows(state, subdomain.particles)
-        edges, coarse = simulator.graph(local, bounds)
-        senders, receivers = edges
-        graph = Graph(edges[:, own[senders] | own[receivers] | (senders == receivers)], coarse)
-        frames = simulator.step_on_graph(local, bounds, graph, _halo_exchange(simulator, graph, subdomain, ranks))
+        if isinstance(simulator, GridGraphSimulator):
+            frames = simulator.step(local, bounds)
+        else:
+            edges, coarse = simulator.graph(local, bounds)
+            senders, receivers = edges
+            graph = Graph(edges[:, own[senders] | own[receivers] | (senders == receivers)], coarse)
+            frames = simulator.step_on_graph(local, bounds, graph, _halo_exchange(simulator, graph, subdomain, ranks))
+        for name in memory_names(simulator):
+            frames[name] = frames[name][-1:]
         for name, values in frames.items():
             whole = values.new_zeros(len(values), len(owner), values.shape[2])
             whole.index_copy_(1, subdomain.particles[own], values[:, own])
@@ -62,25 +65,38 @@ def split_among(simulator: Simulator, ranks: Ranks) -> Step:
     return inference_step(simulator, step)
 
 
-def slabs(
-    features: GraphFeatures, points: Tensor, bounds: Tensor, count: int, reach: float
-) -> tuple[Tensor, list[Tensor]]:
-    """Each particle's owner among `count` ranks, and for each rank which particles it needs.
-
-    Slabs hold equal numbers, across the axis along which the material now lies longest. They and their halos are
-    whole cells of the coarse level, so that no cluster is cut.
-    """
+def _cells(
+    simulator: RadiusGraphSimulator | GridGraphSimulator, points: Tensor, bounds: Tensor
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The first three arguments of `slabs`. The radius graph's cells are those of its clusters, so none is cut."""
+    if isinstance(simulator, GridGraphSimulator):
+        cells, _, sizes = simulator.features.placement(points.t(), bounds)
+        return (
+            cells.t().double().cpu().numpy(),
+            (sizes * simulator.features.periodic).double().cpu().numpy(),
+            simulator.reach(),
+        )
+    features = simulator.features
     side = coarse_cell(features.radius)
     box = features.box(bounds)
     corners = (torch.floor(features.grid_points(points, bounds).double() / side) * side).cpu().numpy()
     periods = np.zeros(corners.shape[1]) if box is None else box.double().cpu().numpy()
-    corners[:, periods > 0] %= periods[periods > 0]
+    return corners, periods, side + (coarse_reach(features.radius) if simulator.coarse else features.radius)
+
+
+def slabs(corners: np.ndarray, periods: np.ndarray, reach: float, count: int) -> tuple[Tensor, list[Tensor]]:
+    """Each particle's owner among `count` ranks, and for each rank which particles it needs.
+
+    `corners` [particles, dim] are those of the particles' cells, and `periods` [dim] are 0 for an axis without one.
+    Slabs are whole cells. They hold equal numbers, across the axis along which the material now lies longest.
+    """
+    corners = np.where(periods > 0, corners % np.where(periods > 0, periods, 1), corners)
     axis = np.diff(np.quantile(corners, [0.1, 0.9], axis=0, method="lower"), axis=0).argmax()
     columns, column, sizes = np.unique(corners[:, axis], return_inverse=True, return_counts=True)
     owner = (2 * sizes.cumsum() - sizes) * count // (2 * len(corners))
     needs = np.zeros((count, len(columns)), dtype=bool)
     for rank in np.unique(owner):
-        lowest, highest = columns[owner == rank][[0, -1]] + np.array([-1.001, 1.001]) * (reach + side)
+        lowest, highest = columns[owner == rank][[0, -1]] + np.array([-1.001, 1.001]) * reach
         for turn in (-periods[axis], 0, periods[axis]):
             needs[rank] |= (lowest <= columns + turn) & (columns + turn <= highest)
     return torch.from_numpy(owner[column]), [torch.from_numpy(needed[column]) for needed in needs]

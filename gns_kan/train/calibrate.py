@@ -25,11 +25,15 @@ from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.training_range import measure_training_range
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.grid_graph.fine_tuning import rearranged_weights
+from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.matching import MatchedDataset, check_material, check_spacings
 from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
+from gns_kan.train.grid_settings import flies_freely, with_grid_settings
+from gns_kan.train.mirroring import with_mirrored_extent
 from gns_kan.train.outside_forces import with_outside_forces
 from gns_kan.train.settings import Recipe
 
@@ -61,6 +65,10 @@ def calibrated_simulator(
     calibration = _with_extent(calibration, trajectories)
     if recipe.outside_forces:
         architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
+    if recipe.mirror:
+        calibration = with_mirrored_extent(calibration)
+    if architecture.network == "grid_graph":
+        architecture = with_grid_settings(architecture, calibration, trajectories, given)
     torch.default_generator.manual_seed(seed)
     return build_simulator(architecture, calibration)
 
@@ -111,6 +119,10 @@ def fine_tuned_simulator(
                 f"{path} cannot learn the outside forces in {dataset.path}, which follow no simple law; "
                 "train a new model, or pass --outside_forces false to leave them out"
             )
+    if recipe.mirror:
+        calibration = with_mirrored_extent(calibration)
+    if architecture.network == "grid_graph" and architecture.exact_flight:
+        architecture = replace(architecture, exact_flight=flies_freely(architecture, calibration, trajectories))
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
     torch.default_generator.manual_seed(seed)
     simulator = build_simulator(architecture, calibration)
@@ -184,9 +196,13 @@ def _copy_weights(source: Simulator, target: Simulator) -> None:
     """`target` may have other fields, and one more input, the masses, which comes last and starts with no effect."""
     weights = target.state_dict()
     dropped = [field.name for field in source.predicted_fields if field not in target.predicted_fields]
-    for name, old in source.state_dict().items():
+    trained = source.state_dict()
+    if isinstance(source, GridGraphSimulator) and isinstance(target, GridGraphSimulator):
+        trained = rearranged_weights(source, target)
+    for name, old in trained.items():
         if any(f".of_{field}." in name for field in dropped):
             continue
         if not name.endswith(("spline_scaler", "grid")):
             weights[name].zero_()
-        weights[name][tuple(map(slice, old.shape))] = old
+        common = tuple(map(slice, map(min, old.shape, weights[name].shape)))
+        weights[name][common] = old[common]

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 SYMMETRIES = ("galilean", "pair_forces")
 """Settings with which the network itself cannot learn outside forces."""
-DECIDED_BY_DATA = (*SYMMETRIES, "position_input")
+DECIDED_BY_DATA = (*SYMMETRIES, "position_input", "cell_size", "frames_per_step", "exact_flight")
 
 
 def with_outside_forces(

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gns_kan.model.settings import PLAIN_GNS, PRESET_SIZES, Architecture
+from gns_kan.model.settings import GRID_GRAPH, NETWORK_SETTINGS, PLAIN_GNS, PRESET_SIZES, Architecture
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
 from gns_kan.runtime.keywords import flag_types
 from gns_kan.runtime.settings import Hardware, Launch, build
 
-Preset = Literal["base", "small", "kan-64", "mlp-128", "mlp-256", "mlp-128-128"]
+Preset = Literal["base", "small", "fast", "kan-64", "mlp-128", "mlp-256", "mlp-128-128"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Job:
     mode: Literal["train", "valid", "rollout"] = "train"
     """`valid` prints the rollout error on the valid split; `rollout` writes the test split's rollouts."""
     preset: Preset = "base"
-    """The defaults of the other flags; those shown are of `base`. `small` learns in minutes on a CPU."""
+    """The defaults of the other flags; those shown are of `base`. `small` and `fast` learn in minutes on a CPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,11 +105,19 @@ class Recipe:
     field_weight: float = 0.5
     """Of each predicted field's error in the loss, beside that of the acceleration."""
     unroll_steps: int = 10
-    """End by training on the model's own rollouts, with gradients through this many frames. 0 leaves that out."""
+    """End by training on the model's own rollouts, with gradients through this many steps. 0 leaves that out."""
     one_step_share: float = 0.4
     """The share of the work that one-step training has before that. It is 0 with --init_from and --unroll_steps."""
     unroll_lr_ratio: float = 0.15
     """The highest learning rate on rollouts that follow one-step training, over lr_init."""
+    look_ahead: float = 3.0
+    """On rollouts, an error in velocity counts as the distance that it makes in this many times unroll_steps."""
+    density_weight: float = 1.0
+    """Of the error of the density in the grid graph's loss. It keeps particles from clumping."""
+    restart_rate: float = 0.0
+    """The chance that a training rollout gives way to a new one from true frames, at each of its segments."""
+    mirror: bool = False
+    """Train on the mirror images of rollouts too, across gravity. Turn it off if the side walls differ."""
     hold_at_rest: bool = True
     """Take training rollouts past the end of a trajectory that has come to rest, and penalise any motion there."""
     known_gravity: bool = True
@@ -134,7 +142,7 @@ class Recipe:
             "lr_decay",
             "lr_decay_steps",
         )
-        require_at_least_zero(self, "noise_std", "unroll_steps")
+        require_at_least_zero(self, "noise_std", "unroll_steps", "look_ahead", "density_weight", "restart_rate")
         if not 0 <= self.one_step_share < 1:
             raise InputError(
                 f"--one_step_share must be 0 or more and under 1, got {self.one_step_share}; "
@@ -168,6 +176,18 @@ _PAPER = {
 PRESETS: dict[str, dict[str, Any]] = {
     "base": {},
     "small": {**PRESET_SIZES["small"], "batch_size": 2, "lr_init": 5e-3, "ntraining_steps": 6000, "nsave_steps": 2000},
+    "fast": {
+        **GRID_GRAPH,
+        "batch_size": 8,
+        "lr_init": 6e-3,
+        "soap_refresh": 20,
+        "unroll_steps": 2,
+        "one_step_share": 0.0,
+        "look_ahead": 1.0,
+        "restart_rate": 0.25,
+        "mirror": True,
+        "ntraining_steps": 20_000,
+    },
     "kan-64": {**_PAPER, "use_kan": 1},
     "mlp-128": {**_PAPER, "use_kan": 0, "mlp_hidden_layers": 1},
     "mlp-256": {**_PAPER, "use_kan": 0, "mlp_hidden_layers": 1, "mlp_hidden_dim": 256},
@@ -188,7 +208,24 @@ def with_preset(preset: str, given: dict[str, Any]) -> dict[str, Any]:
         implied |= {"lr_init": 4e-4, "batch_size": 3, "ntraining_steps": 600, "nsave_steps": 200}
     if given.get("max_minutes") is not None:
         implied["ntraining_steps"] = 10**12
-    return PRESETS[preset] | implied | given
+    values = PRESETS[preset] | implied | given
+    _refuse_other_network(preset, given, values)
+    return values
+
+
+def _refuse_other_network(preset: str, given: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+    """Settings that would have no effect, or that would train the network badly."""
+    network = values.get("network", Architecture.network)
+    if (network == "grid_graph") != (preset == "fast"):
+        raise InputError(f"--preset {preset} does not go with --network {network}; --preset fast has the grid graph")
+    if preset != "fast":
+        for name in sorted(given.keys() & {*NETWORK_SETTINGS["grid_graph"], "density_weight"}):
+            raise InputError(f"--{name} is a setting of the grid graph; pass --preset fast, or leave it out")
+        return
+    for name in sorted(given.keys() & {*NETWORK_SETTINGS["radius_graph"], "noise_std"}):
+        raise InputError(f"--{name} is a setting of the radius graph, and --preset fast has none; leave it out")
+    if values["one_step_share"] or not values["unroll_steps"]:
+        raise InputError("--preset fast trains on rollouts alone, so it takes no --one_step_share or --unroll_steps 0")
 
 
 def earlier_settings(given: Mapping[str, Any]) -> tuple[Recipe, Run]:

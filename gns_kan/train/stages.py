@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.model.simulator import Simulator
 from gns_kan.optim.budget import share_used
 from gns_kan.optim.schedule import learning_rate
 from gns_kan.runtime.errors import InputError
@@ -47,7 +48,7 @@ def one_step_count(recipe: Recipe, run: Run) -> int:
 
 
 def with_feasible_stages(
-    recipe: Recipe, requested: bool, has_own_loss: bool, trajectories: Sequence[Trajectory], history: int
+    recipe: Recipe, requested: bool, has_own_loss: bool, trajectories: Sequence[Trajectory], simulator: Simulator
 ) -> Recipe:
     """The recipe, with its training on rollouts shortened or left out where the rest of the run rules it out.
 
@@ -67,9 +68,13 @@ def with_feasible_stages(
 
     shortest = min(trajectories, key=lambda trajectory: len(trajectory.positions))
     length = len(shortest.positions)
-    if length >= history + recipe.unroll_steps:
+    most = (length - simulator.history) // simulator.frames_per_step
+    if recipe.unroll_steps <= most:
         return recipe
     if not optional:
-        raise InputError(f"{shortest.name}: has {length} frames, too few for --unroll_steps {recipe.unroll_steps}")
-    log.info("%s has %d frames, so --unroll_steps is %d", shortest.name, length, length - history)
-    return replace(recipe, unroll_steps=length - history)
+        each_step = f" of {simulator.frames_per_step} frames each" if simulator.frames_per_step > 1 else ""
+        raise InputError(
+            f"{shortest.name}: has {length} frames, too few for --unroll_steps {recipe.unroll_steps}{each_step}"
+        )
+    log.info("%s has %d frames, so --unroll_steps is %d", shortest.name, length, most)
+    return replace(recipe, unroll_steps=most)

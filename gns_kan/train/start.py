@@ -14,7 +14,7 @@ from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import find, saved_steps
 from gns_kan.model.loading import load
 from gns_kan.model.matching import MatchedDataset, check_fields, matching_stride
-from gns_kan.model.settings import EARLIER_ARCHITECTURE, Architecture
+from gns_kan.model.settings import EARLIER_ARCHITECTURE, NETWORK_SETTINGS, Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.calibrate import calibrated_simulator, fine_tuned_simulator, validate_dataset
@@ -85,6 +85,11 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
         simulator = fine_tuned_simulator(dataset, trained, str(run.init_from), recipe, run.seed, given)
     else:
         simulator = calibrated_simulator(dataset, plan.architecture, recipe, run.seed, given)
+    if run.init_from and (simulator.architecture.network == "grid_graph") != (
+        plan.architecture.network == "grid_graph"
+    ):
+        preset = "fast" if simulator.architecture.network == "grid_graph" else "small or base"
+        raise InputError(f"{run.init_from} has the network {simulator.architecture.network}; pass --preset {preset}")
     identity = dataset.metadata.to_dict() | asdict(simulator.architecture)
     identity["the training data's checksum"] = trajectories_checksum(dataset.split("train"), dataset.metadata)
     identity["the set of output fields"] = dataset.split("train")[0].field_widths or None
@@ -103,7 +108,7 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
     matched = MatchedDataset(dataset, simulator.calibration, learning=True)
     check_fields(simulator.calibration, matched.split("train")[0])
     requested = "unroll_steps" in given or "one_step_share" in given
-    recipe = with_feasible_stages(recipe, requested, plan.loss is not None, matched.split("train"), simulator.history)
+    recipe = with_feasible_stages(recipe, requested, plan.loss is not None, matched.split("train"), simulator)
     samples = simulator.samples(matched.split("train"), identity["noise_std"])
     repeats = samples.impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
@@ -127,7 +132,8 @@ def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> di
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:
-    before = {"network": Architecture.network} | EARLIER_ARCHITECTURE | saved.state["identity"]  # for older runs
+    unnamed = {name: getattr(Architecture, name) for name in ("network", *NETWORK_SETTINGS["grid_graph"])}
+    before = unnamed | EARLIER_ARCHITECTURE | saved.state["identity"]  # older runs do not name those
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in keys):
         raise different_run(saved.path, changes)

@@ -93,10 +93,8 @@ class Stepper:
         latents = batch_size * largest * recipe.unroll_steps * architecture.latent_size * architecture.blocks
         # A run that has fitted in memory one frame at a time must not run out of it near its end.
         checkpointed = self.run.checkpoint_activations or (recipe.has_two_stages and latents > MOST_LATENTS)
-        loss = UnrolledLoss(self.simulator, recipe.unroll_steps, self.precision, checkpointed, recipe.field_weight)
-        return UnrolledObjective(
-            loss, self.sampler, batch_size, self.ranks, samples_seen, under_way, recipe.accumulate, recipe.hold_at_rest
-        )
+        loss = UnrolledLoss(self.simulator, recipe, self.precision, checkpointed)
+        return UnrolledObjective(loss, self.sampler, batch_size, self.ranks, samples_seen, under_way)
 
     @property
     def samples_seen(self) -> int:

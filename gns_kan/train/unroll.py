@@ -4,107 +4,103 @@ One-step training cannot see a slight bias, such as a drag, that adds up over a 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gns_kan.data.batches import BatchSampler
-from gns_kan.data.state import Frames, State, batched, latest_positions, new_state
+from gns_kan.data.state import Frames, State, batched
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph.radius import nearest_image
+from gns_kan.model.grid_graph.features import GridFeatures
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.loop import following_path, states
+from gns_kan.rollout.loop import Block, blocks, following_path
 from gns_kan.rollout.steps import checkpointed_step
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
+from gns_kan.train.density import density_errors
 from gns_kan.train.loss import field_error
 from gns_kan.train.objectives import distributed, gradient_pass
-from gns_kan.train.rest import ends_at_rest
+from gns_kan.train.rollout_buffer import PartialRollout, RolloutBuffer
 from gns_kan.train.settings import Recipe
 
 BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
-LOOK_AHEAD = 3.0
-"""An error in velocity counts as the distance that it would make over this many segments."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
-HOLD = 0.25
-"""A rollout goes on past the end of a trajectory that has come to rest, by this share of its frames."""
-
-
-class PartialRollout(NamedTuple):
-    trajectory: int
-    frame: int
-    """The next to predict."""
-    positions: Tensor
-    """[particles, history, dim]."""
-    carried: State | None = None
-    """The network's other carried fields."""
 
 
 class UnrolledLoss(nn.Module):
-    """About the root mean square distance from the truth in radii, summed over scenes.
+    """About the root mean square distance from the truth in radii, at the end of each step, summed over scenes.
 
     A distance over a radius counts less than its square. With the root for each scene, a few chaotic ones do not
-    drown the rest. Each predicted field adds its mean `field_error`, times `field_weight`.
+    drown the rest. The recipe says how much the velocity, the density and each predicted field add.
     """
 
-    def __init__(
-        self,
-        simulator: Simulator,
-        frames: int,
-        precision: str,
-        checkpoint_activations: bool,
-        field_weight: float = Recipe.field_weight,
-    ) -> None:
+    def __init__(self, simulator: Simulator, recipe: Recipe, precision: str, checkpoint_activations: bool) -> None:
         super().__init__()
         self.simulator = simulator
-        self.frames = frames
+        self.recipe = recipe
+        self.frames = recipe.unroll_steps * simulator.frames_per_step
         self.precision = precision
         self.checkpoint_activations = checkpoint_activations
-        self.field_weight = field_weight
 
     def forward(self, start: State, truth: Frames) -> tuple[Tensor, State]:
         """`truth` has 1 + `frames` frames, from the start's latest. Also returns the carried fields at the end."""
         simulator = self.simulator
-        features = simulator.features
-        true_positions = truth["positions"]
-        box = features.box(simulator.bounds_for(start))
         moving = start["particle_types"] != KINEMATIC
+        batch = start.get("batch", torch.zeros_like(start["particle_types"]))
         step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
-        distances = torch.zeros_like(true_positions[0, :, 0])
-        field_errors = torch.zeros_like(distances)
-        last_error = nearest_image(latest_positions(start) - true_positions[0], box)
-        state = start
+        path = following_path(truth["positions"][1:]) if KINEMATIC in simulator.calibration.particle_types else None
+        end = start
         try:
             with autocast(simulator.device, self.precision):
-                unrolled = states(simulator, step, start, self.frames, None, following_path(true_positions[1:]))
-                for frame, state in enumerate(unrolled, start=1):
-                    error = nearest_image(latest_positions(state) - true_positions[frame], box)
-                    square = (error.square() + (LOOK_AHEAD * self.frames * (error - last_error)).square()).sum(dim=1)
-                    distances = distances + 2 * ((1 + square / features.radius**2).sqrt() - 1) * moving
-                    last_error = error
-                    for name in (field.name for field in simulator.predicted_fields):
-                        standard = features.standard_field(name, state[name])
-                        errors = field_error(simulator, name, standard, truth[name][frame], robust=True)
-                        field_errors = field_errors + errors * moving
+                unrolled = list(blocks(simulator, step, start, self.frames, None, path))
         except InputError:  # no longer finite: all ranks skip this step
-            every_weight = torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
-            distances = distances.detach() + torch.nan * every_weight
+            loss = torch.nan * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
+        else:
+            end = unrolled[-1].state
+            scenes = (batch == torch.arange(int(batch[-1]) + 1, device=batch.device)[:, None]).to(truth["positions"])
+            means = scenes / (scenes @ moving.to(scenes)).clamp(min=1)[:, None]
+            loss = (means @ self._square_errors(unrolled, truth, moving).to(means) + FLOOR**2).sqrt().sum()
+            if simulator.predicted_fields:  # a mirror would change the sign of some, such as a shear stress
+                counted = moving & ~start["mirrored"] if "mirrored" in start else moving
+                errors = self._field_errors(unrolled, truth) * counted
+                loss = loss + self.recipe.field_weight * (means @ errors.to(means)).sum()
+        inputs = simulator.step_inputs(end)
+        return loss, {field.name: inputs[field.name].detach() for field in simulator.fields if field.role == "carried"}
 
-        batch = start.get("batch", torch.zeros_like(start["particle_types"]))
-        scenes = (batch == batch.unique()[:, None]).to(distances)
+    def _square_errors(self, unrolled: list[Block], truth: Frames, moving: Tensor) -> Tensor:
+        """[particles]."""
+        features = self.simulator.features
+        end = unrolled[-1].state
+        bounds = self.simulator.bounds_for(end)
+        box = features.box(bounds)
+        # These two are [steps, the last two frames, dim, particles].
+        predicted = torch.stack([block.state["positions"][:, -2:].permute(1, 2, 0) for block in unrolled])
+        stride = self.simulator.frames_per_step
+        true = truth["positions"][stride - 1 :].unfold(0, 2, stride).permute(0, 3, 2, 1).contiguous()
+        before, last = (
+            nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
+        ).unbind(1)
+        square = (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
+        errors = (2 * (1 + square).sqrt().mean(dim=0) - 2) * moving
+        if isinstance(features, GridFeatures):
+            density = density_errors(features, end, truth["positions"][-1], bounds, moving)
+            errors = errors + self.recipe.density_weight * density
+        return errors
 
-        def scene_means(totals: Tensor) -> Tensor:
-            return scenes @ totals / (scenes @ moving.to(totals)).clamp(min=1) / self.frames
-
-        losses = (scene_means(distances) + FLOOR**2).sqrt() + self.field_weight * scene_means(field_errors)
-        end = simulator.step_inputs(state)
-        carried = {field.name: end[field.name].detach() for field in simulator.fields if field.role == "carried"}
-        return losses.sum(), carried
+    def _field_errors(self, unrolled: list[Block], truth: Frames) -> Tensor:
+        """[particles]: the mean over the frames, summed over the fields."""
+        errors = []
+        for name in (field.name for field in self.simulator.predicted_fields):
+            predicted = torch.cat([block.frames[name] for block in unrolled]).flatten(0, 1)
+            standard = self.simulator.features.standard_field(name, predicted)
+            errors.append(field_error(self.simulator, name, standard, truth[name][1:].flatten(0, 1), robust=True))
+        return torch.stack(errors).sum(dim=0).view(self.frames, -1).mean(dim=0)
 
 
 class UnrolledObjective:
@@ -118,13 +114,11 @@ class UnrolledObjective:
         ranks: Ranks,
         samples_seen: int,
         under_way: dict[int, Any] | None = None,
-        passes: int = 1,
-        hold: bool = False,
     ) -> None:
         self.loss = distributed(loss, loss.simulator, ranks)
-        self.buffer = RolloutBuffer(loss.simulator, sampler, loss.frames, under_way or {}, hold)
-        self.count = batch_size * passes * ranks.size
-        self.passes = passes
+        self.buffer = RolloutBuffer(loss.simulator, sampler, loss.recipe, under_way or {})
+        self.passes = loss.recipe.accumulate
+        self.count = batch_size * self.passes * ranks.size
         self.seed = sampler.seed
         self.ranks = ranks
         self.samples_seen = samples_seen
@@ -154,8 +148,9 @@ class UnrolledObjective:
     def _backward(self, rollouts: Sequence[PartialRollout]) -> tuple[Tensor, list[State]]:
         """Add the gradients of the rollouts' next segments. Returns their loss, and each one's carried fields."""
         starts, truths = zip(*map(self.buffer.segment, rollouts), strict=True)
-        truth = {name: torch.cat([frames[name] for frames in truths], dim=1) for name in truths[0]}
-        total, carried = self.loss(batched(starts), truth)
+        device = self.buffer.simulator.device
+        truth = {name: torch.cat([frames[name] for frames in truths], dim=1).to(device) for name in truths[0]}
+        total, carried = self.loss({name: values.to(device) for name, values in batched(starts).items()}, truth)
         loss = total.float() * self.ranks.size / self.count
         loss.backward()
         sizes = [len(start["positions"]) for start in starts]
@@ -167,58 +162,3 @@ class UnrolledObjective:
 
     def close(self) -> None:
         pass
-
-
-class RolloutBuffer:
-    """The rollouts under way. Every rank holds all of them, so that a run goes on with any number of ranks.
-
-    With `hold`, one whose trajectory ends at rest goes on past that end, and must then stay wherever it lies.
-    """
-
-    def __init__(
-        self, simulator: Simulator, sampler: BatchSampler, frames: int, under_way: dict[int, Any], hold: bool
-    ) -> None:
-        self.simulator = simulator
-        self.trajectories = sampler.samples.trajectories
-        self.frames = frames
-        self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
-        self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
-        if hold:
-            resting = ends_at_rest(self.trajectories, sampler.samples.box)
-            self.lengths = [
-                length + int(HOLD * length) * rests for length, rests in zip(self.lengths, resting, strict=True)
-            ]
-
-    def take(self, slot: int, random: np.random.Generator) -> PartialRollout:
-        """The slot's rollout. One that has ended gives way to a new one; a slot's first begins at any frame."""
-        rollout = self.slots.get(slot)
-        if rollout and rollout.frame + self.frames <= self.lengths[rollout.trajectory]:
-            return rollout
-        history = self.simulator.history
-        number = int(random.integers(len(self.trajectories)))
-        positions = self.trajectories[number].positions
-        starts = len(positions) - self.frames - history + 1
-        frame = history + int(random.integers(min(starts, self.frames) if rollout else starts))
-        return PartialRollout(number, frame, torch.tensor(positions[frame - history : frame]).transpose(0, 1))
-
-    def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
-        """The state from which the rollout goes on, and the truth from there to the end of its next segment."""
-        device = self.simulator.device
-        true = self.trajectories[rollout.trajectory]
-        start = new_state(device, rollout.positions, true.particle_types, true.material)
-        start |= {name: values.to(device) for name, values in (rollout.carried or {}).items()}
-        window = slice(rollout.frame - 1, rollout.frame + self.frames)
-        truth = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
-        truth["positions"] = true.positions
-        if window.stop <= len(true.positions):
-            frames = {name: torch.tensor(values[window], device=device) for name, values in truth.items()}
-        else:
-            last = {name: torch.tensor(values[-1], device=device) for name, values in truth.items()}
-            last["positions"] = latest_positions(start)
-            frames = {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
-        return self.simulator.step_inputs(start), frames
-
-    def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
-        """Keep the rollout for later, with the carried fields at the `end` of its segment."""
-        others = {name: values for name, values in end.items() if name != "positions"}
-        self.slots[slot] = PartialRollout(rollout.trajectory, rollout.frame + self.frames, end["positions"], others)

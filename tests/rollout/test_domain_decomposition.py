@@ -29,6 +29,8 @@ CASES = {  # periodic axes, particles, their spread, architecture
     "periodic": ([True, False], 900, [1, 0.3], {"use_kan": 0}),
     "plain periodic": ([False, True], 900, [0.3, 1], {"coarse_blocks": 0, "pair_forces": False}),
     "an empty rank": ([False, False], 9, 0.01, {"use_kan": 0}),
+    "grid": ([False, False], 900, [1, 0.05], helpers.GRID | {"cell_size": 0.01, "levels": 2}),
+    "periodic grid": ([True, False, False], 900, [1, 0.04, 0.04], helpers.GRID | {"cell_size": 0.011, "levels": 2}),
 }
 stress = Field("stress", "predicted", 2, [0.0, 1.0], [1e-3, 2e-3])
 with join_ranks(torch.device("cpu")) as three:
@@ -57,15 +59,14 @@ def test_two_and_three_ranks_match_one_process(tmp_path):
     result = run(*TORCHRUN, "--nproc_per_node=3", tmp_path / "compare.py")
     assert result.returncode == 0, result.stderr
     gaps = json.loads(result.stdout)
-    assert len(gaps) == 10
+    assert len(gaps) == 14
     assert max(gaps.values()) < 1e-6, gaps
 
 
 def test_slabs_follow_the_material_and_are_a_part_of_it():
-    features = helpers.simulator(helpers.metadata(radius=0.002)).features
     for stretch in ([1, 0.2], [0.1, 0.9]):
         points = torch.rand(20_000, 2).square() * torch.tensor(stretch)
-        owner, needs = slabs(features, points, features.bounds, 3, 0.01)
+        owner, needs = slabs(np.floor(points.numpy() / 0.004) * 0.004, np.zeros(2), 0.014, 3)
         assert (owner.bincount() - 20_000 / 3).abs().max() < 400
         assert max(int(each.sum()) for each in needs) < 8_500
 

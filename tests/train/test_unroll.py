@@ -10,8 +10,9 @@ from gns_kan.data.state import new_state
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train import stepper
 from gns_kan.train.rest import ends_at_rest
+from gns_kan.train.rollout_buffer import RolloutBuffer
 from gns_kan.train.settings import Recipe, Run
-from gns_kan.train.unroll import RolloutBuffer, UnrolledLoss
+from gns_kan.train.unroll import UnrolledLoss
 from tests import helpers
 from tests.train.runs import TRAIN, curve, flags, run, weights
 
@@ -22,7 +23,7 @@ def test_the_loss_of_a_steady_drift(checkpointed):
     simulator = helpers.coasting()
     start = new_state("cpu", torch.rand(5, 1, 2).repeat(1, 3, 1), [3, 6, 6, 6, 6])
     truth = start["positions"][:, -1] + torch.arange(5)[:, None, None] * torch.tensor([0.01, 0])
-    loss, end = UnrolledLoss(simulator, 4, "fp32", checkpointed)(start, {"positions": truth})
+    loss, end = UnrolledLoss(simulator, Recipe(unroll_steps=4), "fp32", checkpointed)(start, {"positions": truth})
     squares = (0.01 * np.arange(1, 5)) ** 2 + (3 * 4 * 0.01) ** 2
     assert loss.item() == pytest.approx(np.hypot(np.mean(2 * np.sqrt(1 + squares / 0.2**2) - 2) ** 0.5, 0.05), rel=1e-4)
     torch.testing.assert_close(end["positions"][:, -1], torch.cat([truth[-1, :1], start["positions"][:, -1][1:]]))
@@ -91,7 +92,9 @@ def test_which_trajectories_end_at_rest():
 )
 def test_a_rollout_goes_on_past_an_end_at_rest_and_must_stay_where_it_is(trajectory, hold, last):
     simulator = helpers.simulator()
-    buffer = RolloutBuffer(simulator, sampler_of(simulator, [trajectory(frames=40)]), 5, {}, hold)
+    buffer = RolloutBuffer(
+        simulator, sampler_of(simulator, [trajectory(frames=40)]), Recipe(unroll_steps=5, hold_at_rest=hold), {}
+    )
     own = torch.rand(60, 3, 2)
     rollout = buffer.take(0, np.random.default_rng(0))._replace(frame=30)
     ends = []

@@ -75,7 +75,7 @@ class GridFeatures(Features):
         # A node has the sums of some channels, of order 1 in a full cell, and the means of the others.
         summed = self._mask("mass", "kinematic")
         # Across gravity, the grid is symmetric in the box, so that it is the same for a mirrored scene.
-        upright = np.array(calibration.gravity or [0.0] * dim) != 0
+        upright = ~calibration.across_gravity
         normals = np.kron(np.eye(2 * dim), [1, -1])
         precise = {
             "anchor_weights": np.where(upright[:, None], [1.0, 0.0], [0.5, 0.5]),

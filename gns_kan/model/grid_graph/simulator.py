@@ -19,6 +19,7 @@ from gns_kan.model.grid_graph.scales import with_scales
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.grid_layers import along_cubic, padded_width, to_nodes
+from gns_kan.runtime.errors import InputError
 
 CONTACT_REACH = 3
 """In nodes of the coarsest level: about as far as messages go in a step."""
@@ -63,6 +64,7 @@ class GridGraphSimulator(Simulator):
         self.exact_flight = architecture.exact_flight
         self.contact_reach = CONTACT_REACH
         self.levels = architecture.levels
+        self.coarsest_cell = features.cell * 2 ** (self.levels - 1)
         self.field_names = [field.name for field in self.predicted_fields] or [""]  # TorchScript cannot type []
         self.change_widths = [2 * self.dim, 2, MEMORY]  # two velocities, their gates, and the memory's change
         # Then come the fields at the step's first frame, those at its last, and padding.
@@ -113,6 +115,15 @@ class GridGraphSimulator(Simulator):
                 begin, end = features.field_columns[name]
                 frames[name] = features.field_in_units(name, standard[:, :, begin:end], self._moving(state)).to(motion)
         return frames
+
+    def training_outputs(self, batch: State, bounds: Tensor, checkpoint: bool = False) -> dict[str, Tensor]:
+        raise InputError(
+            "the grid graph has no one-step loss; train it with gns_kan.Trainer, or on the frames of gns_kan.rollout"
+        )
+
+    def reach(self) -> int:
+        """In cells: particles that are further apart along any axis do not affect each other within a step."""
+        return 5 * 2 ** (self.levels - 1) + 1
 
     def encode(self, state: State, bounds: Tensor) -> Encoded:
         features = self.features

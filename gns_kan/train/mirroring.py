@@ -1,0 +1,37 @@
+"""Mirror images of trajectories, where they obey the same physics."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gns_kan.data.metadata import Metadata
+from gns_kan.model.calibration import Calibration
+
+
+def mirror_axes(calibration: Calibration) -> list[int]:
+    """The axes across gravity that have both walls or neither. There is none where other outside forces act."""
+    if calibration.outside_forces_seen:
+        return []
+    walled = np.isfinite(calibration.metadata.wall_positions)
+    return np.flatnonzero(calibration.across_gravity & (walled[:, 0] == walled[:, 1])).tolist()
+
+
+def mirror_image(positions: np.ndarray, axes: Sequence[int], metadata: Metadata) -> np.ndarray:
+    """A copy of `positions` [..., dim], reflected in the middle of the box along `axes`."""
+    image = np.array(positions)
+    for axis in axes:
+        image[..., axis] = sum(metadata.bounds[axis]) - image[..., axis]
+    return image
+
+
+def with_mirrored_extent(calibration: Calibration) -> Calibration:
+    """What the data does at one wall, its mirror image does at the other."""
+    extent = calibration.extent
+    assert extent and extent.walls_met
+    overshoot = list(extent.overshoot)
+    walls_met = list(extent.walls_met)
+    for axis in mirror_axes(calibration):
+        overshoot[axis] = [max(overshoot[axis])] * 2
+        walls_met[axis] = [any(walls_met[axis])] * 2
+    return replace(calibration, extent=replace(extent, overshoot=overshoot, walls_met=walls_met))

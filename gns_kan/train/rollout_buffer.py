@@ -1,0 +1,111 @@
+"""The rollouts that are under way in training, and the truth for their next segments."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gns_kan.data.batches import BatchSampler
+from gns_kan.data.state import Frames, State, latest_positions, new_state
+from gns_kan.model.grid_graph.simulator import GridGraphSimulator
+from gns_kan.model.simulator import Simulator
+from gns_kan.train.mirroring import mirror_axes, mirror_image
+from gns_kan.train.rest import ends_at_rest
+from gns_kan.train.settings import Recipe
+
+HOLD = 0.25
+"""A rollout goes on past the end of a trajectory that has come to rest, by this share of its frames."""
+
+
+class PartialRollout(NamedTuple):
+    trajectory: int
+    frame: int
+    """The next to predict."""
+    positions: Tensor
+    """[particles, history, dim]."""
+    carried: State | None = None
+    """The network's other carried fields."""
+    mirrored: tuple[int, ...] = ()
+    """The axes along which it is the trajectory's mirror image."""
+    grid_shift: list[float] | None = None
+    """[dim], so that a network with a grid cannot learn where that lies."""
+
+
+class RolloutBuffer:
+    """Every rank holds all the rollouts, so that a run goes on with any number of ranks.
+
+    With the recipe's `hold_at_rest`, one whose trajectory ends at rest goes on past that end, and must then stay
+    wherever it lies.
+    """
+
+    def __init__(self, simulator: Simulator, sampler: BatchSampler, recipe: Recipe, under_way: dict[int, Any]) -> None:
+        self.simulator = simulator
+        self.trajectories = sampler.samples.trajectories
+        self.frames = recipe.unroll_steps * simulator.frames_per_step
+        self.restart_rate = recipe.restart_rate
+        self.mirror_axes = mirror_axes(simulator.calibration) if recipe.mirror else []
+        self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
+        self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
+        if recipe.hold_at_rest:
+            resting = ends_at_rest(self.trajectories, sampler.samples.box)
+            self.lengths = [
+                length + int(HOLD * length) * rests for length, rests in zip(self.lengths, resting, strict=True)
+            ]
+
+    def take(self, slot: int, random: np.random.Generator) -> PartialRollout:
+        """The slot's rollout. One that has ended gives way to one from the first frames.
+
+        A slot's first rollout begins at any frame, and so does one that replaces another by the `restart_rate`.
+        """
+        rollout = self.slots.get(slot)
+        if rollout and rollout.frame + self.frames > self.lengths[rollout.trajectory]:
+            return self._new_rollout(random, early=True)
+        if rollout is None or (self.restart_rate and random.random() < self.restart_rate):
+            return self._new_rollout(random, early=False)
+        return rollout
+
+    def _new_rollout(self, random: np.random.Generator, early: bool) -> PartialRollout:
+        simulator = self.simulator
+        history = simulator.history
+        number = int(random.integers(len(self.trajectories)))
+        positions = self.trajectories[number].positions
+        starts = len(positions) - self.frames - history + 1
+        frame = history + int(random.integers(min(starts, self.frames) if early else starts))
+        mirrored = tuple(axis for axis in self.mirror_axes if random.random() < 0.5)
+        start = mirror_image(positions[frame - history : frame], mirrored, simulator.calibration.metadata)
+        shift = None
+        if isinstance(simulator, GridGraphSimulator):
+            shift = (random.random(simulator.dim) * simulator.coarsest_cell).tolist()
+        return PartialRollout(number, frame, torch.from_numpy(start).transpose(0, 1), None, mirrored, shift)
+
+    def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
+        """The state from which the rollout goes on, and the truth from there to the end of its next segment.
+
+        The state also says, for each particle, whether it is `mirrored` and whether it is `held` at rest.
+        """
+        true = self.trajectories[rollout.trajectory]
+        start = new_state("cpu", rollout.positions, true.particle_types, true.material) | (rollout.carried or {})
+        start = self.simulator.step_inputs(start)
+        count = len(true.particle_types)
+        window = slice(rollout.frame - 1, rollout.frame + self.frames)
+        held = window.stop > len(true.positions)
+        start["held"] = torch.full((count,), held)
+        start["mirrored"] = torch.full((count,), bool(rollout.mirrored))
+        if rollout.grid_shift:
+            start["grid_shift"] = rollout.positions.new_tensor(rollout.grid_shift).expand(count, -1)
+
+        fields = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
+        if held:
+            last = {name: torch.tensor(values[-1]) for name, values in fields.items()}
+            last["positions"] = latest_positions(start)
+            return start, {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
+        frames = {name: torch.tensor(values[window]) for name, values in fields.items()}
+        positions = mirror_image(true.positions[window], rollout.mirrored, self.simulator.calibration.metadata)
+        return start, frames | {"positions": torch.from_numpy(positions)}
+
+    def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
+        """Keep the rollout for later, with the carried fields at the `end` of its segment."""
+        others = {name: values for name, values in end.items() if name != "positions"}
+        frame = rollout.frame + self.frames
+        self.slots[slot] = rollout._replace(frame=frame, positions=end["positions"], carried=others)
