@@ -71,11 +71,8 @@ def _cells(
     """The first three arguments of `slabs`. The radius graph's cells are those of its clusters, so none is cut."""
     if isinstance(simulator, GridGraphSimulator):
         cells, _, sizes = simulator.features.placement(points.t(), bounds)
-        return (
-            cells.t().double().cpu().numpy(),
-            (sizes * simulator.features.periodic).double().cpu().numpy(),
-            simulator.reach(),
-        )
+        wraps = sizes * simulator.features.periodic
+        return cells.t().double().cpu().numpy(), wraps.double().cpu().numpy(), simulator.reach()
     features = simulator.features
     side = coarse_cell(features.radius)
     box = features.box(bounds)

@@ -32,11 +32,7 @@ def with_grid_settings(
     shortest = min(len(trajectory.positions) for trajectory in trajectories)
     architecture = with_scales(architecture, calibration, shortest)
     log.info("The grid's cell is %.3g, and a step has %d frames", architecture.cell_size, architecture.frames_per_step)
-    if (
-        architecture.exact_flight
-        and "exact_flight" not in given
-        and not flies_freely(architecture, calibration, trajectories)
-    ):
+    if "exact_flight" not in given and not flies_freely(architecture, calibration, trajectories):
         log.info("The data does not show that untouched bodies fly freely, so the network learns how they move")
         architecture = replace(architecture, exact_flight=False)
     return architecture
@@ -61,9 +57,8 @@ def flies_freely(architecture: Architecture, calibration: Calibration, trajector
             with torch.no_grad():
                 encoded = simulator.encode(state, bounds)
                 free = simulator.touched(encoded) == 0
-            offsets = (
-                torch.tensor(trajectory.positions[frame + frames]) - (encoded.points + frames * encoded.flight[0]).t()
-            )
+            flown = encoded.points + frames * encoded.flight[0]
+            offsets = torch.tensor(trajectory.positions[frame + frames]) - flown.t()
             errors = nearest_image(offsets, simulator.features.box(bounds)).norm(dim=1)[free]
             untouched += len(errors)
             strays += int((errors > FLIGHT_TOLERANCE * simulator.features.cell).sum())

@@ -16,6 +16,8 @@ from gns_kan.train.settings import Recipe
 
 HOLD = 0.25
 """A rollout goes on past the end of a trajectory that has come to rest, by this share of its frames."""
+EARLY_RESTARTS = 0.4
+"""The share of restarts that begin in the first frames, where a trajectory's course is decided."""
 
 
 class PartialRollout(NamedTuple):
@@ -62,7 +64,7 @@ class RolloutBuffer:
         if rollout and rollout.frame + self.frames > self.lengths[rollout.trajectory]:
             return self._new_rollout(random, early=True)
         if rollout is None or (self.restart_rate and random.random() < self.restart_rate):
-            return self._new_rollout(random, early=False)
+            return self._new_rollout(random, early=random.random() < EARLY_RESTARTS if rollout else False)
         return rollout
 
     def _new_rollout(self, random: np.random.Generator, early: bool) -> PartialRollout:

@@ -85,10 +85,9 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
         simulator = fine_tuned_simulator(dataset, trained, str(run.init_from), recipe, run.seed, given)
     else:
         simulator = calibrated_simulator(dataset, plan.architecture, recipe, run.seed, given)
-    if run.init_from and (simulator.architecture.network == "grid_graph") != (
-        plan.architecture.network == "grid_graph"
-    ):
-        preset = "fast" if simulator.architecture.network == "grid_graph" else "small or base"
+    has_grid = simulator.architecture.network == "grid_graph"
+    if run.init_from and has_grid != (plan.architecture.network == "grid_graph"):
+        preset = "fast" if has_grid else "small or base"
         raise InputError(f"{run.init_from} has the network {simulator.architecture.network}; pass --preset {preset}")
     identity = dataset.metadata.to_dict() | asdict(simulator.architecture)
     identity["the training data's checksum"] = trajectories_checksum(dataset.split("train"), dataset.metadata)

@@ -31,6 +31,8 @@ BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
+REST_FLOOR = 1e-5
+"""The same for a particle that must rest. It is so low that the slowest creep is pushed to a stop."""
 
 
 class UnrolledLoss(nn.Module):
@@ -65,7 +67,16 @@ class UnrolledLoss(nn.Module):
             end = unrolled[-1].state
             scenes = (batch == torch.arange(int(batch[-1]) + 1, device=batch.device)[:, None]).to(truth["positions"])
             means = scenes / (scenes @ moving.to(scenes)).clamp(min=1)[:, None]
-            loss = (means @ self._square_errors(unrolled, truth, moving).to(means) + FLOOR**2).sqrt().sum()
+            squares = self._square_distances(unrolled, truth)
+            errors = (2 * (1 + squares).sqrt().mean(dim=0) - 2) * moving
+            if isinstance(simulator.features, GridFeatures):
+                last = truth["positions"][-1]
+                density = density_errors(simulator.features, end, last, simulator.bounds_for(end), moving.float())
+                errors = errors + self.recipe.density_weight * density
+            loss = (means @ errors.to(means) + FLOOR**2).sqrt().sum()
+            if self.recipe.rest_weight and "held" in start:
+                creep = (squares + REST_FLOOR**2).sqrt().mean(dim=0) * (moving & start["held"])
+                loss = loss + self.recipe.rest_weight * (means @ creep.to(means)).sum()
             if simulator.predicted_fields:  # a mirror would change the sign of some, such as a shear stress
                 counted = moving & ~start["mirrored"] if "mirrored" in start else moving
                 errors = self._field_errors(unrolled, truth) * counted
@@ -73,25 +84,17 @@ class UnrolledLoss(nn.Module):
         inputs = simulator.step_inputs(end)
         return loss, {field.name: inputs[field.name].detach() for field in simulator.fields if field.role == "carried"}
 
-    def _square_errors(self, unrolled: list[Block], truth: Frames, moving: Tensor) -> Tensor:
-        """[particles]."""
+    def _square_distances(self, unrolled: list[Block], truth: Frames) -> Tensor:
+        """[steps, particles], in square radii, with the error of the velocity."""
         features = self.simulator.features
-        end = unrolled[-1].state
-        bounds = self.simulator.bounds_for(end)
-        box = features.box(bounds)
-        # These two are [steps, the last two frames, dim, particles].
+        box = features.box(self.simulator.bounds_for(unrolled[-1].state))
+        # These are [steps, the last two frames, dim, particles].
         predicted = torch.stack([block.state["positions"][:, -2:].permute(1, 2, 0) for block in unrolled])
         stride = self.simulator.frames_per_step
         true = truth["positions"][stride - 1 :].unfold(0, 2, stride).permute(0, 3, 2, 1).contiguous()
-        before, last = (
-            nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
-        ).unbind(1)
-        square = (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
-        errors = (2 * (1 + square).sqrt().mean(dim=0) - 2) * moving
-        if isinstance(features, GridFeatures):
-            density = density_errors(features, end, truth["positions"][-1], bounds, moving)
-            errors = errors + self.recipe.density_weight * density
-        return errors
+        errors = nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
+        before, last = errors.unbind(1)
+        return (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
 
     def _field_errors(self, unrolled: list[Block], truth: Frames) -> Tensor:
         """[particles]: the mean over the frames, summed over the fields."""
