@@ -231,10 +231,14 @@ def _metadata_facts(metadata: Metadata) -> dict[str, str]:
 
 
 def _network_facts(sizes: Architecture, weights: Any) -> dict[str, str]:
+    count = sum(weight.numel() for weight in weights)
+    if sizes.network == "grid_graph":
+        network = f"grid graph, {'KAN' if sizes.use_kan else 'MLP'}, latent {sizes.latent_size}, {sizes.levels} levels"
+        step = f"{sizes.frames_per_step} frames, on cells of {sizes.cell_size:.3g}"
+        return {"network": f"{network}, {count:,} weights", "step": step}
     hidden = [sizes.kan_hidden_dim] * sizes.kan_hidden_layers
     if not sizes.use_kan:
         hidden = [sizes.mlp_hidden_dim] * sizes.mlp_hidden_layers
-    count = sum(weight.numel() for weight in weights)
     network = f"{'KAN' if sizes.use_kan else 'MLP'}, hidden {hidden}, latent {sizes.latent_size}, {sizes.blocks} blocks"
     if sizes.coarse_blocks:
         network += f" and {sizes.coarse_blocks} coarse ones"

@@ -71,6 +71,9 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
     if run.init_from and not saved and trained is None:
         bare_settings = {name: given.get(name) for name in ("edge_update", "noise_std", "activation")}
         trained = load(run.init_from, dataset_at(stride), **bare_settings)
+    if trained is not None and (trained.architecture.network == "grid_graph") != (given.get("preset") == "fast"):
+        preset = "fast" if trained.architecture.network == "grid_graph" else "small or base"
+        raise InputError(f"{run.init_from} has the network {trained.architecture.network}; pass --preset {preset}")
     if run.init_from and "frame_stride" not in given:
         if saved:
             stride = saved.state["identity"]["frame_stride"]
@@ -85,10 +88,6 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
         simulator = fine_tuned_simulator(dataset, trained, str(run.init_from), recipe, run.seed, given)
     else:
         simulator = calibrated_simulator(dataset, plan.architecture, recipe, run.seed, given)
-    has_grid = simulator.architecture.network == "grid_graph"
-    if run.init_from and has_grid != (plan.architecture.network == "grid_graph"):
-        preset = "fast" if has_grid else "small or base"
-        raise InputError(f"{run.init_from} has the network {simulator.architecture.network}; pass --preset {preset}")
     identity = dataset.metadata.to_dict() | asdict(simulator.architecture)
     identity["the training data's checksum"] = trajectories_checksum(dataset.split("train"), dataset.metadata)
     identity["the set of output fields"] = dataset.split("train")[0].field_widths or None
