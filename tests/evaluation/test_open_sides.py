@@ -41,4 +41,7 @@ def test_only_walls_are_drawn():
 
 
 def test_what_leaves_by_an_open_side_is_not_piled_at_the_edge_of_the_map():
-    assert Map(OPEN).cells(np.array([[-0.01, 0.1], [1.5, 0.1], [0.9, 0.1]])).tolist() == [0, 20]
+    grid = Map(OPEN)
+    reached = np.zeros(grid.shape, dtype=bool)
+    grid.mark(reached, np.array([[[-0.01, 0.1], [1.5, 0.7], [0.9, 0.1]]]), np.ones(3, dtype=bool))
+    assert np.flatnonzero(reached).tolist() == [0, 20]
