@@ -108,7 +108,7 @@ class Recipe:
     """End by training on the model's own rollouts, with gradients through this many frames. 0 leaves that out."""
     one_step_share: float = 0.4
     """The share of the work that one-step training has before that. It is 0 with --init_from and --unroll_steps."""
-    unroll_lr_ratio: float = 0.15
+    unroll_lr_ratio: float = 0.05
     """The highest learning rate on rollouts that follow one-step training, over lr_init."""
     hold_at_rest: bool = True
     """Take training rollouts past the end of a trajectory that has come to rest, and penalise any motion there."""
