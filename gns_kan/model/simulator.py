@@ -109,7 +109,10 @@ class Simulator(nn.Module):
             overwrite them where their path is known.
         """
         if not self.steps_on_positions_alone:
-            raise ValueError("this network carries more than positions from frame to frame; use gns_kan.rollout")
+            raise ValueError(
+                "this network carries more than positions from frame to frame; use gns_kan.rollout, "
+                "or with an export, gns_kan::Simulator in C++ or the method step"
+            )
         state = self.checked_state(positions, particle_types, material, batch)
         return self.step(state, self.checked_bounds(bounds, positions))["positions"][0]
 
@@ -138,11 +141,12 @@ class Simulator(nn.Module):
         inputs = {}
         for field in self.fields:
             if field.role == "carried" and field.name not in state:
-                inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=self.device)
+                inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=state["positions"].device)
             elif field.role != "predicted":
                 inputs[field.name] = state[field.name]
-        if "batch" in state:
-            inputs["batch"] = state["batch"]
+        for name in ("batch", "grid_shift"):
+            if name in state:
+                inputs[name] = state[name]
         return inputs
 
     def bounds_for(self, state: State, bounds: Array | None = None) -> Tensor:

@@ -13,30 +13,39 @@ import torch
 from scipy.spatial import KDTree
 
 import gns_kan
-from gns_kan.data.dataset import write_dataset
+from gns_kan.data.dataset import Dataset, write_dataset
 from gns_kan.data.fields import Field
 from gns_kan.data.state import new_state
 from gns_kan.export import aoti, torchscript
+from gns_kan.export.description import format_version
 from gns_kan.export.writing import export
 from gns_kan.model.networks import build_simulator
-from gns_kan.model.settings import PLAIN_GNS
+from gns_kan.model.settings import GRID_GRAPH, PLAIN_GNS
 from gns_kan.rollout import rollout, rollout_fields
 from gns_kan.runtime.errors import InputError
 from tests import helpers
-from tests.export.interface import begin, opened
+from tests.export.interface import begin, opened, stepped
 from tests.helpers import first_frames
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cpp"
+STORED = Path(__file__).parents[1] / "stored"
+"""Never rewrite these files. The exports there lack only TorchScript's copies of the source code."""
+GRID = GRID_GRAPH | {"frames_per_step": 4, "levels": 2}
 MODELS = {
     "plain-kan-2d-material": (2, 1, [False, False], PLAIN_GNS | {"blocks": 1, "kan_hidden_layers": 0}),
     "kan-3d-periodic": (3, 0, [True, False, True], {}),
     "mlp-3d-periodic-material": (3, 2, [False, False, True], {"use_kan": 0}),
     "mlp-2d": (2, 0, [False, False], {"use_kan": 0}),
+    "grid-mlp-3d-periodic-material": (3, 2, [True, False, False], GRID | {"use_kan": 0}),
+    "grid-kan-2d": (2, 0, [False, False], GRID),
 }
 FIELDS = [Field("pressure", "predicted", 1, [500.0], [200.0]), Field("stress", "predicted", 4, [0, 1, 2, 3], [2.0] * 4)]
-WITH_FIELDS = "mlp-3d-periodic-material"
+WITH_FIELDS = "mlp-3d-periodic-material", "grid-mlp-3d-periodic-material"
+QUICK_AOTI = "plain-kan-2d-material", "grid-mlp-3d-periodic-material"
 CASES = [
-    pytest.param((name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and "plain" not in name))
+    pytest.param(
+        (name, kind), id=f"{name}-{kind}", marks=[pytest.mark.slow] * (kind == "aoti" and name not in QUICK_AOTI)
+    )
     for kind in ("torchscript", "aoti")
     for name in MODELS
 ]
@@ -55,7 +64,7 @@ def exported_once(name, kind, base):
     dim, features, periodic, architecture = MODELS[name]
     torch.manual_seed(0)
     metadata = helpers.metadata(dim, radius=0.04, periodic=periodic, acc_std=[2e-4] * dim)
-    calibration = {"material_features": features, "predicted_fields": FIELDS if name == WITH_FIELDS else []}
+    calibration = {"material_features": features, "predicted_fields": FIELDS if name in WITH_FIELDS else []}
     simulator = helpers.simulator(metadata, calibration, **architecture)
     export(simulator, folder / kind, kind)
     return simulator, folder / kind
@@ -82,6 +91,10 @@ def scene_for(simulator, count):
     return helpers.trajectory(count, simulator.dim, 16, kinematic=count // 7, features=simulator.material_features)
 
 
+def takes_pairs(simulator, path):
+    return simulator.architecture.network == "radius_graph" and path.name != "aoti"
+
+
 def points(path, array="velocity"):
     vtk = pytest.importorskip("vtkmodules.vtkIOLegacy")
     from vtkmodules.util.numpy_support import vtk_to_numpy
@@ -102,9 +115,11 @@ def test_one_file_steps_any_number_of_particles(exported, device):
     for count in (1, 7, 5000):
         positions, types, material = first_frames(scene_for(simulator, count))
         scene = positions.double(), types, material.double()
+        state = on_device.step_inputs(new_state(device, *scene))
         with torch.no_grad():
-            actual = loaded(new_state(device, *scene), on_device.features.bounds)["positions"][0].cpu()
-            torch.testing.assert_close(actual, simulator(*scene), rtol=0, atol=1e-8)
+            actual = loaded(state, on_device.features.bounds)["positions"].cpu()
+        expected = rollout(simulator, *scene[:2], simulator.frames_per_step, scene[2])
+        torch.testing.assert_close(actual, expected, rtol=0, atol=1e-8 * simulator.frames_per_step**2)
 
 
 def test_only_built_in_operators(exported):
@@ -143,14 +158,37 @@ def test_other_bounds_a_prescribed_path_and_the_solver_s_own_pairs(exported, bui
         call("set_bounds", bounds)
         begin(call, scene)
         for step, prescribed in enumerate(scene.positions[6:].astype("f8")):
-            if step % 2 and path.name != "aoti":
+            if step % 2 and takes_pairs(*exported):
                 pairs = KDTree((x - 0.05) % 0.9, boxsize=0.9).query_pairs(0.07, output_type="ndarray")
                 call("step_on_pairs", len(pairs), pairs, x, prescribed)
             else:
                 call("step", x, prescribed)
         np.testing.assert_allclose(x, expected[-1], rtol=0, atol=1e-6)
-        with pytest.raises(RuntimeError, match=r"finds its own neighbours|: .*particle numbers from 0 to 299$"):
+        cause = r"finds its own neighbours|: .*particle numbers from 0 to 299$"
+        if simulator.architecture.network == "grid_graph":
+            cause = "passes no messages between pairs of particles; call step$"
+        with pytest.raises(RuntimeError, match=cause):
             call("step_on_pairs", 1, np.array([0, 300]), x, None)
+
+
+@pytest.mark.parametrize("change", ["bounds", "positions"])
+def test_a_solver_s_change_acts_from_the_next_frame_on(exported, build, change):
+    """For a grid graph, it comes in the middle of the network's second run."""
+    simulator, path = exported
+    scene = scene_for(simulator, 100)
+    bounds = simulator.features.bounds.numpy().copy()
+    with opened(build, path) as call:
+        begin(call, scene)
+        history = stepped(call, scene, 6)
+        if change == "bounds":
+            bounds[1] = 0.08, 0.92
+            call("set_bounds", bounds)
+        else:
+            history[3:, ::2] += 0.01
+            for frame in history:
+                call("push", frame)
+        expected = rollout(simulator, history.swapaxes(0, 1), scene.particle_types, 6, scene.material, bounds)
+        np.testing.assert_allclose(stepped(call, scene, 6), expected, rtol=0, atol=1e-6)
 
 
 def test_the_predicted_fields_after_a_step(exported, build):
@@ -163,7 +201,7 @@ def test_the_predicted_fields_after_a_step(exported, build):
     with opened(build, path) as call:
         begin(call, scene)
         for step in range(2):
-            if step and path.name != "aoti":
+            if step and takes_pairs(*exported):
                 pairs = np.transpose(np.triu_indices(300, 1))
                 call("step_on_pairs", len(pairs), pairs, x, None)
             else:
@@ -180,6 +218,38 @@ def test_the_predicted_fields_after_a_step(exported, build):
         call("push", x)
         with pytest.raises(RuntimeError, match=r"pressure is known only after a step|predicts no field"):
             call("field", "pressure", x)
+
+
+def test_a_stored_export_of_version_1(build):
+    simulator = gns_kan.load(STORED / "v2-fields" / "model-30.pt")
+    scene = Dataset(STORED / "v2-fields" / "sand").split("test")[0]
+    positions, types, _ = first_frames(scene)
+    expected = rollout_fields(simulator, positions.double(), types, 5)
+    with opened(build, STORED / "exports" / "v1.pt") as call:
+        begin(call, scene)
+        np.testing.assert_allclose(stepped(call, scene, 5), expected["positions"], rtol=0, atol=1e-6)
+        call("field", "pressure", pressure := np.empty((len(types), 1)))
+    np.testing.assert_allclose(pressure, expected["pressure"][-1], rtol=1e-4, atol=1e-2)
+
+
+def test_a_stored_export_of_version_2_between_the_runs_of_its_network(build):
+    """It is `Ballistic` of test_networks.py, whose acceleration grows by a half with each run of three frames."""
+    scene = helpers.trajectory(4, kinematic=1)
+    scene.positions[:] = 0.5
+    accelerations = np.hypot(2e-3, 1e-3) * (1 + 0.5 * (np.arange(8) // 3))
+    with opened(build, STORED / "exports" / "v2.pt") as call:
+        begin(call, scene)
+        first = stepped(call, scene, 4)
+        call("set_bounds", np.array([0.0, 1, 0, 1]))  # as they were
+        with pytest.raises(RuntimeError, match="prescribed: value 0 is not finite"):
+            stepped(call, scene, 1, np.full((1, 4, 2), np.inf))
+        frames = np.concatenate([first, stepped(call, scene, 4)])
+        np.testing.assert_allclose(frames[:, 1, 0], 0.5 + accelerations.cumsum().cumsum())
+
+        begin(call, scene)
+        np.testing.assert_array_equal(stepped(call, scene, 4), first)
+        stepped(call, scene, 1, np.full((1, 4, 2), 0.51))
+        np.testing.assert_allclose(stepped(call, scene, 4)[:, 0, 0], [0.52, 0.53, 0.54, 0.55])
 
 
 def test_the_examples_in_c_and_fortran_print_the_pressure(build, tmp_path):
@@ -238,7 +308,7 @@ def test_files_that_cannot_be_loaded(exported, build, tmp_path):
         tmp_path / "empty": "is cut short",
         tmp_path / "absent": "no such file",
         Path(gns_kan.__file__).parent / "model" / "pretrained-sand.pt": "is no export",
-        edited("format_version 1", "format_version 2"): "format version 2 needs a newer",
+        edited(f"format_version {format_version(exported[0])}", "format_version 3"): "format version 3 needs a newer",
     }
     causes[edited("field_names", "field_names heat")] = "is damaged: its field_widths do not fit"
     if exported[1].name == "aoti":
