@@ -108,7 +108,7 @@ class Recipe:
     """End by training on the model's own rollouts, with gradients through this many steps. 0 leaves that out."""
     one_step_share: float = 0.4
     """The share of the work that one-step training has before that. It is 0 with --init_from and --unroll_steps."""
-    unroll_lr_ratio: float = 0.15
+    unroll_lr_ratio: float = 0.05
     """The highest learning rate on rollouts that follow one-step training, over lr_init."""
     look_ahead: float = 3.0
     """On rollouts, an error in velocity counts as the distance that it makes in this many times unroll_steps."""
