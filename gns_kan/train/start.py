@@ -14,7 +14,7 @@ from gns_kan.model import checkpoint, geoelements
 from gns_kan.model.folder import find, saved_steps
 from gns_kan.model.loading import load
 from gns_kan.model.matching import MatchedDataset, check_fields, matching_stride
-from gns_kan.model.settings import EARLIER_ARCHITECTURE, Architecture
+from gns_kan.model.settings import EARLIER_ARCHITECTURE, NETWORK_SETTINGS, Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.calibrate import calibrated_simulator, fine_tuned_simulator, validate_dataset
@@ -71,6 +71,9 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
     if run.init_from and not saved and trained is None:
         bare_settings = {name: given.get(name) for name in ("edge_update", "noise_std", "activation")}
         trained = load(run.init_from, dataset_at(stride), **bare_settings)
+    if trained is not None and (trained.architecture.network == "grid_graph") != (given.get("preset") == "fast"):
+        preset = "fast" if trained.architecture.network == "grid_graph" else "small or base"
+        raise InputError(f"{run.init_from} has the network {trained.architecture.network}; pass --preset {preset}")
     if run.init_from and "frame_stride" not in given:
         if saved:
             stride = saved.state["identity"]["frame_stride"]
@@ -103,7 +106,7 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
     matched = MatchedDataset(dataset, simulator.calibration, learning=True)
     check_fields(simulator.calibration, matched.split("train")[0])
     requested = "unroll_steps" in given or "one_step_share" in given
-    recipe = with_feasible_stages(recipe, requested, plan.loss is not None, matched.split("train"), simulator.history)
+    recipe = with_feasible_stages(recipe, requested, plan.loss is not None, matched.split("train"), simulator)
     samples = simulator.samples(matched.split("train"), identity["noise_std"])
     repeats = samples.impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
@@ -127,7 +130,8 @@ def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> di
 
 
 def _refuse_other_run(saved: Saved, identity: Mapping[str, Any]) -> None:
-    before = {"network": Architecture.network} | EARLIER_ARCHITECTURE | saved.state["identity"]  # for older runs
+    unnamed = {name: getattr(Architecture, name) for name in ("network", *NETWORK_SETTINGS["grid_graph"])}
+    before = unnamed | EARLIER_ARCHITECTURE | saved.state["identity"]  # older runs do not name those
     keys = [key for key in before | identity if before.get(key) != identity.get(key)]
     if changes := "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in keys):
         raise different_run(saved.path, changes)
