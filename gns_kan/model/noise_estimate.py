@@ -31,7 +31,7 @@ def output_scale(
         moving = state["particle_types"] != simulator.kinematic_type
         with torch.no_grad():
             pieces = list(sample.edge_index.split(1 << 14, dim=1))
-            output = simulator.outputs(state, bounds, pieces, None)["acceleration"]
+            output = simulator.outputs(state, bounds, pieces, None)[0]["acceleration"]
         outputs.append(output[moving].ravel())
         targets.append(simulator.features.normalise(sample.acceleration)[moving].ravel())
     output = torch.cat(outputs)

@@ -110,7 +110,7 @@ class Simulator(nn.Module):
         """
         if not self.steps_on_positions_alone:
             raise ValueError(
-                "this network carries more than positions from frame to frame; use gns_kan.rollout, "
+                "this network carries more than positions from frame to frame; use gns_kan.rollout.rollout, "
                 "or with an export, gns_kan::Simulator in C++ or the method step"
             )
         state = self.checked_state(positions, particle_types, material, batch)

@@ -45,14 +45,15 @@ def inference_step(simulator: Simulator, step: Step | None = None) -> Step:
 def checkpointed_step(simulator: Simulator) -> Step:
     """Keeps only its inputs for the backward pass. Torch's own checkpoint would keep each step's graph too."""
     weights = [parameter for parameter in simulator.parameters() if parameter.requires_grad]
-    output_names = [field.name for field in simulator.fields if field.role != "fixed"]
     memories = memory_names(simulator)
 
     def run(state: State, bounds: Tensor) -> Frames:
         input_names = list(state)
+        output_names: list[str] = []
 
         def flat_step(*values: Tensor) -> tuple[Tensor, ...]:
             frames = simulator.step(dict(zip(input_names, values, strict=True)), bounds)
+            output_names[:] = frames
             return tuple(frames[name][-1:].clone() if name in memories else frames[name] for name in output_names)
 
         outputs = _Checkpointed.apply(flat_step, len(state), *state.values(), *weights)

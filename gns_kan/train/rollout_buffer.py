@@ -84,21 +84,19 @@ class RolloutBuffer:
     def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
         """The state from which the rollout goes on, and the truth from there to the end of its next segment.
 
-        The state also says, for each particle, whether it is `mirrored` and whether it is `held` at rest.
+        The state also says, for each particle, whether it is `mirrored`.
         """
         true = self.trajectories[rollout.trajectory]
         start = new_state("cpu", rollout.positions, true.particle_types, true.material) | (rollout.carried or {})
         start = self.simulator.step_inputs(start)
         count = len(true.particle_types)
         window = slice(rollout.frame - 1, rollout.frame + self.frames)
-        held = window.stop > len(true.positions)
-        start["held"] = torch.full((count,), held)
         start["mirrored"] = torch.full((count,), bool(rollout.mirrored))
         if rollout.grid_shift:
             start["grid_shift"] = rollout.positions.new_tensor(rollout.grid_shift).expand(count, -1)
 
         fields = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
-        if held:
+        if window.stop > len(true.positions):
             last = {name: torch.tensor(values[-1]) for name, values in fields.items()}
             last["positions"] = latest_positions(start)
             return start, {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}

@@ -120,8 +120,6 @@ class Recipe:
     """Train on the mirror images of rollouts too, across gravity. Turn it off if the side walls differ."""
     hold_at_rest: bool = True
     """Take training rollouts past the end of a trajectory that has come to rest, and penalise any motion there."""
-    rest_weight: float = 0.0
-    """Of a further penalty on that motion, which goes with its length and not with its square."""
     known_gravity: bool = True
     """Learn only what adds to gravity, where the metadata gives it or free flight shows it."""
     outside_forces: bool = True
@@ -145,7 +143,6 @@ class Recipe:
             "lr_decay_steps",
         )
         require_at_least_zero(self, "noise_std", "unroll_steps", "look_ahead", "density_weight", "restart_rate")
-        require_at_least_zero(self, "rest_weight")
         if not 0 <= self.one_step_share < 1:
             raise InputError(
                 f"--one_step_share must be 0 or more and under 1, got {self.one_step_share}; "

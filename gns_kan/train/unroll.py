@@ -31,8 +31,9 @@ BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
-REST_FLOOR = 1e-5
-"""The same for a particle that must rest. It is so low that the slowest creep is pushed to a stop."""
+OPENING = 1.0
+CREEP = 0.02
+"""In radii a step. A slower motion may be taken for rest."""
 
 
 class UnrolledLoss(nn.Module):
@@ -55,7 +56,13 @@ class UnrolledLoss(nn.Module):
         simulator = self.simulator
         moving = start["particle_types"] != KINEMATIC
         batch = start.get("batch", torch.zeros_like(start["particle_types"]))
-        step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
+        take_step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
+        stepped = []
+
+        def step(state: State, bounds: Tensor) -> Frames:
+            stepped.append(take_step(state, bounds))
+            return stepped[-1]
+
         path = following_path(truth["positions"][1:]) if KINEMATIC in simulator.calibration.particle_types else None
         end = start
         try:
@@ -74,9 +81,8 @@ class UnrolledLoss(nn.Module):
                 density = density_errors(simulator.features, end, last, simulator.bounds_for(end), moving.float())
                 errors = errors + self.recipe.density_weight * density
             loss = (means @ errors.to(means) + FLOOR**2).sqrt().sum()
-            if self.recipe.rest_weight and "held" in start:
-                creep = (squares + REST_FLOOR**2).sqrt().mean(dim=0) * (moving & start["held"])
-                loss = loss + self.recipe.rest_weight * (means @ creep.to(means)).sum()
+            if "closure" in stepped[0]:
+                loss = loss + OPENING * (means @ (self._false_rest(stepped, truth) * moving).to(means)).sum()
             if simulator.predicted_fields:  # a mirror would change the sign of some, such as a shear stress
                 counted = moving & ~start["mirrored"] if "mirrored" in start else moving
                 errors = self._field_errors(unrolled, truth) * counted
@@ -95,6 +101,19 @@ class UnrolledLoss(nn.Module):
         errors = nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
         before, last = errors.unbind(1)
         return (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
+
+    def _false_rest(self, stepped: list[Frames], truth: Frames) -> Tensor:
+        """[particles]: how far each gate is past closing, times the true speed that it would stop."""
+        features = self.simulator.features
+        stride = self.simulator.frames_per_step
+        true = truth["positions"]
+        ends = true[stride::stride]
+        moves = torch.stack([ends - true[:-1:stride], ends - true[stride - 1 :: stride]])
+        moves = nearest_image(moves, features.box(features.bounds.to(true)))
+        speeds = (moves.square() @ moves.new_ones(moves.shape[-1])).sqrt() / features.radius
+        speeds[1] *= stride
+        closure = torch.cat([frames["closure"] for frames in stepped]).permute(2, 0, 1)
+        return (closure * (speeds - CREEP).clamp(0, 1)).mean(dim=(0, 1))
 
     def _field_errors(self, unrolled: list[Block], truth: Frames) -> Tensor:
         """[particles]: the mean over the frames, summed over the fields."""

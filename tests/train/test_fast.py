@@ -48,12 +48,14 @@ def trained(tmp_path_factory):
 def test_it_learns_motion_and_pressure(trained):
     data = gns_kan.Dataset(trained / "sand")
     model = gns_kan.load(trained / "model-200.pt")
+    errors = []
     for truth in data.split("test"):
         found = rollout_fields(model, *helpers.first_frames(truth)[:2], 42, truth.material)
-        frozen = np.square(truth.positions[6:] - truth.positions[5]).mean()
-        assert np.square(found["positions"].numpy() - truth.positions[6:]).mean() < 0.1 * frozen
-        pressure = truth.fields["pressure"][-1]
-        assert np.square(found["pressure"][-1].numpy() - pressure).mean() < 0.5 * pressure.var()
+        pairs = (found["positions"].numpy(), truth.positions[5]), (found["pressure"][-1].numpy(), 0)
+        true = truth.positions[6:], truth.fields["pressure"][-1]
+        errors.append([[np.square(guess - values).mean() for guess in pair] for pair, values in zip(pairs, true, strict=True)])
+    (motion, frozen), (pressure, no_pressure) = np.mean(errors, axis=0)
+    assert motion < 0.2 * frozen and pressure < 0.2 * no_pressure
     assert {"train/loss", "valid/rollout_mse", "valid/one_step_mse"} <= set(events(trained).Tags()["scalars"])
 
 

@@ -108,6 +108,8 @@ class GridGraphSimulator(Simulator):
             "positions": features.wrapped(positions.transpose(1, 2), bounds),
             "memory": memory.expand(self.frames_per_step, -1, -1),
         }
+        if self.training:  # a gate that is closed has no gradient, so the loss must be able to open it
+            frames["closure"] = (gates - 1).relu().t()[None]
         if fields.shape[0]:
             first, last = fields.t().chunk(2, dim=1)
             standard = torch.lerp(first, last, self.field_times.to(first.dtype))
@@ -117,9 +119,7 @@ class GridGraphSimulator(Simulator):
         return frames
 
     def training_outputs(self, batch: State, bounds: Tensor, checkpoint: bool = False) -> dict[str, Tensor]:
-        raise InputError(
-            "the grid graph has no one-step loss; train it with gns_kan.Trainer, or on the frames of gns_kan.rollout"
-        )
+        raise InputError("the grid graph has no one-step loss; train it with gns_kan.Trainer, or on a rollout's frames")
 
     def reach(self) -> int:
         """In cells: particles that are further apart along any axis do not affect each other within a step."""
