@@ -24,7 +24,8 @@ def export(simulator: Simulator, path: Path | str, kind: str = "torchscript") ->
     if kind not in ("torchscript", "aoti"):
         raise InputError(f"the format is {kind!r}, expected torchscript or aoti")
     file_format = import_module(f"gns_kan.export.{kind}")
-    exported = copy.deepcopy(simulator).eval().requires_grad_(False)
+    simulator = copy.deepcopy(simulator).eval().requires_grad_(False)  # in training, a step may give more
+    exported = copy.deepcopy(simulator)
     with warnings.catch_warnings(), atomic_path(Path(path)) as partial, torch.no_grad():
         warnings.filterwarnings("ignore", message=".*(torch.jit|LeafSpec).*deprecated")
         with frozen(exported):
