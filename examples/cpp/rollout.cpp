@@ -55,6 +55,7 @@ int main(int argc, char** argv) try {
 
   Series series(argv[4], about.dim);
   series.write(simulator.positions(), simulator.velocities(), scene.types);
+  double total_seconds = 0;  // a network may run only at every few steps, so the time left comes from the mean
   for (int step = 1; step <= steps; ++step) {
     const auto start = std::chrono::steady_clock::now();
     simulator.step();
@@ -62,8 +63,9 @@ int main(int argc, char** argv) try {
     std::map<std::string, std::span<const double>> fields;
     for (const auto& name : about.field_names) fields[name] = simulator.field(name);
     series.write(simulator.positions(), simulator.velocities(), scene.types, fields);
-    std::cout << "step " << step << " took " << seconds.count() << " s; " << std::lround((steps - step) * seconds.count())
-              << " s left" << std::endl;
+    total_seconds += seconds.count();
+    const long left = std::lround((steps - step) * total_seconds / step);
+    std::cout << "step " << step << " took " << seconds.count() << " s; " << left << " s left" << std::endl;
   }
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
