@@ -51,8 +51,13 @@ def _by_numba(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None) -
 
     scenes = None if batch is None else batch.long().numpy()
     corners, neighbours, children, places, roots = build_tables(cells.numpy(), sizes.numpy(), levels, scenes)
-    per_level = ([torch.from_numpy(table) for table in tables] for tables in (neighbours, children, places))
-    return Grid(torch.from_numpy(corners), *per_level, roots=torch.from_numpy(roots))  # type: ignore[misc]
+    return Grid(
+        corners=torch.from_numpy(corners),
+        neighbours=list(map(torch.from_numpy, neighbours)),
+        children=list(map(torch.from_numpy, children)),
+        places=list(map(torch.from_numpy, places)),
+        roots=torch.from_numpy(roots),
+    )
 
 
 def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None, padded: bool) -> Grid:

@@ -45,7 +45,8 @@ int gns_kan_describe(gns_kan_simulator* simulator, gns_kan_description* descript
   return attempt({simulator, description}, [&] {
     const auto& about = simulator->description();
     const int features = about.material_names.size();
-    *description = {about.dim, about.history, features, about.radius, about.dt, about.spacing, {}, about.frames_per_step};
+    *description = {about.dim, about.history, features, about.radius, about.dt, about.spacing, {},
+                    about.frames_per_step};
     for (int k = 0; k < 2 * about.dim; ++k) description->bounds[k / 2][k % 2] = about.bounds[k];
   });
 }
