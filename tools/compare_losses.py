@@ -18,7 +18,7 @@ RUNS = {
     "small-mlp": ["--preset=small"],
     "small-kan": ["--preset=small", "--use_kan=1"],
     "kan-64": ["--preset=kan-64"],
-    "unrolled": ["--preset=small", "--unroll_steps=3"],
+    "unrolled": ["--preset=small", "--unroll_steps=3", "--one_step_share=0"],
 }
 
 

@@ -92,7 +92,7 @@ def nodes(data: Path, folder: Path) -> None:
             time.sleep(0.05)
         psutil.Process(jobs[1].pid).children()[0].kill()
         assert [job.wait(300) for job in jobs] == [0, 0]
-    assert [step for step, _ in curve(folder)] == list(range(1, 151))
+    assert [step for step, _ in curve(folder) + curve(folder, "train_on_rollouts/loss")] == list(range(1, 151))
     print(
         "Finished; (step, ranks) of the starts:",
         [(s["step"], s["ranks"]) for s in read_record(folder / "run.json")["starts"]],
@@ -104,7 +104,7 @@ def scaling(_: Path, folder: Path) -> None:
     LOOPBACK["OMP_NUM_THREADS"], speeds = "1", []
     for index, launcher in enumerate([TRAIN, TWO_RANKS]):
         words = [f"--data_path={folder / 'sand'}", f"--model_path={folder / str(index)}", "--preset=kan-64"]
-        require(run(*launcher, *words, "--ntraining_steps=60"))
+        require(run(*launcher, *words, "--ntraining_steps=60", "--unroll_steps=0"))
         speeds.append(
             statistics.harmonic_mean([value for _, value in curve(folder / str(index), "train/samples_per_second")[1:]])
         )

@@ -21,14 +21,18 @@ Runs = Mapping[str, Sequence[Mapping[str, Any]]]
 
 
 def training_history(folder: Path) -> dict[str, Any]:
-    """From a run's TensorBoard events, if it has any: its length, its speed, and its loss in 100 stretches."""
+    """From a run's TensorBoard events, if it has any: its length, its speed, and its loss in 100 stretches.
+
+    The speed and the loss are those of its first stage.
+    """
     events = EventAccumulator(str(folder), {"scalars": 20_000, "images": 1}).Reload()
     if not {"train/loss", "train/steps_per_second"} <= set(events.Tags()["scalars"]):
         return {"steps": None, "seconds_per_1000_steps": None, "loss": []}
     losses = np.array([(event.step, event.value) for event in events.Scalars("train/loss")])
     speed = np.median([event.value for event in events.Scalars("train/steps_per_second")])
+    last_stage = "train_on_rollouts" if "train_on_rollouts/loss" in events.Tags()["scalars"] else "train"
     return {
-        "steps": int(losses[-1, 0]),
+        "steps": events.Scalars(f"{last_stage}/loss")[-1].step,
         "seconds_per_1000_steps": float(1000 / speed),
         "loss": [part.mean(axis=0).tolist() for part in np.array_split(losses, min(100, -(-len(losses) // 20)))],
     }

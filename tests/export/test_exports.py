@@ -32,7 +32,12 @@ STORED = Path(__file__).parents[1] / "stored"
 """Never rewrite these files. The exports there lack only TorchScript's copies of the source code."""
 GRID = GRID_GRAPH | {"frames_per_step": 4, "levels": 2}
 MODELS = {
-    "plain-kan-2d-material": (2, 1, [False, False], PLAIN_GNS | {"blocks": 1, "kan_hidden_layers": 0}),
+    "plain-kan-2d-material": (
+        2,
+        1,
+        [False, False],
+        PLAIN_GNS | {"blocks": 1, "kan_hidden_layers": 0, "static_friction": True},
+    ),
     "kan-3d-periodic": (3, 0, [True, False, True], {}),
     "mlp-3d-periodic-material": (3, 2, [False, False, True], {"use_kan": 0}),
     "mlp-2d": (2, 0, [False, False], {"use_kan": 0}),
@@ -65,7 +70,11 @@ def exported_once(name, kind, base):
     torch.manual_seed(0)
     metadata = helpers.metadata(dim, radius=0.04, periodic=periodic, acc_std=[2e-4] * dim)
     calibration = {"material_features": features, "predicted_fields": FIELDS if name in WITH_FIELDS else []}
+    if architecture.get("static_friction"):
+        calibration |= {"gravity": [0.0, -1e-3], "known_gravity": True}
     simulator = helpers.simulator(metadata, calibration, **architecture)
+    if architecture.get("static_friction"):  # contacts then bear enough weight for it to act
+        simulator.decoder.function.layers[-1].base_weight.data[1] += 1
     export(simulator, folder / kind, kind)
     return simulator, folder / kind
 

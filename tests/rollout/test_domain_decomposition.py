@@ -39,7 +39,10 @@ with join_ranks(torch.device("cpu")) as three:
         torch.manual_seed(0)
         dim, random = len(periodic), np.random.default_rng(0)
         metadata = helpers.metadata(dim, radius=0.03, periodic=periodic, acc_std=[5e-4] * dim)
-        simulator = helpers.simulator(metadata, {"material_features": 1, "predicted_fields": [stress]}, **architecture)
+        calibration = {"material_features": 1, "predicted_fields": [stress]}
+        if name == "periodic":  # for static friction
+            calibration |= {"gravity": [0.0, -1e-3], "known_gravity": True}
+        simulator = helpers.simulator(metadata, calibration, **architecture)
         positions = random.random((count, 1, dim)) * spread + 0.004 * np.arange(-5, 1)[:, None]
         scene = simulator, positions, np.where(np.arange(count) % 7, 6, 3), 10, random.random(count)
         whole = rollout_fields(*scene)

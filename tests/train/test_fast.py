@@ -53,7 +53,9 @@ def test_it_learns_motion_and_pressure(trained):
         found = rollout_fields(model, *helpers.first_frames(truth)[:2], 42, truth.material)
         pairs = (found["positions"].numpy(), truth.positions[5]), (found["pressure"][-1].numpy(), 0)
         true = truth.positions[6:], truth.fields["pressure"][-1]
-        errors.append([[np.square(guess - values).mean() for guess in pair] for pair, values in zip(pairs, true, strict=True)])
+        errors.append(
+            [[np.square(guess - values).mean() for guess in pair] for pair, values in zip(pairs, true, strict=True)]
+        )
     (motion, frozen), (pressure, no_pressure) = np.mean(errors, axis=0)
     assert motion < 0.2 * frozen and pressure < 0.2 * no_pressure
     assert {"train/loss", "valid/rollout_mse", "valid/one_step_mse"} <= set(events(trained).Tags()["scalars"])
