@@ -108,7 +108,7 @@ def test_an_interrupted_rollout_goes_on_with_its_memory(simulator, tmp_path):
 @pytest.mark.parametrize("unroll_steps", [0, 6])
 def test_the_commands_train_resume_evaluate_and_export_it(falling, tmp_path, unroll_steps):
     recipe = ["--network=ballistic", "--optimizer=adam", "--lr_init=0.1", "--lr_decay=0.1", "--noise_std=0"]
-    recipe += [f"--data_path={falling}", f"--unroll_steps={unroll_steps}"]
+    recipe += [f"--data_path={falling}", f"--unroll_steps={unroll_steps}", "--one_step_share=0"]
     for folder, steps in ("whole", 60), ("broken", 30), ("broken", 60):
         assert main(["train", *recipe, f"--model_path={tmp_path / folder}", f"--ntraining_steps={steps}"]) == 0
     whole, broken = (weights(tmp_path / folder / "model-60.pt") for folder in ("whole", "broken"))

@@ -58,4 +58,4 @@ def test_training_sees_the_step_that_rollouts_take():
     following = simulator(positions, sample["particle_types"])
     assert (following == positions[:, -1]).all(dim=1).any()
     expected = simulator.features.normalise(following - 2 * positions[:, -1] + positions[:, -2])
-    torch.testing.assert_close(simulator.training_outputs(sample, bounds)["acceleration"], expected, rtol=0, atol=1e-4)
+    torch.testing.assert_close(simulator.training_outputs(sample, bounds)["acceleration"], expected.float(), rtol=0, atol=1e-4)
