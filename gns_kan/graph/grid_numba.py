@@ -24,7 +24,7 @@ def _new_table(entries: int) -> np.ndarray:
 
 
 @njit(inline="always")
-def _slot(table: np.ndarray, keys: np.ndarray, key: int) -> int:
+def _slot(table: np.ndarray, keys: np.ndarray, key: int) -> np.uint64:
     """The slot of `table` that holds the row of `key` in `keys`, or the empty one where it belongs."""
     mask = np.uint64(len(table) - 1)
     # Four nodes in a line share a cache line.

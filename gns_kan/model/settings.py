@@ -39,7 +39,7 @@ PRESET_SIZES: dict[str, dict[str, Any]] = {
 GRID_GRAPH: dict[str, Any] = {
     "network": "grid_graph",
     "latent_size": 16,
-    "mlp_hidden_dim": 32,
+    "mlp_hidden_dim": 64,
     "mlp_hidden_layers": 1,
     "kan_hidden_layers": 0,
 }
@@ -114,7 +114,7 @@ class Architecture:
     cell_size: float | None = None
     """Of the grid graph's finest level. By default two particle spacings."""
     frames_per_step: int | None = None
-    """Of the grid graph, 2 to 64. By default the frames in which particles usually go most of a cell."""
+    """Of the grid graph, 2 to 64. By default the frames in which particles usually go about a cell."""
     exact_flight: bool = True
     """Of the grid graph: a body that nothing has touched flies freely. Training turns this off if the data's do not."""
 

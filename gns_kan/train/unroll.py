@@ -31,8 +31,9 @@ BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
-OPENING = 1.0
-CREEP = 0.02
+OPENING = 0.2
+"""The weight of a gate that is closed where the truth moves. With more, marginal slopes creep."""
+CREEP = 0.05
 """In radii a step. A slower motion may be taken for rest."""
 
 
