@@ -30,6 +30,7 @@ main_job() {
 part tests "$python" -m pytest -m "gpu and not slow" -n 4 --tb=short &
 part generate "$python" -m gns_kan generate sand --output_path "$work/sand" --train 8 --valid 1 --test 2
 part small main_job small &
+part fast main_job fast &
 part kan-64 main_job kan-64 &
 wait
 

@@ -60,6 +60,16 @@ def test_training_and_going_on(with_pressure, tmp_path, recipe):
     np.testing.assert_allclose(errors[1], errors[0], rtol=1e-2)
 
 
+def test_the_grid_graph_trains(with_pressure, tmp_path):
+    errors = []
+    for index, device in enumerate(DEVICES):
+        flags = {"device": device, "precision": "fp32", "ntraining_steps": 8, "optimizer": "adam", "lr_init": 1e-4}
+        simulator = gns_kan.Trainer(with_pressure, tmp_path / str(index), "fast", **flags).fit()
+        errors.append(gns_kan.evaluate(simulator, with_pressure).summary()["rollout_mse"])
+    np.testing.assert_allclose(curve(tmp_path / "1"), curve(tmp_path / "0"), rtol=1e-2)
+    np.testing.assert_allclose(errors[1], errors[0], rtol=1e-2)
+
+
 def test_a_scene_with_its_fields_and_gradients(tmp_path):
     simulator = helpers.scene_simulator(use_kan=1, fields=[Field("pressure", "predicted", 1, [0.0], [0.01])])
     scene = load_scene(helpers.scene_file(tmp_path, SCENE), simulator)

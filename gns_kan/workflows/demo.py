@@ -1,4 +1,4 @@
-"""The demo: generated sand, two small models or the pretrained one, and a report."""
+"""The demo: generated sand, two models of the preset fast, or the pretrained one, and a report."""
 
 import json
 import logging
@@ -50,7 +50,7 @@ def _trained(folder: Path, hardware: Hardware, minutes: float) -> dict[str, Mode
     for name in ("KAN", "MLP"):
         run_folder = folder / name.lower()
         flags: dict[str, Any] = {"use_kan": name == "KAN", "max_minutes": minutes / 2, "validation_rollouts": 2}
-        Trainer(data_path, run_folder, "small", **flags, **vars(hardware)).fit()
+        Trainer(data_path, run_folder, "fast", **flags, **vars(hardware)).fit()
         models[name] = ModelSource(model_path=str(run_folder), data_path=data_path)
         write_rollouts(models[name], Output(output_path=str(run_folder / "rollouts")), hardware)
         write_export(models[name], Export(output_file=str(run_folder / "simulator.pt")))

@@ -41,7 +41,7 @@ class Demo:
 
     output_path: str | None = None
     """A new folder for everything. By default demo, or demo-2 and so on if that exists."""
-    max_minutes: float = 6.0
+    max_minutes: float = 3.0
     """Of training, for both models together."""
     pretrained: bool = False
     """Train nothing: show the sand model that comes with the package, on five new scenes."""

@@ -63,7 +63,8 @@ def test_it_learns_motion_and_pressure(trained):
 
 def test_the_commands_take_it(trained, tmp_path, capsys):
     model = f"--model_file={trained / 'model-200.pt'}"
-    text = "bodies: {a: {box: {x: [0, 0.15], y: [0, 0.2]}}}\ninlets: {b: {box: {x: [0.3, 0.35], y: [0.3, 0.35]}, velocity: [0, -1]}}"
+    text = "bodies: {a: {box: {x: [0, 0.15], y: [0, 0.2]}}}\n"
+    text += "inlets: {b: {box: {x: [0.3, 0.35], y: [0.3, 0.35]}, velocity: [0, -1]}}"
     scene = f"--scene={helpers.scene_file(tmp_path, text)}"
     assert main(["inspect", str(trained / "model-200.pt")]) == 0
     assert "grid graph" in capsys.readouterr().out
@@ -163,11 +164,11 @@ def test_a_mirrored_rollout_and_its_truth_are_the_trajectorys_image():
     buffer = RolloutBuffer(model, BatchSampler(model.samples([true], 0), 0), Recipe(unroll_steps=2, mirror=True), {})
     random = np.random.default_rng(0)
     rollouts = [buffer.take(0, random) for _ in range(10)]
-    assert {rollout.mirrored for rollout in rollouts} == {(), (0,)}
-    for rollout in rollouts:
-        start, truth = buffer.segment(rollout)
-        expected = true.positions[rollout.frame - 2 : rollout.frame + 8]
-        expected = expected * [-1, 1] + [2, 0] if rollout.mirrored else expected
+    assert {partial.mirrored for partial in rollouts} == {(), (0,)}
+    for partial in rollouts:
+        start, truth = buffer.segment(partial)
+        expected = true.positions[partial.frame - 2 : partial.frame + 8]
+        expected = expected * [-1, 1] + [2, 0] if partial.mirrored else expected
         np.testing.assert_allclose(torch.cat([start["positions"][None, :, 0], truth["positions"]]), expected, atol=1e-6)
 
 
