@@ -27,13 +27,14 @@ from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.grid_graph.fine_tuning import rearranged_weights
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
+from gns_kan.model.grid_graph.symmetry import MirrorSymmetry
 from gns_kan.model.matching import MatchedDataset, check_material, check_spacings
 from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
 from gns_kan.train.grid_settings import flies_freely, with_grid_settings
-from gns_kan.train.mirroring import with_mirrored_extent
+from gns_kan.train.mirroring import mirror_axes, with_mirrored_extent
 from gns_kan.train.outside_forces import with_outside_forces
 from gns_kan.train.settings import Recipe
 
@@ -65,12 +66,14 @@ def calibrated_simulator(
     calibration = _with_extent(calibration, trajectories)
     if recipe.outside_forces:
         architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
-    if recipe.mirror:
-        calibration = with_mirrored_extent(calibration)
     if architecture.network == "grid_graph":
+        calibration = with_mirrored_extent(calibration) if recipe.mirror else calibration
         architecture = with_grid_settings(architecture, calibration, trajectories, given)
     torch.default_generator.manual_seed(seed)
-    return build_simulator(architecture, calibration)
+    simulator = build_simulator(architecture, calibration)
+    if recipe.mirror and isinstance(simulator, GridGraphSimulator):
+        MirrorSymmetry(simulator, mirror_axes(calibration)).impose()
+    return simulator
 
 
 def fine_tuned_simulator(
@@ -119,10 +122,10 @@ def fine_tuned_simulator(
                 f"{path} cannot learn the outside forces in {dataset.path}, which follow no simple law; "
                 "train a new model, or pass --outside_forces false to leave them out"
             )
-    if recipe.mirror:
-        calibration = with_mirrored_extent(calibration)
-    if architecture.network == "grid_graph" and architecture.exact_flight:
-        architecture = replace(architecture, exact_flight=flies_freely(architecture, calibration, trajectories))
+    if architecture.network == "grid_graph":
+        calibration = with_mirrored_extent(calibration) if recipe.mirror else calibration
+        exact_flight = architecture.exact_flight and flies_freely(architecture, calibration, trajectories)
+        architecture = replace(architecture, exact_flight=exact_flight)
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)
     torch.default_generator.manual_seed(seed)
     simulator = build_simulator(architecture, calibration)

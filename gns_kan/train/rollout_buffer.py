@@ -10,7 +10,6 @@ from gns_kan.data.batches import BatchSampler
 from gns_kan.data.state import Frames, State, latest_positions, new_state
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
-from gns_kan.train.mirroring import mirror_axes, mirror_image
 from gns_kan.train.rest import ends_at_rest
 from gns_kan.train.settings import Recipe
 
@@ -28,8 +27,6 @@ class PartialRollout(NamedTuple):
     """[particles, history, dim]."""
     carried: State | None = None
     """The network's other carried fields."""
-    mirrored: tuple[int, ...] = ()
-    """The axes along which it is the trajectory's mirror image."""
     grid_shift: list[float] | None = None
     """[dim], so that a network with a grid cannot learn where that lies."""
 
@@ -46,7 +43,6 @@ class RolloutBuffer:
         self.trajectories = sampler.samples.trajectories
         self.frames = recipe.unroll_steps * simulator.frames_per_step
         self.restart_rate = recipe.restart_rate
-        self.mirror_axes = mirror_axes(simulator.calibration) if recipe.mirror else []
         self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
         self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
         if recipe.hold_at_rest:
@@ -74,35 +70,34 @@ class RolloutBuffer:
         positions = self.trajectories[number].positions
         starts = len(positions) - self.frames - history + 1
         frame = history + int(random.integers(min(starts, self.frames) if early else starts))
-        mirrored = tuple(axis for axis in self.mirror_axes if random.random() < 0.5)
-        start = mirror_image(positions[frame - history : frame], mirrored, simulator.calibration.metadata)
+        start = torch.tensor(positions[frame - history : frame]).transpose(0, 1)
         shift = None
         if isinstance(simulator, GridGraphSimulator):
             shift = (random.random(simulator.dim) * simulator.coarsest_cell).tolist()
-        return PartialRollout(number, frame, torch.from_numpy(start).transpose(0, 1), None, mirrored, shift)
+        return PartialRollout(number, frame, start, None, shift)
 
     def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
         """The state from which the rollout goes on, and the truth from there to the end of its next segment.
 
-        The state also says, for each particle, whether it is `mirrored`.
+        The state also says, for each particle, whether it is `held` at rest.
         """
         true = self.trajectories[rollout.trajectory]
         start = new_state("cpu", rollout.positions, true.particle_types, true.material) | (rollout.carried or {})
         start = self.simulator.step_inputs(start)
         count = len(true.particle_types)
         window = slice(rollout.frame - 1, rollout.frame + self.frames)
-        start["mirrored"] = torch.full((count,), bool(rollout.mirrored))
+        held = window.stop > len(true.positions)
+        start["held"] = torch.full((count,), held)
         if rollout.grid_shift:
             start["grid_shift"] = rollout.positions.new_tensor(rollout.grid_shift).expand(count, -1)
 
-        fields = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
-        if window.stop > len(true.positions):
-            last = {name: torch.tensor(values[-1]) for name, values in fields.items()}
+        truth = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
+        if held:
+            last = {name: torch.tensor(values[-1]) for name, values in truth.items()}
             last["positions"] = latest_positions(start)
             return start, {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
-        frames = {name: torch.tensor(values[window]) for name, values in fields.items()}
-        positions = mirror_image(true.positions[window], rollout.mirrored, self.simulator.calibration.metadata)
-        return start, frames | {"positions": torch.from_numpy(positions)}
+        truth["positions"] = true.positions
+        return start, {name: torch.tensor(values[window]) for name, values in truth.items()}
 
     def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
         """Keep the rollout for later, with the carried fields at the `end` of its segment."""

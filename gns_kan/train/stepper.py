@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.batches import BatchSampler
+from gns_kan.model.grid_graph.simulator import GridGraphSimulator
+from gns_kan.model.grid_graph.symmetry import MirrorSymmetry
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn.compiling import explaining_compile_errors
 from gns_kan.optim.soap import SOAP
 from gns_kan.runtime.devices import tensor_cores
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.loss import Loss, LossFunction
+from gns_kan.train.mirroring import mirror_axes
 from gns_kan.train.objectives import Objective, OneStepObjective
 from gns_kan.train.settings import Recipe, Run
 from gns_kan.train.stages import stage_at
@@ -66,6 +69,11 @@ class Stepper:
         self.relative_rates = [group["lr"] / recipe.lr_init for group in self.optimizer.param_groups]
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
+
+        self.symmetry = None
+        if recipe.mirror and isinstance(simulator, GridGraphSimulator):
+            self.symmetry = MirrorSymmetry(simulator, mirror_axes(simulator.calibration))
+            self.symmetry.keep_those_that_hold()
 
         state = state or {}
         samples_seen = state.get("drawn", 0)
@@ -123,6 +131,8 @@ class Stepper:
             self.optimizer.found_inf = (~norm.isfinite()).float()  # as torch's gradient scaler tells a fused optimiser
         if self.skips_by_itself or norm.isfinite():
             self.optimizer.step()
+        if self.symmetry:
+            self.symmetry.impose()
         return torch.stack([loss, norm])
 
     def state(self) -> dict[str, Any]:

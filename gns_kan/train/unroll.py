@@ -33,6 +33,10 @@ FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
 OPENING = 0.2
 """The weight of a gate that is closed where the truth moves. With more, marginal slopes creep."""
+CLOSING = 0.5
+"""The weight of motion where all must rest. It goes with the length, so that the slowest creep is stopped too."""
+REST_FLOOR = 1e-5
+"""In radii. Under it, that length is a square again."""
 CREEP = 0.05
 """In radii a step. A slower motion may be taken for rest."""
 
@@ -83,10 +87,12 @@ class UnrolledLoss(nn.Module):
                 errors = errors + self.recipe.density_weight * density
             loss = (means @ errors.to(means) + FLOOR**2).sqrt().sum()
             if "closure" in stepped[0]:
-                loss = loss + OPENING * (means @ (self._false_rest(stepped, truth) * moving).to(means)).sum()
-            if simulator.predicted_fields:  # a mirror would change the sign of some, such as a shear stress
-                counted = moving & ~start["mirrored"] if "mirrored" in start else moving
-                errors = self._field_errors(unrolled, truth) * counted
+                gate_errors = OPENING * self._false_rest(stepped, truth)
+                if "held" in start:
+                    gate_errors = gate_errors + CLOSING * (squares + REST_FLOOR**2).sqrt().mean(dim=0) * start["held"]
+                loss = loss + (means @ (gate_errors * moving).to(means)).sum()
+            if simulator.predicted_fields:
+                errors = self._field_errors(unrolled, truth) * moving
                 loss = loss + self.recipe.field_weight * (means @ errors.to(means)).sum()
         inputs = simulator.step_inputs(end)
         return loss, {field.name: inputs[field.name].detach() for field in simulator.fields if field.role == "carried"}

@@ -12,6 +12,7 @@ from gns_kan.data.fields import Field
 from gns_kan.data.materials import MassLaw
 from gns_kan.data.state import batched, new_state, rows
 from gns_kan.model.force_law import ForceLaw
+from gns_kan.model.grid_graph.symmetry import MirrorSymmetry
 from gns_kan.nn import use_kernel
 from gns_kan.rollout import rollout
 from gns_kan.runtime.errors import InputError
@@ -123,6 +124,40 @@ def test_scenes_in_a_batch_and_the_order_of_particles_change_nothing(dim, seed):
     torch.testing.assert_close(
         step(model, rows(batched(scenes), order))["positions"], alone[:, order], rtol=0, atol=1e-8
     )
+
+
+@pytest.mark.parametrize(
+    ("dim", "architecture"),
+    [
+        (2, {}),
+        (3, {}),
+        (2, {"use_kan": 1, "kan_hidden_layers": 1}),
+        (3, {"mlp_hidden_layers": 2, "mlp_hidden_dim": 20}),
+    ],
+)
+def test_symmetric_weights_give_a_mirrored_scene_the_mirrored_result(dim, architecture):
+    pressure = Field("pressure", "predicted", 1, [5.0], [2.0])
+    model = simulator(
+        dim, calibration={"predicted_fields": [pressure], "material_features": 1}, **architecture
+    ).double()
+    state = cloud(dim, features=1)
+    state["particle_types"][::7] = 3
+    axes = [0, 2][: dim - 1]
+
+    def asymmetry(axis):
+        mirror = lambda points: torch.where(torch.arange(dim) == axis, 1 - points, points)  # noqa: E731
+        image = roll_out(model, state | {"positions": mirror(state["positions"])}, 12)
+        return (mirror(image) - roll_out(model, state, 12)).abs().max()
+
+    assert min(map(asymmetry, axes)) > 1e-4
+    symmetry = MirrorSymmetry(model, axes)
+    symmetry.keep_those_that_hold()
+    assert not symmetry.images
+    symmetry = MirrorSymmetry(model, axes)
+    symmetry.impose()
+    assert max(map(asymmetry, axes)) < 1e-12
+    symmetry.keep_those_that_hold()
+    assert len(symmetry.images) == len(axes)
 
 
 def test_a_scene_moves_with_its_box_into_survey_coordinates():

@@ -10,7 +10,6 @@ from scipy.interpolate import RegularGridInterpolator
 
 import gns_kan
 from gns_kan.commands import main
-from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import write_dataset
 from gns_kan.data.state import new_state
 from gns_kan.data.statistics import motion_statistics
@@ -18,8 +17,6 @@ from gns_kan.mpm.generation import generate
 from gns_kan.rollout import rollout, rollout_fields
 from gns_kan.train.density import density_errors
 from gns_kan.train.mirroring import mirror_axes
-from gns_kan.train.rollout_buffer import RolloutBuffer
-from gns_kan.train.settings import Recipe
 from tests import helpers
 from tests.train.runs import TRAIN, curve, events, run, weights
 
@@ -158,18 +155,13 @@ def test_only_symmetric_axes_are_mirrored(calibration, metadata, axes):
     assert mirror_axes(helpers.simulator(helpers.metadata(3, **metadata), calibration).calibration) == axes
 
 
-def test_a_mirrored_rollout_and_its_truth_are_the_trajectorys_image():
-    model = helpers.simulator(helpers.metadata(bounds=[[-1, 3], [0, 1]]), {"gravity": [0, -1e-4]}, **helpers.GRID)
-    true = helpers.trajectory(frames=30)
-    buffer = RolloutBuffer(model, BatchSampler(model.samples([true], 0), 0), Recipe(unroll_steps=2, mirror=True), {})
-    random = np.random.default_rng(0)
-    rollouts = [buffer.take(0, random) for _ in range(10)]
-    assert {partial.mirrored for partial in rollouts} == {(), (0,)}
-    for partial in rollouts:
-        start, truth = buffer.segment(partial)
-        expected = true.positions[partial.frame - 2 : partial.frame + 8]
-        expected = expected * [-1, 1] + [2, 0] if partial.mirrored else expected
-        np.testing.assert_allclose(torch.cat([start["positions"][None, :, 0], truth["positions"]]), expected, atol=1e-6)
+@pytest.mark.parametrize("mirror", [True, False])
+def test_training_keeps_the_mirror_symmetry_unless_told_not_to(sand, tmp_path, mirror):
+    model = gns_kan.Trainer(sand, tmp_path, "fast", ntraining_steps=10, mirror=mirror, validation_interval=0).fit()
+    positions, types, _ = helpers.first_frames(gns_kan.Dataset(sand).split("test")[1])
+    mirrored = lambda points: points * torch.tensor([-1, 1]) + torch.tensor([0.5, 0])  # noqa: E731
+    gap = (mirrored(rollout(model, mirrored(positions), types, 18)) - rollout(model, positions, types, 18)).abs().max()
+    assert gap < 1e-5 if mirror else gap > 1e-4
 
 
 def test_the_density_error_by_scipy():
