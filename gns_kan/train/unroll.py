@@ -14,14 +14,14 @@ from gns_kan.data.batches import BatchSampler
 from gns_kan.data.state import Frames, State, batched
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph.radius import nearest_image
-from gns_kan.model.grid_graph.features import GridFeatures
+from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.loop import Block, blocks, following_path
 from gns_kan.rollout.steps import checkpointed_step
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.density import density_errors
+from gns_kan.train.grid_penalties import density_errors, false_motion, false_rest
 from gns_kan.train.loss import field_error
 from gns_kan.train.objectives import distributed, gradient_pass
 from gns_kan.train.rollout_buffer import PartialRollout, RolloutBuffer
@@ -31,14 +31,6 @@ BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
-OPENING = 0.2
-"""The weight of a gate that is closed where the truth moves. With more, marginal slopes creep."""
-CLOSING = 0.5
-"""The weight of motion where all must rest. It goes with the length, so that the slowest creep is stopped too."""
-REST_FLOOR = 1e-5
-"""In radii. Under it, that length is a square again."""
-CREEP = 0.05
-"""In radii a step. A slower motion may be taken for rest."""
 
 
 class UnrolledLoss(nn.Module):
@@ -59,8 +51,6 @@ class UnrolledLoss(nn.Module):
     def forward(self, start: State, truth: Frames) -> tuple[Tensor, State]:
         """`truth` has 1 + `frames` frames, from the start's latest. Also returns the carried fields at the end."""
         simulator = self.simulator
-        moving = start["particle_types"] != KINEMATIC
-        batch = start.get("batch", torch.zeros_like(start["particle_types"]))
         take_step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
         stepped = []
 
@@ -69,33 +59,38 @@ class UnrolledLoss(nn.Module):
             return stepped[-1]
 
         path = following_path(truth["positions"][1:]) if KINEMATIC in simulator.calibration.particle_types else None
-        end = start
         try:
             with autocast(simulator.device, self.precision):
                 unrolled = list(blocks(simulator, step, start, self.frames, None, path))
         except InputError:  # no longer finite: all ranks skip this step
             loss = torch.nan * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
+            end = simulator.step_inputs(start)
         else:
+            loss = self._loss(unrolled, stepped, truth)
             end = unrolled[-1].state
-            scenes = (batch == torch.arange(int(batch[-1]) + 1, device=batch.device)[:, None]).to(truth["positions"])
-            means = scenes / (scenes @ moving.to(scenes)).clamp(min=1)[:, None]
-            squares = self._square_distances(unrolled, truth)
-            errors = (2 * (1 + squares).sqrt().mean(dim=0) - 2) * moving
-            if isinstance(simulator.features, GridFeatures):
-                last = truth["positions"][-1]
-                density = density_errors(simulator.features, end, last, simulator.bounds_for(end), moving.float())
-                errors = errors + self.recipe.density_weight * density
-            loss = (means @ errors.to(means) + FLOOR**2).sqrt().sum()
-            if "closure" in stepped[0]:
-                gate_errors = OPENING * self._false_rest(stepped, truth)
-                if "held" in start:
-                    gate_errors = gate_errors + CLOSING * (squares + REST_FLOOR**2).sqrt().mean(dim=0) * start["held"]
-                loss = loss + (means @ (gate_errors * moving).to(means)).sum()
-            if simulator.predicted_fields:
-                errors = self._field_errors(unrolled, truth) * moving
-                loss = loss + self.recipe.field_weight * (means @ errors.to(means)).sum()
-        inputs = simulator.step_inputs(end)
-        return loss, {field.name: inputs[field.name].detach() for field in simulator.fields if field.role == "carried"}
+        return loss, {field.name: end[field.name].detach() for field in simulator.fields if field.role == "carried"}
+
+    def _loss(self, unrolled: list[Block], stepped: list[Frames], truth: Frames) -> Tensor:
+        """`stepped` has all that the network gave in each step."""
+        simulator = self.simulator
+        end = unrolled[-1].state
+        true = truth["positions"]
+        moving = (end["particle_types"] != KINEMATIC).to(true)
+        squares = self._square_distances(unrolled, truth)
+        errors = (2 * (1 + squares).sqrt().mean(dim=0) - 2) * moving
+        penalties = torch.zeros_like(errors)  # which are not under the root
+        if isinstance(simulator, GridGraphSimulator):
+            density = density_errors(simulator.features, end, true[-1], simulator.bounds_for(end), moving)
+            errors = errors + self.recipe.density_weight * density
+            closure = torch.cat([frames["closure"] for frames in stepped])
+            penalties = false_rest(simulator.features, closure, true) + false_motion(squares, end["held"])
+        if simulator.predicted_fields:
+            penalties = penalties + self.recipe.field_weight * self._field_errors(unrolled, truth)
+
+        batch = end.get("batch", torch.zeros_like(end["particle_types"]))
+        scenes = (batch == torch.arange(int(batch[-1]) + 1, device=batch.device)[:, None]).to(true)
+        means = scenes / (scenes @ moving).clamp(min=1)[:, None]
+        return ((means @ errors.to(true) + FLOOR**2).sqrt() + means @ (penalties * moving).to(true)).sum()
 
     def _square_distances(self, unrolled: list[Block], truth: Frames) -> Tensor:
         """[steps, particles], in square radii, with the error of the velocity."""
@@ -108,19 +103,6 @@ class UnrolledLoss(nn.Module):
         errors = nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
         before, last = errors.unbind(1)
         return (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
-
-    def _false_rest(self, stepped: list[Frames], truth: Frames) -> Tensor:
-        """[particles]: how far each gate is past closing, times the true speed that it would stop."""
-        features = self.simulator.features
-        stride = self.simulator.frames_per_step
-        true = truth["positions"]
-        ends = true[stride::stride]
-        moves = torch.stack([ends - true[:-1:stride], ends - true[stride - 1 :: stride]])
-        moves = nearest_image(moves, features.box(features.bounds.to(true)))
-        speeds = (moves.square() @ moves.new_ones(moves.shape[-1])).sqrt() / features.radius
-        speeds[1] *= stride
-        closure = torch.cat([frames["closure"] for frames in stepped]).permute(2, 0, 1)
-        return (closure * (speeds - CREEP).clamp(0, 1)).mean(dim=(0, 1))
 
     def _field_errors(self, unrolled: list[Block], truth: Frames) -> Tensor:
         """[particles]: the mean over the frames, summed over the fields."""

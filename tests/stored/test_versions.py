@@ -24,5 +24,7 @@ def test_a_stored_model_gives_its_stored_rollout_and_trains_on(stored, tmp_path)
             tolerance = 1e-3 * np.abs(then[name]).max() if name.startswith("predicted_fields") else 2e-6
             np.testing.assert_allclose(now[name], then[name], rtol=0, atol=tolerance)
     sizes = ["--preset=small", "--use_kan=1", "--latent_size=4", "--blocks=2", "--kan_hidden_dim=3"]
+    if stored.name.endswith("fast"):
+        sizes = ["--preset=fast", "--use_kan=1", "--latent_size=4", "--levels=2", "--mlp_hidden_dim=8"]
     assert main(["train", *flags, *sizes, "--ntraining_steps=32"]) == 0
     assert (folder / "model-32.pt").exists()

@@ -15,7 +15,7 @@ from gns_kan.data.state import new_state
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.mpm.generation import generate
 from gns_kan.rollout import rollout, rollout_fields
-from gns_kan.train.density import density_errors
+from gns_kan.train.grid_penalties import density_errors
 from gns_kan.train.mirroring import mirror_axes
 from tests import helpers
 from tests.train.runs import TRAIN, curve, events, run, weights
@@ -162,6 +162,25 @@ def test_training_keeps_the_mirror_symmetry_unless_told_not_to(sand, tmp_path, m
     mirrored = lambda points: points * torch.tensor([-1, 1]) + torch.tensor([0.5, 0])  # noqa: E731
     gap = (mirrored(rollout(model, mirrored(positions), types, 18)) - rollout(model, positions, types, 18)).abs().max()
     assert gap < 1e-5 if mirror else gap > 1e-4
+
+
+def test_a_model_whose_gates_are_all_closed_learns_to_move_again(sand, tmp_path):
+    stuck = gns_kan.new_simulator(sand, "fast")
+    with torch.no_grad():
+        stuck.decoder.second[-1, 4:6] = 1.5
+    positions, types, _ = helpers.first_frames(gns_kan.Dataset(sand).split("test")[1])
+    assert torch.equal(rollout(stuck, positions, types, 18)[-1], positions[:, -1])
+    model = gns_kan.Trainer(sand, tmp_path, "fast", init_from=stuck, ntraining_steps=40, validation_interval=0).fit()
+    assert (rollout(model, positions, types, 18)[-1] - positions[:, -1]).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("flag", [{"precision": "bf16"}, {"checkpoint_activations": True}])
+def test_flags_that_change_nothing(sand, tmp_path, flag):
+    runs = [
+        gns_kan.Trainer(sand, tmp_path / name, "fast", ntraining_steps=3, optimizer="adam", **flags).fit().state_dict()
+        for name, flags in {"with": flag, "without": {}}.items()
+    ]
+    torch.testing.assert_close(*runs)
 
 
 def test_the_density_error_by_scipy():

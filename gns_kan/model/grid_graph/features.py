@@ -55,7 +55,7 @@ class GridFeatures(Features):
         dim = metadata.dim
         self.cell = architecture.cell_size
         self.speed = usual_speed(calibration)
-        self.square_scale = 8.0
+        self.square_scale = 8.0  # divides the square speed, which would otherwise dwarf the other inputs
         self.has_kinematic = KINEMATIC in calibration.particle_types
         moving_types = [kind for kind in calibration.particle_types if kind != KINEMATIC]
         moving_types = moving_types if len(moving_types) > 1 else []
@@ -115,9 +115,8 @@ class GridFeatures(Features):
             in_cells = torch.add(self.anchor_offset.to(points.dtype), offsets, alpha=1 / self.cell)
         else:
             sizes = torch.where(self.periodic, (box / self.cell).round().long().clamp(min=1).minimum(sizes), sizes)
-            in_cells = (
-                self.anchor_offset.to(points.dtype) + offsets / torch.where(box > 0, box / sizes, self.cell)[:, None]
-            )
+            sides = torch.where(box > 0, box / sizes, self.cell)
+            in_cells = self.anchor_offset.to(points.dtype) + offsets / sides[:, None]
         cells = in_cells.detach().floor()
         return Placement(cells, (in_cells - cells).to(self.divisor.dtype), sizes)
 

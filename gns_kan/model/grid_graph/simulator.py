@@ -86,6 +86,8 @@ class GridGraphSimulator(Simulator):
         self.register_buffer("field_times", ((times - 1) / (frames - 1))[:, None, None], persistent=False)
 
     def step(self, state: State, bounds: Tensor) -> Frames:
+        if not torch.jit.is_scripting() and self._under_autocast():
+            return self._in_full_precision(state, bounds)
         features = self.features
         encoded = self.encode(state, bounds)
         nodes = features.node_features(encoded.sums)
@@ -117,6 +119,16 @@ class GridGraphSimulator(Simulator):
                 begin, end = features.field_columns[name]
                 frames[name] = features.field_in_units(name, standard[:, :, begin:end], self._moving(state)).to(motion)
         return frames
+
+    @torch.jit.unused
+    def _under_autocast(self) -> bool:
+        return torch.is_autocast_enabled(self.device.type)
+
+    @torch.jit.unused
+    def _in_full_precision(self, state: State, bounds: Tensor) -> Frames:
+        """The layers are too narrow to gain from bf16, and telling free flight needs the digits."""
+        with torch.autocast(self.device.type, enabled=False):
+            return self.step(state, bounds)
 
     def training_outputs(self, batch: State, bounds: Tensor, checkpoint: bool = False) -> dict[str, Tensor]:
         raise InputError("the grid graph has no one-step loss; train it with gns_kan.Trainer, or on a rollout's frames")
