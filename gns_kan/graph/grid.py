@@ -28,8 +28,6 @@ class Grid(NamedTuple):
     """For each level but the first, [nodes, 2^dim]: its nodes on the level before."""
     places: list[Tensor]
     """For each level but the last, [nodes]: where it is in the flattened `children` of the next."""
-    roots: Tensor
-    """[finest nodes]: its ancestor on the last level."""
 
 
 def build_grid(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None = None) -> Grid:
@@ -50,13 +48,12 @@ def _by_numba(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None) -
     from gns_kan.graph.grid_numba import build_tables
 
     scenes = None if batch is None else batch.long().numpy()
-    corners, neighbours, children, places, roots = build_tables(cells.numpy(), sizes.numpy(), levels, scenes)
+    corners, neighbours, children, places = build_tables(cells.numpy(), sizes.numpy(), levels, scenes)
     return Grid(
         corners=torch.from_numpy(corners),
         neighbours=list(map(torch.from_numpy, neighbours)),
         children=list(map(torch.from_numpy, children)),
         places=list(map(torch.from_numpy, places)),
-        roots=torch.from_numpy(roots),
     )
 
 
@@ -81,7 +78,6 @@ def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | N
     counts = [count]
     neighbours = []
     places = []
-    roots = torch.arange(keys.shape[0], device=keys.device)
     for level in range(levels):
         size = sizes[level]
         stride = strides[level]
@@ -93,19 +89,17 @@ def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | N
                 parent_keys = parent_keys + keys // spans[level, 0] * spans[level + 1, 0]
             keys, parents, count = _distinct(parent_keys, padded)
             places.append((parents << dim) + ((indices & 1) << shifts).sum(0))
-            roots = parents.index_select(0, roots)
             counts.append(count)
 
     if padded:
         lengths: list[int] = torch.stack(counts).tolist()
         neighbours = [table[: lengths[level]] for level, table in enumerate(neighbours)]
         places = [table[: lengths[level]] for level, table in enumerate(places)]
-        roots = roots[: lengths[0]]
     children = []
     for level, place in enumerate(places):
         absent = place.new_full([neighbours[level + 1].shape[0] << dim], place.shape[0])
         children.append(absent.scatter(0, place, torch.arange(place.shape[0], device=place.device)).view(-1, 1 << dim))
-    return Grid(corners, neighbours, children, places, roots)
+    return Grid(corners, neighbours, children, places)
 
 
 def _neighbours(keys: Tensor, next_keys: Tensor, count: Tensor) -> Tensor:

@@ -94,7 +94,6 @@ def _build(cells: np.ndarray, sizes: Any, levels: int, scenes: np.ndarray) -> An
     neighbours = []
     children = []
     places = []
-    roots = np.arange(len(keys)).astype(np.int32)
     for level in range(levels):
         count = len(keys)
         around = np.full((count, 1 + 2 * dim), count, np.int32)
@@ -125,6 +124,4 @@ def _build(cells: np.ndarray, sizes: Any, levels: int, scenes: np.ndarray) -> An
             held[place[node]] = node
         children.append(held.reshape(-1, 1 << dim))
         places.append(place)
-        for node in range(len(roots)):
-            roots[node] = parents[roots[node]]
-    return corners, neighbours, children, places, roots
+    return corners, neighbours, children, places

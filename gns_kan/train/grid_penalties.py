@@ -52,7 +52,7 @@ def density_errors(features: GridFeatures, state: State, truth: Tensor, bounds: 
     grid = build_grid(cells, sizes, 1, state["batch"].repeat(2) if "batch" in state else None)
     signs = fractions.new_zeros(LANES, points.shape[1])  # as wide as the kernel needs
     signs[0] = torch.cat([weights, -weights])
-    excess = to_nodes(signs, fractions, grid.corners, len(grid.roots))[:, 0]
+    excess = to_nodes(signs, fractions, grid.corners, len(grid.neighbours[0]))[:, 0]
     # Each node's error is booked to any one particle that touches it, and so to its scene.
     count = len(truth)
     particles = torch.arange(count, device=truth.device).repeat(2)[:, None].expand_as(grid.corners)

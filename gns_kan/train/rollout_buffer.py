@@ -15,8 +15,6 @@ from gns_kan.train.settings import Recipe
 
 HOLD = 0.25
 """A rollout goes on past the end of a trajectory that has come to rest, by this share of its frames."""
-EARLY_RESTARTS = 0.4
-"""The share of restarts that begin in the first frames, where a trajectory's course is decided."""
 
 
 class PartialRollout(NamedTuple):
@@ -40,6 +38,7 @@ class RolloutBuffer:
 
     def __init__(self, simulator: Simulator, sampler: BatchSampler, recipe: Recipe, under_way: dict[int, Any]) -> None:
         self.simulator = simulator
+        self.sampler = sampler
         self.trajectories = sampler.samples.trajectories
         self.frames = recipe.unroll_steps * simulator.frames_per_step
         self.restart_rate = recipe.restart_rate
@@ -54,23 +53,33 @@ class RolloutBuffer:
     def take(self, slot: int, random: np.random.Generator) -> PartialRollout:
         """The slot's rollout. One that has ended gives way to one from the first frames.
 
-        A slot's first rollout begins at any frame, and so does one that replaces another by the `restart_rate`.
+        A slot's first rollout begins at any frame. One that replaces another by the `restart_rate` has a frame that the
+        sampler draws in its first segment, so it favours impacts if the sampler does.
         """
         rollout = self.slots.get(slot)
-        if rollout and rollout.frame + self.frames > self.lengths[rollout.trajectory]:
-            return self._new_rollout(random, early=True)
-        if rollout is None or (self.restart_rate and random.random() < self.restart_rate):
-            return self._new_rollout(random, early=random.random() < EARLY_RESTARTS if rollout else False)
+        ended = rollout is not None and rollout.frame + self.frames > self.lengths[rollout.trajectory]
+        if rollout is None or ended:
+            number = int(random.integers(len(self.trajectories)))
+            starts = self._starts(number)
+            return self._new_rollout(
+                number, int(random.integers(min(starts, self.frames) if ended else starts)), random
+            )
+        if self.restart_rate and random.random() < self.restart_rate:
+            window = int(random.choice(self.sampler.epoch))
+            number = self.sampler.samples.trajectory_of(window)
+            start = window - self.sampler.samples.starts[number] - random.integers(self.frames)
+            return self._new_rollout(number, int(np.clip(start, 0, self._starts(number) - 1)), random)
         return rollout
 
-    def _new_rollout(self, random: np.random.Generator, early: bool) -> PartialRollout:
+    def _starts(self, number: int) -> int:
+        """How many frames of that trajectory a rollout can begin at."""
+        return len(self.trajectories[number].positions) - self.frames - self.simulator.history + 1
+
+    def _new_rollout(self, number: int, first_frame: int, random: np.random.Generator) -> PartialRollout:
         simulator = self.simulator
-        history = simulator.history
-        number = int(random.integers(len(self.trajectories)))
         positions = self.trajectories[number].positions
-        starts = len(positions) - self.frames - history + 1
-        frame = history + int(random.integers(min(starts, self.frames) if early else starts))
-        start = torch.tensor(positions[frame - history : frame]).transpose(0, 1)
+        frame = first_frame + simulator.history
+        start = torch.tensor(positions[first_frame:frame]).transpose(0, 1)
         shift = None
         if isinstance(simulator, GridGraphSimulator):
             shift = (random.random(simulator.dim) * simulator.coarsest_cell).tolist()

@@ -184,7 +184,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "unroll_steps": 2,
         "one_step_share": 0.0,
         "look_ahead": 1.0,
-        "restart_rate": 0.15,
+        "restart_rate": 0.3,
         "ntraining_steps": 20_000,
     },
     "kan-64": {**_PAPER, "use_kan": 1},

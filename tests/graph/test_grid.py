@@ -24,7 +24,6 @@ def check_by_brute_force(grid, cells, sizes, levels, batch):
         for offset, node in zip(offsets, corners, strict=True):
             name = (scene, *((cell + offset) % sizes))
             assert names.setdefault(node, name) == name
-    ancestors = list(range(len(names)))
     for level in range(levels):
         count = len(grid.neighbours[level])
         rows = {name: node for node, name in names.items()}
@@ -42,10 +41,8 @@ def check_by_brute_force(grid, cells, sizes, levels, batch):
                 name = (scene, *(value // 2 for value in index))
                 assert parents.setdefault(parent, name) == name
             assert (grid.children[level] < count).sum() == count and grid.children[level].max() <= count
-            ancestors = [int(grid.places[level][node]) // 2**dim for node in ancestors]
             names = parents
             sizes = (sizes + 1) // 2
-    assert grid.roots.tolist() == ancestors
 
 
 @pytest.mark.parametrize("builder", BUILDERS)

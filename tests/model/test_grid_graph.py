@@ -68,7 +68,7 @@ def test_flight_under_a_fitted_drag():
     torch.testing.assert_close(roll_out(simulator(calibration={"force_law": law}), state, 20)[-1], position)
 
 
-@pytest.mark.parametrize("cause", ["wall", "wall ahead", "relative motion", "memory", "obstacle"])
+@pytest.mark.parametrize("cause", ["wall", "wall ahead", "relative motion", "another body", "memory", "obstacle"])
 def test_what_ends_free_flight(cause):
     model = simulator()
     state = model.step_inputs(cloud(corner=0.05 if cause == "wall" else 0.2, spread=0))
@@ -76,6 +76,8 @@ def test_what_ends_free_flight(cause):
         state["positions"][:, 0] += 0.04
     if cause == "relative motion":
         state["positions"][0, 0] += 1e-3
+    if cause == "another body":  # three cells away, and coming
+        state["positions"][:75, :, 0] += 0.21 - torch.tensor([0, 2e-3])
     if cause == "memory":
         state["memory"][0, 2] = -0.1
     if cause == "obstacle":
@@ -173,7 +175,7 @@ def test_the_grid_does_not_grow_with_the_box():
     state = model.step_inputs(cloud(3))
     sides = (0.96, 96, torch.inf)
     grids = [model.encode(state, model.bounds_for(state, [[0, side]] * 3)).grid for side in sides]
-    assert max(len(grid.roots) for grid in grids) < 1.1 * min(len(grid.roots) for grid in grids) < 1000
+    assert max(len(grid.neighbours[0]) for grid in grids) < 1.1 * min(len(grid.neighbours[0]) for grid in grids) < 1000
 
 
 @pytest.mark.parametrize("period", [0.32, 0.325])

@@ -9,9 +9,9 @@ from gns_kan.model.calibration import Calibration
 from gns_kan.model.settings import Architecture
 
 CELL_IN_SPACINGS = 2.0
-TRAVEL = 1.2
+TRAVEL = 1.0
 """In cells: how far particles go in a step along each axis, as a standard deviation."""
-FALL = 1.0
+FALL = 0.75
 """In cells: the most that gravity adds to the distance of one step over that of the last."""
 MOST_FRAMES = 32
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gns_kan.data.fields import Field
 from gns_kan.data.state import Frames, State
@@ -21,8 +21,8 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.nn.grid_layers import along_cubic, padded_width, to_nodes
 from gns_kan.runtime.errors import InputError
 
-CONTACT_REACH = 3
-"""In nodes of the coarsest level: about as far as messages go in a step."""
+CONTACT_REACH = 5
+"""In nodes of the second coarsest level: about as far as messages go in a step."""
 
 
 class Encoded(NamedTuple):
@@ -62,6 +62,7 @@ class GridGraphSimulator(Simulator):
         super().__init__(architecture, calibration, features, 2, frames, [Field("memory", "carried", MEMORY)])
         self.features: GridFeatures
         self.exact_flight = architecture.exact_flight
+        self.contact_level = max(0, architecture.levels - 2)
         self.contact_reach = CONTACT_REACH
         self.levels = architecture.levels
         self.coarsest_cell = features.cell * 2 ** (self.levels - 1)
@@ -153,23 +154,34 @@ class GridGraphSimulator(Simulator):
             masses = features.masses(state["material"], self._moving(state))
             assert masses is not None
             weighted = inputs * masses.t().to(inputs.dtype)
-        sums = to_nodes(weighted, fractions, grid.corners, grid.roots.shape[0])
+        sums = to_nodes(weighted, fractions, grid.corners, grid.neighbours[0].shape[0])
         return Encoded(points, velocity, flight, inputs, fractions, grid, sums)
 
     def touched(self, encoded: Encoded) -> Tensor:
-        """[particles]: 1 within reach of a wall, an obstacle, relative motion or a memory of those, and else 0."""
-        sums = encoded.sums.detach()
+        """[particles]: 1 within reach of a wall, an obstacle, relative motion or a memory of those, and else 0.
+
+        Motion is compared among a coarse node and its neighbours, so that two bodies are seen before they meet.
+        """
         grid = encoded.grid
         dim = self.dim
+        table = grid.neighbours[self.contact_level]
+        count = table.shape[0]
+        table = nn.functional.pad(table, [0, 0, 0, 1], value=float(count))  # a row for the node that is absent
+        ancestors = grid.neighbours[0][:, 0]
+        for places in grid.places[: self.contact_level]:
+            ancestors = (places >> dim).index_select(0, ancestors)
+        sums = encoded.sums.detach()
+        sums = sums.new_zeros([count + 1, sums.shape[1]]).scatter_add(
+            0, ancestors.long()[:, None].expand_as(sums), sums
+        )
+        sums = nn.functional.embedding(table, sums).sum(1)
         # Mass times the sum of square speeds, less the square of momentum, is 0 where all move alike.
         squares = sums.square()
         spread = sums[:, 0] * sums[:, dim + 1] * (self.features.square_scale * (1 - 2e-5))
-        signs = (spread - squares @ self.features.rigid_weights).relu() + squares @ self.features.contact_weights
-        top = grid.neighbours[-1]
-        near = signs.new_zeros([top.shape[0] + 1]).index_add(0, grid.roots, signs)
+        near = (spread - squares @ self.features.rigid_weights).relu() + squares @ self.features.contact_weights
         for _ in range(self.contact_reach):
-            near[:-1] = near[top].sum(1)
-        return near.sign().index_select(0, grid.roots).index_select(0, grid.corners[:, 0])
+            near = near[table].sum(1)
+        return near.sign().index_select(0, ancestors).index_select(0, grid.corners[:, 0])
 
     def _moving(self, state: State) -> Tensor:
         return state["particle_types"] != self.kinematic_type
