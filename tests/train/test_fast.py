@@ -10,16 +10,13 @@ from scipy.interpolate import RegularGridInterpolator
 
 import gns_kan
 from gns_kan.commands import main
-from gns_kan.data.batches import BatchSampler
 from gns_kan.data.dataset import write_dataset
 from gns_kan.data.state import new_state
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.mpm.generation import generate
 from gns_kan.rollout import rollout, rollout_fields
-from gns_kan.train.density import density_errors
+from gns_kan.train.grid_penalties import density_errors
 from gns_kan.train.mirroring import mirror_axes
-from gns_kan.train.rollout_buffer import RolloutBuffer
-from gns_kan.train.settings import Recipe
 from tests import helpers
 from tests.train.runs import TRAIN, curve, events, run, weights
 
@@ -63,7 +60,8 @@ def test_it_learns_motion_and_pressure(trained):
 
 def test_the_commands_take_it(trained, tmp_path, capsys):
     model = f"--model_file={trained / 'model-200.pt'}"
-    text = "bodies: {a: {box: {x: [0, 0.15], y: [0, 0.2]}}}\ninlets: {b: {box: {x: [0.3, 0.35], y: [0.3, 0.35]}, velocity: [0, -1]}}"
+    text = "bodies: {a: {box: {x: [0, 0.15], y: [0, 0.2]}}}\n"
+    text += "inlets: {b: {box: {x: [0.3, 0.35], y: [0.3, 0.35]}, velocity: [0, -1]}}"
     scene = f"--scene={helpers.scene_file(tmp_path, text)}"
     assert main(["inspect", str(trained / "model-200.pt")]) == 0
     assert "grid graph" in capsys.readouterr().out
@@ -157,18 +155,32 @@ def test_only_symmetric_axes_are_mirrored(calibration, metadata, axes):
     assert mirror_axes(helpers.simulator(helpers.metadata(3, **metadata), calibration).calibration) == axes
 
 
-def test_a_mirrored_rollout_and_its_truth_are_the_trajectorys_image():
-    model = helpers.simulator(helpers.metadata(bounds=[[-1, 3], [0, 1]]), {"gravity": [0, -1e-4]}, **helpers.GRID)
-    true = helpers.trajectory(frames=30)
-    buffer = RolloutBuffer(model, BatchSampler(model.samples([true], 0), 0), Recipe(unroll_steps=2, mirror=True), {})
-    random = np.random.default_rng(0)
-    rollouts = [buffer.take(0, random) for _ in range(10)]
-    assert {rollout.mirrored for rollout in rollouts} == {(), (0,)}
-    for rollout in rollouts:
-        start, truth = buffer.segment(rollout)
-        expected = true.positions[rollout.frame - 2 : rollout.frame + 8]
-        expected = expected * [-1, 1] + [2, 0] if rollout.mirrored else expected
-        np.testing.assert_allclose(torch.cat([start["positions"][None, :, 0], truth["positions"]]), expected, atol=1e-6)
+@pytest.mark.parametrize("mirror", [True, False])
+def test_training_keeps_the_mirror_symmetry_unless_told_not_to(sand, tmp_path, mirror):
+    model = gns_kan.Trainer(sand, tmp_path, "fast", ntraining_steps=10, mirror=mirror, validation_interval=0).fit()
+    positions, types, _ = helpers.first_frames(gns_kan.Dataset(sand).split("test")[1])
+    mirrored = lambda points: points * torch.tensor([-1, 1]) + torch.tensor([0.5, 0])  # noqa: E731
+    gap = (mirrored(rollout(model, mirrored(positions), types, 18)) - rollout(model, positions, types, 18)).abs().max()
+    assert gap < 1e-5 if mirror else gap > 1e-4
+
+
+def test_a_model_whose_gates_are_all_closed_learns_to_move_again(sand, tmp_path):
+    stuck = gns_kan.new_simulator(sand, "fast")
+    with torch.no_grad():
+        stuck.decoder.second[-1, 4:6] = 1.5
+    positions, types, _ = helpers.first_frames(gns_kan.Dataset(sand).split("test")[1])
+    assert torch.equal(rollout(stuck, positions, types, 18)[-1], positions[:, -1])
+    model = gns_kan.Trainer(sand, tmp_path, "fast", init_from=stuck, ntraining_steps=40, validation_interval=0).fit()
+    assert (rollout(model, positions, types, 18)[-1] - positions[:, -1]).abs().max() > 0.01
+
+
+@pytest.mark.parametrize("flag", [{"precision": "bf16"}, {"checkpoint_activations": True}])
+def test_flags_that_change_nothing(sand, tmp_path, flag):
+    runs = [
+        gns_kan.Trainer(sand, tmp_path / name, "fast", ntraining_steps=3, optimizer="adam", **flags).fit().state_dict()
+        for name, flags in {"with": flag, "without": {}}.items()
+    ]
+    torch.testing.assert_close(*runs)
 
 
 def test_the_density_error_by_scipy():
