@@ -66,8 +66,9 @@ def calibrated_simulator(
     calibration = _with_extent(calibration, trajectories)
     if recipe.outside_forces:
         architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
+    if recipe.mirror:
+        calibration = with_mirrored_extent(calibration)
     if architecture.network == "grid_graph":
-        calibration = with_mirrored_extent(calibration) if recipe.mirror else calibration
         architecture = with_grid_settings(architecture, calibration, trajectories, given)
     torch.default_generator.manual_seed(seed)
     simulator = build_simulator(architecture, calibration)
@@ -122,8 +123,9 @@ def fine_tuned_simulator(
                 f"{path} cannot learn the outside forces in {dataset.path}, which follow no simple law; "
                 "train a new model, or pass --outside_forces false to leave them out"
             )
+    if recipe.mirror:
+        calibration = with_mirrored_extent(calibration)
     if architecture.network == "grid_graph":
-        calibration = with_mirrored_extent(calibration) if recipe.mirror else calibration
         exact_flight = architecture.exact_flight and flies_freely(architecture, calibration, trajectories)
         architecture = replace(architecture, exact_flight=exact_flight)
     log.info("Fine-tuning %s, with its architecture, radius and statistics", path)

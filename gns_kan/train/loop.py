@@ -141,14 +141,14 @@ class TrainingLoop:
         self.board = stack.enter_context(closing(Board(self.folder, self.step, settings)))
         updater = architecture.updater_name
         log.info(
-            "Training %s with %s parameters on %d x %s (%s) from step %d; noise_std %.3g",
+            "Training %s with %s parameters on %d x %s (%s) from step %d%s",
             {"kan": "a KAN", "mlp": "an MLP"}.get(updater, f"the updater {updater}"),
             f"{sum(parameter.numel() for parameter in self.simulator.parameters()):,}",
             self.ranks.size,
             self.device.type,
             self.stepper.precision,
             self.step,
-            noise_std,
+            "" if self.stepper.on_rollouts else f"; noise_std {noise_std:.3g}",
         )
         if self.recipe.has_two_stages and not self.stepper.on_rollouts:
             log.info(

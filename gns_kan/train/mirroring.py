@@ -1,9 +1,11 @@
 """The axes along which a scene's mirror image obeys the same physics."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gns_kan.data.metadata import Metadata
 from gns_kan.model.calibration import Calibration
 
 
@@ -13,6 +15,14 @@ def mirror_axes(calibration: Calibration) -> list[int]:
         return []
     walled = np.isfinite(calibration.metadata.wall_positions)
     return np.flatnonzero(calibration.across_gravity & (walled[:, 0] == walled[:, 1])).tolist()
+
+
+def mirror_image(positions: np.ndarray, axes: Sequence[int], metadata: Metadata) -> np.ndarray:
+    """A copy of `positions` [..., dim], reflected in the middle of the box along `axes`."""
+    image = np.array(positions)
+    for axis in axes:
+        image[..., axis] = sum(metadata.bounds[axis]) - image[..., axis]
+    return image
 
 
 def with_mirrored_extent(calibration: Calibration) -> Calibration:

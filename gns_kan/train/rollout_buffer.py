@@ -10,6 +10,7 @@ from gns_kan.data.batches import BatchSampler
 from gns_kan.data.state import Frames, State, latest_positions, new_state
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
+from gns_kan.train.mirroring import mirror_axes, mirror_image
 from gns_kan.train.rest import ends_at_rest
 from gns_kan.train.settings import Recipe
 
@@ -27,6 +28,8 @@ class PartialRollout(NamedTuple):
     """The network's other carried fields."""
     grid_shift: list[float] | None = None
     """[dim], so that a network with a grid cannot learn where that lies."""
+    mirrored: tuple[int, ...] = ()
+    """The axes along which it is the trajectory's mirror image."""
 
 
 class RolloutBuffer:
@@ -42,6 +45,10 @@ class RolloutBuffer:
         self.trajectories = sampler.samples.trajectories
         self.frames = recipe.unroll_steps * simulator.frames_per_step
         self.restart_rate = recipe.restart_rate
+        tied = isinstance(simulator, GridGraphSimulator) and simulator.architecture.updater is None  # by its weights
+        # A mirror would change the sign of some fields, such as a shear stress.
+        mirrors = recipe.mirror and not tied and not simulator.predicted_fields
+        self.mirror_axes = mirror_axes(simulator.calibration) if mirrors else []
         self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
         self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
         if recipe.hold_at_rest:
@@ -79,11 +86,12 @@ class RolloutBuffer:
         simulator = self.simulator
         positions = self.trajectories[number].positions
         frame = first_frame + simulator.history
-        start = torch.tensor(positions[first_frame:frame]).transpose(0, 1)
+        mirrored = tuple(axis for axis in self.mirror_axes if random.random() < 0.5)
+        start = mirror_image(positions[first_frame:frame], mirrored, simulator.calibration.metadata)
         shift = None
         if isinstance(simulator, GridGraphSimulator):
             shift = (random.random(simulator.dim) * simulator.coarsest_cell).tolist()
-        return PartialRollout(number, frame, start, None, shift)
+        return PartialRollout(number, frame, torch.from_numpy(start).transpose(0, 1), None, shift, mirrored)
 
     def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
         """The state from which the rollout goes on, and the truth from there to the end of its next segment.
@@ -105,8 +113,9 @@ class RolloutBuffer:
             last = {name: torch.tensor(values[-1]) for name, values in truth.items()}
             last["positions"] = latest_positions(start)
             return start, {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
-        truth["positions"] = true.positions
-        return start, {name: torch.tensor(values[window]) for name, values in truth.items()}
+        frames = {name: torch.tensor(values[window]) for name, values in truth.items()}
+        positions = mirror_image(true.positions[window], rollout.mirrored, self.simulator.calibration.metadata)
+        return start, frames | {"positions": torch.from_numpy(positions)}
 
     def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
         """Keep the rollout for later, with the carried fields at the `end` of its segment."""

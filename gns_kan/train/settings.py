@@ -116,8 +116,8 @@ class Recipe:
     """Of the error of the density in the grid graph's loss. It keeps particles from clumping."""
     restart_rate: float = 0.0
     """The chance that a training rollout gives way to a new one from true frames, at each of its segments."""
-    mirror: bool = True
-    """Have the grid graph give a mirrored scene the mirrored result. Turn it off if the side walls differ."""
+    mirror: bool = False
+    """Train on mirror images of rollouts too; the grid graph ties its weights instead. Not if the side walls differ."""
     hold_at_rest: bool = True
     """Take training rollouts past the end of a trajectory that has come to rest, and penalise any motion there."""
     known_gravity: bool = True
@@ -185,6 +185,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "one_step_share": 0.0,
         "look_ahead": 1.0,
         "restart_rate": 0.3,
+        "mirror": True,
         "ntraining_steps": 20_000,
     },
     "kan-64": {**_PAPER, "use_kan": 1},
@@ -218,7 +219,7 @@ def _refuse_other_network(preset: str, given: Mapping[str, Any], values: Mapping
     if (network == "grid_graph") != (preset == "fast"):
         raise InputError(f"--preset {preset} does not go with --network {network}; --preset fast has the grid graph")
     if preset != "fast":
-        for name in sorted(given.keys() & {*NETWORK_SETTINGS["grid_graph"], "density_weight", "mirror"}):
+        for name in sorted(given.keys() & {*NETWORK_SETTINGS["grid_graph"], "density_weight"}):
             raise InputError(f"--{name} is a setting of the grid graph; pass --preset fast, or leave it out")
         return
     for name in sorted(given.keys() & {*NETWORK_SETTINGS["radius_graph"], "noise_std"}):

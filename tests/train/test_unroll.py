@@ -78,6 +78,22 @@ def stopping(frames=40, **scene):
     return replace(trajectory, positions=trajectory.positions[np.minimum(np.arange(frames), 9)])
 
 
+def test_a_mirrored_rollout_and_its_truth_are_the_trajectorys_image():
+    simulator = helpers.simulator(helpers.metadata(bounds=[[-1, 3], [0, 1]]), {"gravity": [0, -1e-4]})
+    true = helpers.trajectory(frames=30)
+    buffer = RolloutBuffer(simulator, sampler_of(simulator, [true]), Recipe(unroll_steps=4, mirror=True), {})
+    random = np.random.default_rng(0)
+    rollouts = [buffer.take(0, random) for _ in range(10)]
+    assert {rollout.mirrored for rollout in rollouts} == {(), (0,)}
+    for rollout in rollouts:
+        start, truth = buffer.segment(rollout)
+        expected = true.positions[rollout.frame - 2 : rollout.frame + 4]
+        expected = expected * [-1, 1] + [2, 0] if rollout.mirrored else expected
+        np.testing.assert_allclose(
+            torch.cat([start["positions"][None, :, -2], truth["positions"]]), expected, atol=1e-6
+        )
+
+
 def test_which_trajectories_end_at_rest():
     stirred = stopping(kinematic=1)
     stirred.positions[:, 0, 0] += np.linspace(0, 0.1, 40, dtype="f4")
