@@ -31,9 +31,9 @@ def run_example(sand, tmp_path, monkeypatch):
     return run_example
 
 
-def assert_falls(losses):
+def assert_falls(losses, steps=200):
     """Each step has another batch, so the curve is noisy."""
-    assert len(losses) == 200
+    assert len(losses) == steps
     assert np.mean(losses[-50:]) < np.mean(losses[:50])
 
 
@@ -76,7 +76,7 @@ def test_custom_loss_on_two_ranks(sand, tmp_path):
 def test_chebyshev_updater(run_example, sand, tmp_path, monkeypatch):
     monkeypatch.setattr(updaters, "_UPDATERS", dict(updaters._UPDATERS))
     variables = run_example("chebyshev_updater.py")
-    assert_falls([loss for _, loss in curve(tmp_path)])
+    assert_falls([loss for _, loss in curve(tmp_path)], steps=174)  # the rest are on rollouts
     assert_trained_and_saved(variables["simulator"], tmp_path, sand)
 
     layer = next(part for part in variables["loaded"].modules() if isinstance(part, variables["Chebyshev"]))

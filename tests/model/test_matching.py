@@ -118,7 +118,9 @@ def test_a_spray_or_a_thin_layer_is_not_taken_for_another_spacing(model, state):
 def test_a_scene_at_another_spacing_is_refused(refusal, tmp_path, command, spacing):
     (tmp_path / "scene.yaml").write_text(f"{COLUMN}spacing: {spacing}")
     line = refusal(command[0], "pretrained", f"--scene={tmp_path / 'scene.yaml'}", "--steps=2", *command[1:])
-    assert f"scene.yaml, line 3: spacing: the particle spacing is {spacing}, and the model's is 0.0078" in line
+    assert (
+        f"scene.yaml, line 3: spacing: the particle spacing is {spacing}, and the model's is 0.00773 to 0.00785" in line
+    )
 
 
 def test_a_scene_that_was_loaded_for_another_model_is_refused(model, tmp_path):

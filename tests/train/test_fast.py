@@ -38,13 +38,13 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fast")
     scenes = {"train": 8, "valid": 1, "test": 3, "frames": 48, "cells": 12, "dt": 0.01}
     generate(folder / "sand", "columns", output_fields=["pressure"], **scenes)
-    assert main(["train", *flags(folder / "sand", folder, "--ntraining_steps=200", "--batch_size=4")]) == 0
+    assert main(["train", *flags(folder / "sand", folder, "--ntraining_steps=600", "--batch_size=4")]) == 0
     return folder
 
 
 def test_it_learns_motion_and_pressure(trained):
     data = gns_kan.Dataset(trained / "sand")
-    model = gns_kan.load(trained / "model-200.pt")
+    model = gns_kan.load(trained / "model-600.pt")
     errors = []
     for truth in data.split("test"):
         found = rollout_fields(model, *helpers.first_frames(truth)[:2], 42, truth.material)
@@ -54,16 +54,16 @@ def test_it_learns_motion_and_pressure(trained):
             [[np.square(guess - values).mean() for guess in pair] for pair, values in zip(pairs, true, strict=True)]
         )
     (motion, frozen), (pressure, no_pressure) = np.mean(errors, axis=0)
-    assert motion < 0.2 * frozen and pressure < 0.2 * no_pressure
+    assert motion < 0.1 * frozen and pressure < 0.2 * no_pressure
     assert {"train/loss", "valid/rollout_mse", "valid/one_step_mse"} <= set(events(trained).Tags()["scalars"])
 
 
 def test_the_commands_take_it(trained, tmp_path, capsys):
-    model = f"--model_file={trained / 'model-200.pt'}"
+    model = f"--model_file={trained / 'model-600.pt'}"
     text = "bodies: {a: {box: {x: [0, 0.15], y: [0, 0.2]}}}\n"
     text += "inlets: {b: {box: {x: [0.3, 0.35], y: [0.3, 0.35]}, velocity: [0, -1]}}"
     scene = f"--scene={helpers.scene_file(tmp_path, text)}"
-    assert main(["inspect", str(trained / "model-200.pt")]) == 0
+    assert main(["inspect", str(trained / "model-600.pt")]) == 0
     assert "grid graph" in capsys.readouterr().out
     assert main(["evaluate", model, f"--data_path={trained / 'sand'}", f"--output_path={tmp_path / 'report'}"]) == 0
     assert main(["rollout", model, scene, "--steps=15", f"--output_path={tmp_path / 'rollout'}"]) == 0
@@ -114,7 +114,7 @@ def test_bodies_that_move_by_themselves_turn_exact_flight_off(tmp_path):
 
 def test_fine_tuning_on_obstacles_starts_as_the_model_was(trained, tmp_path):
     generate(tmp_path / "mixed", "mixed", train=4, valid=0, test=0, frames=24, cells=12, dt=0.01, seed=3)
-    before = gns_kan.load(trained / "model-200.pt")
+    before = gns_kan.load(trained / "model-600.pt")
     after = gns_kan.Trainer(
         tmp_path / "mixed", tmp_path / "run", "fast", init_from=before, ntraining_steps=1, lr_init=1e-12
     ).fit()

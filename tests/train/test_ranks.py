@@ -93,7 +93,8 @@ def test_a_signal_to_one_rank_saves_and_stops_all_and_a_dead_rank_ends_the_job(s
 
     last = saved_steps(tmp_path)[-1] + 5  # and one process goes on where two stopped
     assert main(["train", *command, f"--ntraining_steps={last}", "--batch_size=4", "--loader_workers=0"]) == 0
-    assert [step for step, _ in curve(tmp_path)] == list(range(1, last + 1))
+    both_stages = curve(tmp_path) + curve(tmp_path, "train_on_rollouts/loss")
+    assert [step for step, _ in both_stages] == list(range(1, last + 1))
     assert torch.load(tmp_path / f"train_state-{last}.pt")["drawn"] == 4 * last
 
 

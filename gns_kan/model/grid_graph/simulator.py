@@ -166,7 +166,7 @@ class GridGraphSimulator(Simulator):
         dim = self.dim
         table = grid.neighbours[self.contact_level]
         count = table.shape[0]
-        table = nn.functional.pad(table, [0, 0, 0, 1], value=float(count))  # a row for the node that is absent
+        table = torch.cat([table, table.new_full([1, table.shape[1]], count)])  # a row for the node that is absent
         ancestors = grid.neighbours[0][:, 0]
         for places in grid.places[: self.contact_level]:
             ancestors = (places >> dim).index_select(0, ancestors)
