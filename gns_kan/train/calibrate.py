@@ -72,8 +72,10 @@ def calibrated_simulator(
         architecture = with_grid_settings(architecture, calibration, trajectories, given)
     torch.default_generator.manual_seed(seed)
     simulator = build_simulator(architecture, calibration)
-    if recipe.mirror and isinstance(simulator, GridGraphSimulator):
-        MirrorSymmetry(simulator, mirror_axes(calibration)).impose()
+    if recipe.mirror and isinstance(simulator, GridGraphSimulator) and (axes := mirror_axes(calibration)):
+        names = " and ".join("xyz"[axis] for axis in axes)
+        log.info("The physics is taken to be the same in both directions along %s; if not, pass --mirror false", names)
+        MirrorSymmetry(simulator, axes).impose()
     return simulator
 
 
