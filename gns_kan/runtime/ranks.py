@@ -7,7 +7,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
@@ -103,7 +103,8 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
 
 @contextmanager
 def _in_existing_group() -> Iterator[Ranks]:
-    group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+    with _threads_that_wait_their_turn():
+        group = dist.new_group(backend="gloo", timeout=TIMEOUT)
     try:
         own = Placement(socket.gethostname(), allowed_cores(), gpu=None, master_address="")
         placements = [own] * dist.get_world_size()
@@ -124,13 +125,33 @@ def _in_new_group(device: torch.device) -> Iterator[Ranks]:
     if "GLOO_SOCKET_IFNAME" not in os.environ and (interface := network_interface(placements)):
         os.environ["GLOO_SOCKET_IFNAME"] = interface
     excepthook = sys.excepthook
-    dist.init_process_group(gradient_backend(placements), None, TIMEOUT, size, rank, store)
+    with _threads_that_wait_their_turn():
+        dist.init_process_group(gradient_backend(placements), None, TIMEOUT, size, rank, store)
     try:
-        group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+        with _threads_that_wait_their_turn():
+            group = dist.new_group(backend="gloo", timeout=TIMEOUT)
         yield Ranks(rank, size, group, cores_of(placements[rank], placements))
     finally:
         dist.destroy_process_group()
         sys.excepthook = excepthook  # torch wraps it once more for each group
+
+
+@contextmanager
+def _threads_that_wait_their_turn() -> Iterator[None]:
+    """On Linux, threads that start here do not push a running thread off its core when they wake.
+
+    Where every core has a rank, gloo's threads otherwise hold each other up for a time slice, which is milliseconds.
+    """
+    changed = False
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            changed = True
+    try:
+        yield
+    finally:
+        if changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @cache

@@ -32,6 +32,9 @@ BUFFERED_BATCHES = 2
 FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
 
+Arrays = dict[str, np.ndarray]
+"""Carried fields on their way to the other ranks. Tensors take ten times as long to pickle."""
+
 
 class UnrolledLoss(nn.Module):
     """About the root mean square distance from the truth in radii, at the end of each step, summed over scenes.
@@ -141,7 +144,7 @@ class UnrolledObjective:
         chosen = [self.buffer.take(slot, random) for slot in slots]
         losses = []
 
-        def work(jobs: list[int]) -> Sequence[State]:
+        def work(jobs: list[int]) -> Sequence[Arrays]:
             batches = np.array_split(jobs, min(self.passes, len(jobs)))
             ends = []
             for batch in batches:
@@ -153,10 +156,10 @@ class UnrolledObjective:
 
         ends: list[Any] = self.ranks.map_balanced(work, [len(rollout.positions) for rollout in chosen])
         for slot, rollout, end in zip(slots, chosen, ends, strict=True):
-            self.buffer.put_back(slot, rollout, end)
+            self.buffer.put_back(slot, rollout, {name: torch.from_numpy(values) for name, values in end.items()})
         return torch.stack(losses).sum()
 
-    def _backward(self, rollouts: Sequence[PartialRollout]) -> tuple[Tensor, list[State]]:
+    def _backward(self, rollouts: Sequence[PartialRollout]) -> tuple[Tensor, list[Arrays]]:
         """Add the gradients of the rollouts' next segments. Returns their loss, and each one's carried fields."""
         starts, truths = zip(*map(self.buffer.segment, rollouts), strict=True)
         device = self.buffer.simulator.device
@@ -166,7 +169,9 @@ class UnrolledObjective:
         loss.backward()
         sizes = [len(start["positions"]) for start in starts]
         parts = {name: values.cpu().split(sizes) for name, values in carried.items()}
-        return loss.detach(), [{name: parts[name][index].clone() for name in parts} for index in range(len(starts))]
+        return loss.detach(), [
+            {name: parts[name][index].numpy().copy() for name in parts} for index in range(len(starts))
+        ]
 
     def state(self) -> dict[int, Any]:
         return {slot: tuple(rollout) for slot, rollout in self.buffer.slots.items()}
