@@ -35,16 +35,33 @@ def to_nodes(values: Tensor, fractions: Tensor, corners: Tensor, count: int) -> 
     return sums.t().contiguous()
 
 
-def along_cubic(points: Tensor, velocity: Tensor, motion: Tensor, weights: Tensor, limits: Tensor) -> Tensor:
-    """[frames, dim, particles]: `points` plus a weighted sum of three velocities, held within `limits` [dim, 2].
+def along_cubic(
+    points: Tensor, velocity: Tensor, motion: Tensor, fall: Tensor, weights: Tensor, limits: Tensor
+) -> Tensor:
+    """[frames, dim, particles]: `points` plus a weighted sum of velocities, held within `limits` [dim, 2].
 
-    Those are `velocity` [dim, particles] and the two in `motion` [2, dim, particles]. `weights` are [frames, 3].
+    `velocity` [dim, particles] is that before the step. `motion` [2, dim, particles] has the mean over the step, and
+    that over its last frame. `weights` [frames, 4] are for those three, and for what is cut from the last.
+
+    A cubic through an impact overshoots, which would gain energy. So, as in monotone interpolation, the change of
+    velocity over either half of the step is cut to twice that over the other, or to 0 if they have opposite signs.
+    Both changes are counted from the `fall` [dim, 1] that gravity gives in half a step.
     """
     if not torch.jit.is_scripting() and _kernels_allowed(points) and points.dtype in (torch.float32, torch.float64):
-        return _by_kernel("along_cubic", points, velocity, motion, weights, limits)
-    before, mean, last = weights[:, :, None, None].unbind(1)
-    travel = torch.addcmul(torch.addcmul(before * velocity, mean, motion[0]), last, motion[1])
+        return _by_kernel("along_cubic", points, velocity, motion, fall, weights, limits)
+    mean, last = motion.unbind()
+    middle = torch.add(mean, mean - last, alpha=1 / (weights.shape[0] - 1))  # the mean before the last frame
+    early = middle - velocity - fall
+    late = last - middle - fall
+    of_before, of_mean, of_last, of_cut = weights[:, :, None, None].unbind(1)
+    travel = torch.addcmul(of_before * (velocity + _cut(early, 2 * late)), of_mean, mean)
+    travel = torch.addcmul(torch.addcmul(travel, of_last, last), of_cut, _cut(late, 2 * early))
     return (points + travel).clamp(limits[:, :1], limits[:, 1:])
+
+
+def _cut(change: Tensor, most: Tensor) -> Tensor:
+    """How far `change` lies outside the range from 0 to `most`."""
+    return change - change.clamp(most.clamp(max=0.0), most.clamp(min=0.0))
 
 
 class GridLayer(nn.Module):

@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.interpolate import BarycentricInterpolator
 
 import gns_kan
 from gns_kan.data.fields import Field
@@ -14,6 +13,7 @@ from gns_kan.data.state import batched, new_state, rows
 from gns_kan.model.force_law import ForceLaw
 from gns_kan.model.grid_graph.symmetry import MirrorSymmetry
 from gns_kan.nn import use_kernel
+from gns_kan.nn.grid_layers import along_cubic
 from gns_kan.rollout import rollout
 from gns_kan.runtime.errors import InputError
 from tests import helpers
@@ -97,11 +97,33 @@ def test_closed_gates_are_exact_rest(dtype):
     assert torch.equal(frames[3:], state["positions"][:, -1].to(dtype).expand(37, -1, -1))
 
 
-def test_the_frames_of_a_step_lie_on_a_cubic():
-    state = cloud()
-    frames = step(simulator(frames_per_step=9), state)["positions"].numpy()
-    known = np.concatenate([state["positions"].transpose(0, 1), frames[-2:]])
-    np.testing.assert_allclose(frames, BarycentricInterpolator([-1, 0, 8, 9], known)(np.arange(1, 10)), atol=1e-12)
+def frames_within(path):
+    """What a step of 12 frames makes of the first two and the last two of `path` [14, particles, 2]."""
+    model = simulator(frames_per_step=12)
+    path = torch.tensor(path).transpose(1, 2)
+    motion = torch.stack([(path[-1] - path[1]) / 12, path[-1] - path[-2]])
+    limits = torch.tensor([[-9.0, 9.0]] * 2, dtype=torch.float64)
+    frames = along_cubic(path[1], path[1] - path[0], motion, model.half_fall, model.cubic, limits)
+    return torch.cat([path[:2], frames]).transpose(1, 2).numpy()
+
+
+def test_a_smooth_path_of_third_degree_is_kept():
+    times = np.arange(-1.0, 13)[:, None, None]
+    path = 0.5 + times * [1e-3, -2e-3] + times**2 * [-4e-5, 3e-5] + times**3 * [3e-7, -5e-7]
+    np.testing.assert_allclose(frames_within(path), path, atol=1e-12)
+
+
+@pytest.mark.parametrize("impact", range(1, 13))
+def test_the_frames_of_an_impact_gain_no_energy(impact):
+    """A falling particle stops dead at that frame."""
+    times = np.minimum(np.arange(-1.0, 13), impact - 1)[:, None, None]
+    path = times * [2e-3, -5e-3] + times * (times + 1) / 2 * [0, -1e-4]
+    frames = frames_within(path)
+    np.testing.assert_allclose(frames[-2:], path[-2:], atol=1e-12)
+    energies = (
+        np.square(np.diff(frames[:, 0], axis=0)).sum(axis=1) / 2 + 1e-4 * (frames[1:, 0, 1] + frames[:-1, 0, 1]) / 2
+    )
+    assert energies.max() <= energies[0] * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("architecture", [{}, {"use_kan": 1}, {"activation": "relu"}, {"mlp_hidden_dim": 20}])

@@ -87,7 +87,8 @@ def test_silu_holds_far_from_zero_and_passes_on_nan():
 def test_the_kernel_for_frames(dtype):
     torch.manual_seed(0)
     leaves = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in [(3, 1500), (3, 1500), (2, 3, 1500)]]
-    constants = torch.randn(5, 3, dtype=dtype), torch.tensor([[-1, 1], [0, torch.inf], [-torch.inf, 9]], dtype=dtype)
+    limits = torch.tensor([[-1, 1], [0, torch.inf], [-torch.inf, 9]], dtype=dtype)
+    constants = torch.randn(3, 1, dtype=dtype), torch.randn(5, 4, dtype=dtype), limits
     probe = torch.randn(5, 3, 1500, dtype=dtype)
     results = []
     for kernel in ("torch", "auto"):

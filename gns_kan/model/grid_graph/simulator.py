@@ -47,10 +47,11 @@ class GridGraphSimulator(Simulator):
 
     The motion is that of free flight, plus a correction, times a gate that can close, so that rest is exact. A body
     that nothing has touched gets no correction, so that its flight is exact too. The frames within a step lie on the
-    cubic through its last two frames and the two before it.
+    cubic through its last two frames and the two before it, but for a cut where that would overshoot.
     """
 
     falls: Tensor
+    half_fall: Tensor
     cubic: Tensor
     field_times: Tensor
 
@@ -83,6 +84,7 @@ class GridGraphSimulator(Simulator):
         times = torch.arange(1, frames + 1, dtype=torch.float64)
         gravity = features.acceleration_mean[:, None]
         self.register_buffer("falls", torch.stack([gravity * (frames + 1) / 2, gravity * frames]), persistent=False)
+        self.register_buffer("half_fall", gravity * frames / 2, persistent=False)
         self.register_buffer("cubic", torch.tensor(_cubic_weights(frames)), persistent=False)
         self.register_buffer("field_times", ((times - 1) / (frames - 1))[:, None, None], persistent=False)
 
@@ -102,9 +104,10 @@ class GridGraphSimulator(Simulator):
         motion = torch.add(encoded.flight, corrections.view(2, self.dim, -1), alpha=features.speed / 4)
         motion = motion * (1 - gates).relu()[:, None]
         cubic = self.cubic.to(motion.dtype)
-        positions = along_cubic(encoded.points, encoded.velocity, motion, cubic, features.wall_limits(bounds))
+        fall = self.half_fall.to(motion.dtype)
+        positions = along_cubic(encoded.points, encoded.velocity, motion, fall, cubic, features.wall_limits(bounds))
         if features.has_kinematic:
-            coasting = torch.addcmul(encoded.points, cubic.sum(1)[:, None, None], encoded.velocity)
+            coasting = torch.addcmul(encoded.points, cubic[:, :3].sum(1)[:, None, None], encoded.velocity)
             positions = torch.where(self._moving(state), positions, coasting)
         memory = (state["memory"].t() + memory_change).tanh().t()
         frames = {
@@ -220,9 +223,10 @@ class GridGraphSimulator(Simulator):
 
 
 def _cubic_weights(frames: int) -> np.ndarray:
-    """[frames, 3]: the distance gone at each frame, for a unit of each of three velocities.
+    """[frames, 4]: the distance gone at each frame, for a unit of each of four velocities.
 
-    They are that over the frame before the step, the mean over the step, and that over its last frame.
+    They are that over the frame before the step, the mean over the step, that over its last frame, and a cut from
+    that one which moves only the frames before the last two.
     """
     known = np.array([-1, 0, frames - 1, frames])
     distances = np.array([[-1, 0, 0, 0], [0, 0, frames, frames], [0, 0, -1, 0]])
@@ -230,4 +234,6 @@ def _cubic_weights(frames: int) -> np.ndarray:
     lagrange = [
         np.prod([(times - other) / (time - other) for other in known if other != time], axis=0) for time in known
     ]
-    return (distances @ np.array(lagrange)).T.copy()
+    before, mean, last = distances @ np.array(lagrange)
+    cut = np.where(times < frames - 1, -last - mean / frames, 0)
+    return np.column_stack([before, mean, last, cut])
