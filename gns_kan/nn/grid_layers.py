@@ -53,9 +53,11 @@ def along_cubic(
     middle = torch.add(mean, mean - last, alpha=1 / (weights.shape[0] - 1))  # the mean before the last frame
     early = middle - velocity - fall
     late = last - middle - fall
+    # Stacked, or Inductor would compute them again for each frame.
+    before, cut = torch.stack([velocity + _cut(early, 2 * late), _cut(late, 2 * early)]).unbind()
     of_before, of_mean, of_last, of_cut = weights[:, :, None, None].unbind(1)
-    travel = torch.addcmul(of_before * (velocity + _cut(early, 2 * late)), of_mean, mean)
-    travel = torch.addcmul(torch.addcmul(travel, of_last, last), of_cut, _cut(late, 2 * early))
+    travel = torch.addcmul(of_before * before, of_mean, mean)
+    travel = torch.addcmul(torch.addcmul(travel, of_last, last), of_cut, cut)
     return (points + travel).clamp(limits[:, :1], limits[:, 1:])
 
 
