@@ -54,15 +54,16 @@ def along_cubic(
     early = middle - velocity - fall
     late = last - middle - fall
     # Stacked, or Inductor would compute them again for each frame.
-    before, cut = torch.stack([velocity + _cut(early, 2 * late), _cut(late, 2 * early)]).unbind()
+    before, cut = torch.stack([velocity + _cut(early, late), _cut(late, early)]).unbind()
     of_before, of_mean, of_last, of_cut = weights[:, :, None, None].unbind(1)
     travel = torch.addcmul(of_before * before, of_mean, mean)
     travel = torch.addcmul(torch.addcmul(travel, of_last, last), of_cut, cut)
     return (points + travel).clamp(limits[:, :1], limits[:, 1:])
 
 
-def _cut(change: Tensor, most: Tensor) -> Tensor:
-    """How far `change` lies outside the range from 0 to `most`."""
+def _cut(change: Tensor, other: Tensor) -> Tensor:
+    """How far `change` lies outside the range from 0 to twice the `other`."""
+    most = 2 * other
     return change - change.clamp(most.clamp(max=0.0), most.clamp(min=0.0))
 
 

@@ -33,7 +33,7 @@ FLOOR = 0.05
 """In radii. Under it, a scene's loss is a square again."""
 
 Arrays = dict[str, np.ndarray]
-"""Carried fields on their way to the other ranks. Tensors take ten times as long to pickle."""
+"""Carried fields on their way to the other ranks. Tensors are slow to pickle."""
 
 
 class UnrolledLoss(nn.Module):
@@ -169,9 +169,8 @@ class UnrolledObjective:
         loss.backward()
         sizes = [len(start["positions"]) for start in starts]
         parts = {name: values.cpu().split(sizes) for name, values in carried.items()}
-        return loss.detach(), [
-            {name: parts[name][index].numpy().copy() for name in parts} for index in range(len(starts))
-        ]
+        ends = [{name: parts[name][index].numpy().copy() for name in parts} for index in range(len(starts))]
+        return loss.detach(), ends
 
     def state(self) -> dict[int, Any]:
         return {slot: tuple(rollout) for slot, rollout in self.buffer.slots.items()}
