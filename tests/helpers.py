@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from gns_kan.data.batches import Batches, BatchSampler
+from gns_kan.data.fields import Field
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import GRID_GRAPH, Architecture
+from gns_kan.mpm.families import FAMILIES
 from gns_kan.train.loss import loss_inputs
 
 TINY = {"use_kan": 1, "latent_size": 16, "blocks": 2, "coarse_blocks": 1, "kan_hidden_dim": 8, "mlp_hidden_dim": 12}
@@ -98,6 +100,20 @@ def scene_simulator(dim=2, still=False, fields=(), **architecture):
     for parameter in [*result.decoder.parameters(), *result.coarse.pair_function.parameters()] if still else []:
         torch.nn.init.zeros_(parameter)
     return result
+
+
+def scalable_simulator(kind="soil-2d"):
+    """An untrained one for that family of scenes, with weights at random."""
+    family = FAMILIES[kind]
+    data = replace(family.metadata, walls=[[False, False]] * family.dim, vel_std=[0.4] * family.dim)
+    features, width = len(data.material_names), 3 * family.dim - 3
+    known = {"gravity": [value * data.dt**2 for value in data.gravity], "known_gravity": True}
+    known |= {
+        "material_features": features,
+        "predicted_fields": [Field("stress", "predicted", width, [0] * width, [9] * width)],
+    }
+    known["extent"] = extent([[0, 0]] * family.dim, top_speed=99, particle_types=[6], material=[[0, 4]] * features)
+    return simulator(data, known, **GRID | {"frames_per_step": 2}).eval()
 
 
 def scene_file(folder, text, name="scene.yaml"):

@@ -16,7 +16,8 @@ class Generate:
     """Dataset"""
 
     kind: Kind
-    """Columns and thrown blocks; dam breaks and drops; sand on ramps; columns of many friction angles; all sand."""
+    """Columns and thrown blocks; dam breaks and drops; sand on ramps; columns of many friction angles; all sand; or the
+    wide family of scenes on which the packaged model of that name is trained."""
     output_path: str | None = None
     """A new folder for the dataset. By default the kind's name."""
 

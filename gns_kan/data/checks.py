@@ -55,7 +55,7 @@ def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator
             f"positions are rounded to {step:.2g}, beside accelerations of {acceleration:.2g}; "
             "have the solver write more digits"
         )
-    if metadata.gravity is not None and metadata.dt is not None:
+    if metadata.gravity is not None and metadata.dt is not None and not metadata.has_solids:
         stated = np.array(metadata.gravity) * metadata.dt**2
         seen = gravity_per_frame(trajectories, replace(metadata, gravity=None))
         if seen is not None and np.linalg.norm(seen - stated) > 0.2 * np.linalg.norm(seen):

@@ -21,6 +21,9 @@ OPEN = 1e30
 """Among wall positions, one this far out, or infinite, is no wall."""
 FRICTION = "tan_friction_angle"
 """The name of the material feature that a scene's `friction_angle` sets."""
+COHESION = "log_relative_cohesion"
+"""That of the one that its `cohesion` c sets: ln(1 + c / (density x gravity x spacing))."""
+FLAGS = ("has_solids", "scalable")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +56,10 @@ class Metadata:
     """The particle type that stands for each of the source's own, by its number or word there."""
     solver: dict[str, float] | None = None
     """The material of our MPM solver, where that made the data."""
+    has_solids: bool = False
+    """Whether each trajectory has its walls, obstacles and terrain as solids, and not as bounds and particles."""
+    scalable: bool = False
+    """Whether the physics has no length of its own, so that the data stands for flows of any size under gravity."""
     source: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The fields as they were read, those that we do not use included."""
 
@@ -64,6 +71,17 @@ class Metadata:
     def frame_time(self) -> float:
         """`dt`. Without one, time is counted in the frames of the original data."""
         return self.dt or float(self.frame_stride)
+
+    @property
+    def wall_friction(self) -> float:
+        """The Coulomb coefficient of a solid that has none of its own."""
+        return (self.solver or {}).get("wall_friction", 0.5)
+
+    @property
+    def stress_unit(self) -> float:
+        """Density x gravity x spacing, for data from our solver."""
+        assert self.solver and self.gravity and self.spacing
+        return self.solver["density"] * float(np.linalg.norm(self.gravity)) * self.spacing
 
     @property
     def wall_positions(self) -> np.ndarray:
@@ -88,6 +106,25 @@ class Metadata:
         walls = np.abs(positions) < OPEN
         return replace(self, bounds=np.where(walls, positions, self.bounds).tolist(), walls=walls.tolist())
 
+    def scaled(self, spacing: float, gravity: float, density: float) -> "Metadata":
+        """Of `scalable` data: that of the same flows with another spacing, strength of gravity and density."""
+        assert self.spacing and self.gravity and self.solver
+        length = spacing / self.spacing
+        pull = gravity / float(np.linalg.norm(self.gravity))
+        stress = length * pull * density / self.solver["density"]
+        moduli = {name: self.solver[name] * stress for name in ("youngs_modulus", "cohesion") if name in self.solver}
+        lengths = {
+            name: np.multiply(getattr(self, name), length).tolist() for name in ("bounds", "radius", *STATISTICS)
+        }
+        return replace(
+            self,
+            spacing=spacing,
+            dt=self.frame_time * (length / pull) ** 0.5,
+            gravity=np.multiply(self.gravity, pull).tolist(),
+            solver=self.solver | moduli | {"density": density},
+            **lengths,
+        )
+
     def feature_names(self, count: int) -> list[str]:
         """Of so many material features: `material_names` if it has as many, or else numbered ones."""
         if self.material_names and len(self.material_names) == count:
@@ -100,6 +137,7 @@ class Metadata:
         fields |= {RADIUS: self.radius, PERIODIC: self.periodic, "boundary_augment": self.boundary_augment}
         fields |= {SPACING: self.spacing, "material_names": self.material_names, SOLVER: self.solver}
         fields |= {"walls": self.walls, "type_names": self.type_names}
+        fields |= {name: True for name in FLAGS if getattr(self, name)}
         if self.frame_stride > 1:
             fields["frame_stride"] = self.frame_stride
         return {name: value for name, value in fields.items() if value is not None}
@@ -147,6 +185,14 @@ class Metadata:
             raise InputError(f"{origin}: type_names is {type_names!r}, expected an object of whole numbers")
         walls = numbers("walls", (dim, 2), required=False)
         tiny = float(np.finfo(np.float32).tiny)
+        flags = {name: bool(numbers(name, (), required=False)) for name in FLAGS}
+        if any(flags.values()):
+            for name in (SPACING, "dt", "gravity", SOLVER):
+                if not fields.get(name):
+                    raise InputError(f"{origin}: {' and '.join(filter(flags.get, FLAGS))} needs the field {name}")
+            falls = min(numbers("gravity", (dim,))) < 0
+            if not (flags["has_solids"] and falls and solver and solver.get("density", 0) > 0):
+                raise InputError(f"{origin}: expected has_solids, gravity down an axis, and a density in {SOLVER}")
         return cls(
             bounds=bounds,
             walls=walls and np.array(walls, dtype=bool).tolist(),
@@ -161,6 +207,7 @@ class Metadata:
             type_names=type_names,
             solver=solver,
             source=fields,
+            **flags,  # type: ignore[arg-type]
             **{name: numbers(name, (dim,), 0 if name.endswith("std") else -np.inf) for name in STATISTICS},
         )
 

@@ -17,6 +17,7 @@ State = dict[str, Tensor]
 - `material` [particles, features].
 - `batch` [particles]: each one's scene, if there are several.
 - `grid_shift` [particles, dim]: in training, moves the grid of a network that has one, alike within a scene.
+- `boundary` [particles, 5 + 5 dim]: the solids around each, for a simulator that sees them. A rollout sets it.
 - `ids` [particles]: each one's number in its scene, where particles come and go.
 - Any other field is [particles, width].
 """

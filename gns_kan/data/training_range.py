@@ -56,6 +56,6 @@ def measure_training_range(
         particle_types=sorted({int(kind) for run in trajectories for kind in np.unique(run.particle_types)}),
         material=[[float(column.min()), float(column.max())] for column in material.T],
         spacing=[min(spacings), max(spacings)] if spacings else None,
-        walls_met=(furthest > -metadata.boundary_augment * metadata.radius).tolist(),
+        walls_met=((furthest > -metadata.boundary_augment * metadata.radius) | metadata.has_solids).tolist(),
         unequal_masses=any(map(has_unequal_masses, trajectories)),
     )

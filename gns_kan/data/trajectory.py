@@ -1,11 +1,12 @@
 """One simulation: the particles' positions over time, and what the particles are."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gns_kan.boundary.solid import Solid
 from gns_kan.data.field_names import check_field_name
 from gns_kan.data.stored import StoredFrames
 from gns_kan.runtime.errors import InputError
@@ -34,6 +35,10 @@ class Trajectory:
     """[particles], float64; None where all are equal."""
     fields: Mapping[str, np.ndarray | StoredFrames] = field(default_factory=dict)
     """Outputs of the solver, such as pressure, by name. Each is [frames, particles, width], float32."""
+    solids: Sequence[Solid] = ()
+    """Its walls, obstacles and terrain, if the metadata says that trajectories have their own."""
+    forces: np.ndarray | None = None
+    """[frames, solids, dim]: of the material on each solid, as means since the frame before."""
     cached_statistics: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """What `statistics_of` has found."""
 
@@ -62,7 +67,10 @@ class Trajectory:
     def part(self, frames: slice) -> "Trajectory":
         """Some of its frames, without reading or copying them."""
         fields = {name: _part(values, frames) for name, values in self.fields.items()}
-        return replace(self, positions=_part(self.positions, frames), fields=fields)
+        first, _, stride = frames.indices(len(self.positions))
+        solids = [solid.from_frame(first, stride) for solid in self.solids]
+        forces = None if self.forces is None else self.forces[frames]
+        return replace(self, positions=_part(self.positions, frames), fields=fields, solids=solids, forces=forces)
 
     def frames(self) -> Iterator[dict[str, np.ndarray]]:
         """Each frame as a rollout gives it: "positions" and the fields, as [particles, width]."""

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import step_once
 from gns_kan.model.simulator import Simulator
@@ -33,7 +32,7 @@ def off_grid_shares(simulator: Simulator, trajectories: Sequence[Trajectory], me
     with record_off_grid(simulator) as shares:
         for trajectory in trajectories if simulator.architecture.use_kan else []:
             middle = (INITIAL_FRAMES + len(trajectory.positions)) // 2
-            step_once(simulator, state_before(simulator.device, [(trajectory, middle)]), metadata)
+            step_once(simulator, [(trajectory, middle)], metadata)
     return shares
 
 

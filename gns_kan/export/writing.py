@@ -23,6 +23,8 @@ def export(simulator: Simulator, path: Path | str, kind: str = "torchscript") ->
     """`kind` is "torchscript" or "aoti". An AOTInductor package is for the kind of device that `simulator` is on."""
     if kind not in ("torchscript", "aoti"):
         raise InputError(f"the format is {kind!r}, expected torchscript or aoti")
+    if simulator.sees_solids:
+        raise InputError(f"{path} is not written: this model sees solids on grids of distances, which no export holds")
     file_format = import_module(f"gns_kan.export.{kind}")
     simulator = copy.deepcopy(simulator).eval().requires_grad_(False)  # in training, a step may give more
     exported = copy.deepcopy(simulator)

@@ -11,6 +11,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import PARTICLE_TYPES
 from gns_kan.model.force_law import ForceLaw
+from gns_kan.model.track_record import TrackRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,8 @@ class Calibration:
     """Unknown for a bare state dict."""
     wall_limit: bool = False
     """Whether particles are held within the bounds plus the extent's overshoot."""
+    track_record: TrackRecord | None = None
+    """Gives a runout its error bar. It holds only for the weights with which it was measured."""
 
     @property
     def material_names(self) -> list[str]:
@@ -89,6 +92,7 @@ class Calibration:
             "material_statistics": MaterialStatistics,
             "mass_law": MassLaw,
             "force_law": ForceLaw,
+            "track_record": TrackRecord,
         }
         for name, kind in parts.items():
             if values.get(name) is not None:

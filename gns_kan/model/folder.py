@@ -13,7 +13,9 @@ from gns_kan.runtime.files import write_text
 
 log = logging.getLogger(__name__)
 
-PRETRAINED = Path(str(files(__package__) / "pretrained-sand.pt"))
+_FILE_NAMES = {"pretrained": "pretrained-sand", "soil-2d": "soil-2d", "soil-3d": "soil-3d", "water-2d": "water-2d"}
+PACKAGED = {name: Path(str(files(__package__) / f"{stem}.pt")) for name, stem in _FILE_NAMES.items()}
+"""The models that come with the package."""
 CLEARLY_BETTER = 1.5
 """Validation errors that differ by less than this factor may differ by chance."""
 
@@ -70,8 +72,8 @@ def better_step(folder: Path, step: int) -> str | None:
 
 def find(folder: Path, name: str, with_state: bool = False) -> Path:
     """The file that `--model_file` means. `latest` passes over a damaged one, and `with_state` over a damaged state."""
-    if name == "pretrained":
-        return PRETRAINED
+    if name in PACKAGED:
+        return PACKAGED[name]
     if name not in ("latest", "best"):
         if name.startswith(("./", ".\\")):
             return Path(name)

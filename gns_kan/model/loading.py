@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gns_kan.data.dataset import Dataset
 from gns_kan.model import checkpoint, geoelements
-from gns_kan.model.folder import PRETRAINED, better_step, find
+from gns_kan.model.folder import PACKAGED, better_step, find
 from gns_kan.model.settings import Activation, EdgeUpdate, ModelSource
 from gns_kan.model.simulator import Simulator
 from gns_kan.runtime.errors import InputError
@@ -23,11 +23,11 @@ def load(
 ) -> Simulator:
     """Load a simulator to the CPU. No code from the file is run.
 
-    Our checkpoints need nothing else, and "pretrained" is the sand model in the package.
+    Our checkpoints need nothing else, and "soil-2d", "soil-3d", "water-2d" and "pretrained" are in the package.
     A bare geoelements/gns state dict takes its statistics from `data_path`,
     and the other arguments say what it leaves out: see `ModelSource`.
     """
-    path = PRETRAINED if path == "pretrained" else Path(path).expanduser()
+    path = PACKAGED[path] if isinstance(path, str) and path in PACKAGED else Path(path).expanduser()
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name one of its files, such as model-<step>.pt")
     content = checkpoint.read(path)

@@ -100,6 +100,8 @@ def check_conditions(calibration: Calibration, metadata: Metadata, origin: str, 
             f"{origin}: dt is {metadata.dt / metadata.frame_stride:g}, and the model was trained on frames "
             f"{trained.dt / trained.frame_stride:g} apart; save frames that far apart, or train a model on these"
         )
+    if metadata.has_solids and not trained.has_solids:
+        raise InputError(f"{origin}: its obstacles are solids, which the model does not see; train a new one on it")
     if metadata.periodic != trained.periodic:
         raise InputError(f"{origin}: periodic axes are {metadata.periodic}, and the model expects {trained.periodic}")
     if metadata.spacing and not _within(metadata.spacing, calibration.spacing_range, STATED_SPACING_FACTOR):
@@ -117,6 +119,8 @@ def check_trajectories(calibration: Calibration, trajectories: Sequence[Trajecto
     for trajectory in trajectories:
         check_particles(calibration, trajectory, metadata)
     check_spacings(calibration, trajectories)
+    if metadata.has_solids:  # which the search for free flight does not see
+        return
     stated = metadata.gravity is not None and metadata.dt is not None
     if calibration.gravity is None or calibration.outside_forces_seen or (stated and not calibration.known_gravity):
         return  # free flight in training need not have been under `calibration.gravity` alone

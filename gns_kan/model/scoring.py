@@ -1,6 +1,6 @@
 """A simulator's predictions one frame on from the truth, and their error."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from gns_kan.data.state import Frames, State, state_before
 from gns_kan.data.statistics import squared_error
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.simulator import Simulator
+from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.nn import frozen
 
 
@@ -18,10 +19,18 @@ def particles_per_batch(simulator: Simulator) -> int:
     return 100_000 if simulator.device.type == "cuda" else 4_000
 
 
-def step_once(simulator: Simulator, state: State, metadata: Metadata) -> Frames:
-    """One step without gradients, within the walls of `metadata`."""
+def inputs_before(simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]], metadata: Metadata) -> State:
+    """What `step` takes to predict the given frame of each trajectory from the true ones before it."""
+    state = state_before(simulator.device, scenes)
+    solids = SolidBoundary.of_trajectories(simulator, scenes, metadata)
+    return simulator.step_inputs(solids.shown(state, 0) if solids else state)
+
+
+def step_once(simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]], metadata: Metadata) -> Frames:
+    """That step without gradients, within the walls of `metadata`."""
+    state = inputs_before(simulator, scenes, metadata)
     with torch.no_grad(), frozen(simulator):
-        return simulator.step(simulator.step_inputs(state), simulator.bounds_for(state, metadata.wall_positions))
+        return simulator.step(state, simulator.bounds_for(state, metadata.wall_positions))
 
 
 def one_step_predictions(
@@ -40,8 +49,7 @@ def one_step_predictions(
     together = max(1, particles_per_batch(simulator) // count)
     for start in range(0, len(numbers), together):
         chosen = numbers[start : start + together]
-        state = state_before(simulator.device, [(trajectory, number) for number in chosen])
-        frames = step_once(simulator, state, metadata)
+        frames = step_once(simulator, [(trajectory, number) for number in chosen], metadata)
         yield chosen, {name: frames[name][0].unflatten(0, (-1, count)).cpu().numpy() for name in names}
 
 

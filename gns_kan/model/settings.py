@@ -56,7 +56,7 @@ NETWORK_SETTINGS = {
         "static_friction",
         "edge_update",
     ),
-    "grid_graph": ("levels", "cell_size", "frames_per_step", "exact_flight"),
+    "grid_graph": ("levels", "coarse_latent_size", "cell_size", "frames_per_step", "exact_flight"),
 }
 """The settings that only one network has."""
 
@@ -111,6 +111,8 @@ class Architecture:
     """`doubled` is a fault of some geoelements/gns versions, which their checkpoints need."""
     levels: int = 4
     """Of the grid graph: nested grids, each with nodes twice as far apart. Messages go about 2^(levels + 1) cells."""
+    coarse_latent_size: int | None = None
+    """Of the grid graph: the width of the levels above the finest. By default twice latent_size."""
     cell_size: float | None = None
     """Of the grid graph's finest level. By default two particle spacings."""
     frames_per_step: int | None = None
@@ -129,7 +131,7 @@ class Architecture:
             object.__setattr__(self, "updater", None)
         require_positive(self, "latent_size", "blocks", "grid_size", "grid_range", "spline_order", "mlp_hidden_dim")
         require_at_least_zero(self, "coarse_blocks", "kan_hidden_dim", "kan_hidden_layers", "mlp_hidden_layers")
-        require_positive(self, "cell_size")
+        require_positive(self, "cell_size", "coarse_latent_size")
         if not 1 <= self.levels <= 10:
             raise InputError(f"--levels must be 1 to 10, got {self.levels}")
         if self.frames_per_step is not None and not 2 <= self.frames_per_step <= 64:
@@ -147,7 +149,8 @@ class ModelSource:
     model_path: str = "models"
     """The folder of checkpoints."""
     model_file: str | None = None
-    """latest (the default), best, pretrained, or a file: ours or a geoelements/gns one, by path or in model_path."""
+    """latest (the default), best, or a file: ours or a geoelements/gns one, by path or in model_path. Or one in the
+    package: soil-2d, soil-3d, water-2d or pretrained."""
     data_path: str | None = None
     """The dataset folder."""
     edge_update: EdgeUpdate | None = None

@@ -63,6 +63,7 @@ class Simulator(nn.Module):
 
         # TorchScript reads attributes, but no module constants and no dataclasses.
         self.steps_on_positions_alone = frames_per_step == 1 and not carried
+        self.sees_solids = calibration.metadata.has_solids
         self.kinematic_type = KINEMATIC
         known_types = [kind in calibration.particle_types for kind in range(PARTICLE_TYPES)]
         self.register_buffer("known_types", torch.tensor(known_types), persistent=False)
@@ -144,7 +145,7 @@ class Simulator(nn.Module):
                 inputs[field.name] = torch.zeros(len(state["positions"]), field.width, device=state["positions"].device)
             elif field.role != "predicted":
                 inputs[field.name] = state[field.name]
-        for name in ("batch", "grid_shift"):
+        for name in ("batch", "grid_shift", "boundary"):
             if name in state:
                 inputs[name] = state[name]
         return inputs

@@ -1,37 +1,79 @@
-"""The solver on a scene file, so that a prediction can be checked."""
+"""The solver on a scene, so that a prediction can be checked."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from itertools import islice
 
 import numpy as np
 
-from gns_kan.data.metadata import FRICTION
-from gns_kan.mpm.settings import Material
-from gns_kan.mpm.solver import simulate
+from gns_kan.data.materials import RELATIVE_MASS
+from gns_kan.data.metadata import COHESION, FRICTION
+from gns_kan.mpm.settings import OUTPUT_FIELDS, Material
+from gns_kan.mpm.solver import Particles, simulate
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.scene import Scene
 
-MOST_NODES = 20_000_000
+MOST_NODES = 200_000_000
 
 
-def solve(
-    scene: Scene, steps: int, features: Sequence[str], gravity: Sequence[float] | None, fields: Collection[str] = ()
-) -> Iterator[dict[str, np.ndarray]]:
-    """The frames after time 0, of the particles that the simulator gets. `gravity` is per step.
+def solution(scene: Scene, fields: Collection[str] = ()) -> Iterator[dict[str, np.ndarray]]:
+    """The frames of the scene's moving particles from time 0 on, as `simulate` gives them."""
+    metadata = scene.metadata
+    material = _material(scene)
+    origin, velocity, parts, _, features = scene.initial_particles(0)
+    free = ~np.array([part.solid for part in scene.parts])[parts]
+    columns = dict(zip(metadata.material_names or [], features[free].T, strict=True))
+    particles = Particles(
+        origin[free],
+        velocity[free] / scene.dt,
+        np.degrees(np.arctan(columns[FRICTION])) if FRICTION in columns else None,
+        np.expm1(columns[COHESION]) * metadata.stress_unit if COHESION in columns else None,
+        columns.get(RELATIVE_MASS),
+    )
+    assert metadata.gravity
+    return simulate(
+        particles,
+        material,
+        bounds=metadata.bounds,
+        cell=2 * scene.spacing,
+        dt=scene.dt,
+        gravity=metadata.gravity,
+        solids=scene.solids,
+        output_fields=[name for name in fields if name in OUTPUT_FIELDS],
+        geostatic=metadata.has_solids,
+    )
 
-    A frame has "positions", and those of `fields` that the solver gives, as [particles, width].
-    """
+
+def solve(scene: Scene, steps: int, fields: Collection[str] = ()) -> Iterator[dict[str, np.ndarray]]:
+    """The frames after time 0, of the particles that the simulator gets. Those of obstacles have 0 in each field."""
+    frames = solution(scene, fields)
+    origin, velocity, parts, _, _ = scene.initial_particles(0)
+    free = ~np.array([part.solid for part in scene.parts])[parts]
+    until = np.array([part.until / scene.dt for part in scene.parts])[parts, None]
+
+    def with_obstacles(step: int, frame: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        whole = {name: np.zeros((len(origin), frame[name].shape[1])) for name in fields if name in frame}
+        whole["positions"] = origin + velocity * np.minimum(step, until)
+        for name, values in whole.items():
+            values[free] = frame[name]
+        return frame | whole
+
+    return (with_obstacles(step, frame) for step, frame in islice(enumerate(frames), 1, steps + 1))
+
+
+def _material(scene: Scene) -> Material:
+    """Refuses a scene that the solver cannot run."""
     metadata = scene.metadata
     settings = metadata.solver or {}
     nodes = np.prod(np.diff(metadata.bounds) / (2 * scene.spacing))
+    unknown = set(metadata.material_names or []) - {FRICTION, COHESION, RELATIVE_MASS}
     lacks = {
         "inlets or outlets": not scene.closed,
         "open sides": not np.isfinite(metadata.wall_positions).all(),
         "periodic axes": any(metadata.periodic),
-        "time scale, as the model's data gave no dt or no gravity": metadata.dt is None or gravity is None,
+        "time scale, as the model's data gave no dt or no gravity": metadata.dt is None or metadata.gravity is None,
         f"room for a grid of over {MOST_NODES:,} nodes": nodes > MOST_NODES,
-        "use for material features other than the friction angle": bool(set(features) - {FRICTION}),
+        "use for material features other than friction, cohesion and density": bool(unknown),
         "way to tell particle types apart": len({material.particle_type for material in scene.materials.values()}) > 1,
     }
     for what in (what for what, lacking in lacks.items() if lacking):
@@ -40,32 +82,6 @@ def solve(
     if not settings or set(settings) - set(known):
         raise InputError(f"{scene.path}: `solver` needs the material of the training data, out of {', '.join(known)}")
     try:
-        material = Material(**settings)
+        return Material(**settings)
     except InputError as error:
         raise InputError(f"{scene.path}: solver: {str(error).removeprefix('--')}") from None
-
-    origin, velocity, parts, _, features_of_particles = scene.initial_particles(steps)
-    free = ~np.array([part.solid for part in scene.parts])[parts]
-    tangents = features_of_particles[free]
-    until = np.array([part.until / scene.dt for part in scene.parts])[parts, None]
-    frames = simulate(
-        origin[free],
-        velocity[free] / scene.dt,
-        material,
-        bounds=metadata.bounds,
-        cell=2 * scene.spacing,
-        dt=scene.dt,
-        gravity=(np.array(gravity) / scene.dt**2).tolist(),
-        obstacles=scene.obstacles,
-        friction_angles=np.degrees(np.arctan(tangents[:, 0])) if features else None,
-        output_fields=fields,
-    )
-
-    def with_obstacles(step: int, frame: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        whole = {name: np.zeros((len(origin), values.shape[1])) for name, values in frame.items()}
-        whole["positions"] = origin + velocity * np.minimum(step, until)
-        for name, values in frame.items():
-            whole[name][free] = values
-        return whole
-
-    return (with_obstacles(step, frame) for step, frame in islice(enumerate(frames), 1, steps + 1))

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gns_kan.boundary.solid import walls
 from gns_kan.data.trajectory import KINEMATIC, SAND, WATER, Trajectory
 from gns_kan.mpm.settings import Material, Scenes
-from gns_kan.mpm.solver import simulate
+from gns_kan.mpm.solver import Particles, simulate
 from gns_kan.scene.obstacles import Obstacle, outlines
+from gns_kan.scene.sampling import sampled
 from gns_kan.scene.shapes import JITTER, Box, Line, extend_past_walls, ground
 
 G = 9.81
@@ -37,14 +39,16 @@ def solve_scene(kind: str, scenes: Scenes, material: Material, index: int, rando
         feature = math.tan(math.radians(material.friction_angle))
     bounds = np.array(scenes.bounds)
     output_fields = scenes.output_fields or []
+    friction = material.wall_friction
+    solids = [sampled(obstacle, "an obstacle", friction, scenes.spacing, bounds, scenes.dt) for obstacle in obstacles]
     solution = simulate(
-        *body,
+        Particles(*body),
         material,
         bounds=bounds,
         cell=scenes.box_size / scenes.cells,
         dt=scenes.dt,
         gravity=gravity(scenes.dim),
-        obstacles=obstacles,
+        solids=solids + walls(bounds, friction),
         output_fields=output_fields,
     )
     frames = list(islice(solution, scenes.frames))

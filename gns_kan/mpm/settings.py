@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from gns_kan.runtime.errors import InputError, require_positive
 
-Kind = Literal["sand", "water", "ramps", "columns", "mixed"]
-OUTPUT_FIELDS = ("pressure",)
+Kind = Literal["sand", "water", "ramps", "columns", "mixed", "soil-2d", "soil-3d", "water-2d"]
+OUTPUT_FIELDS = "pressure", "stress"
 """What the solver can give beside positions."""
 
 KINDS: dict[str, dict[str, Any]] = {
@@ -25,6 +25,8 @@ class Material:
 
     friction_angle: float = 35.0
     """In degrees; 0 for water."""
+    cohesion: float = 0.0
+    """In Pa."""
     wall_friction: float = 0.5
     """Coulomb coefficient of walls and obstacles; 1 for columns and mixed, and 0 for water."""
     youngs_modulus: float = 2e6
@@ -36,7 +38,8 @@ class Material:
 
     def __post_init__(self) -> None:
         require_positive(self, "youngs_modulus", "density")
-        for name, limit in {"friction_angle": 90, "poisson_ratio": 0.5, "wall_friction": float("inf")}.items():
+        limits = {"friction_angle": 90, "cohesion": float("inf"), "poisson_ratio": 0.5, "wall_friction": float("inf")}
+        for name, limit in limits.items():
             if not 0 <= getattr(self, name) < limit:
                 raise InputError(f"--{name} must be 0 or more and under {limit}, got {getattr(self, name)}")
 
@@ -64,7 +67,7 @@ class Scenes:
     friction_range: list[float] | None = None
     """Draw each friction angle from [lowest,highest], and store its tangent; [20,45] for columns and mixed."""
     output_fields: list[str] | None = None
-    """Store these for each frame too, so that a model learns to predict them: pressure, in Pa."""
+    """Store these for each frame too, so that a model learns to predict them: pressure or stress, in Pa."""
     seed: int = 0
     """Decides the scenes."""
 

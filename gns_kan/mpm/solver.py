@@ -1,240 +1,146 @@
-"""Explicit MLS-MPM (Hu et al. 2018) in 2D and 3D, with quadratic B-splines."""
+"""Our solver: the material point method in 2D and 3D, from particles and solids to frames."""
 
 import itertools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from gns_kan.mpm.material import moduli, update, wave_speed
+from gns_kan.boundary.boundary import Boundary
+from gns_kan.boundary.solid import Solid, walls
+from gns_kan.data.stress import PRESSURE, STRESS, pressure_of
+from gns_kan.mpm import material as law
+from gns_kan.mpm.geostatic import overburden
 from gns_kan.mpm.settings import Material
-from gns_kan.scene.obstacles import MAX_PENETRATION, Obstacle
+from gns_kan.mpm.transfers import advance, smoothed
 
 MARGIN = 3  # grid nodes behind each wall
 COURANT = 0.4
+SOLID_TRAVEL = 0.25
+"""In cells: the most that a solid moves before its contacts are found anew."""
+TENSOR_ROWS = {2: [0, 1, 3], 3: [0, 1, 2, 3, 4, 5]}
 
-Contacts = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The grid nodes in a wall or an obstacle, and its outward normal and its velocity at each."""
+
+class Particles(NamedTuple):
+    """Of equal volume. What is None is the material's, for all of them."""
+
+    positions: np.ndarray
+    velocities: np.ndarray
+    friction_angles: np.ndarray | None = None
+    cohesions: np.ndarray | None = None
+    relative_densities: np.ndarray | None = None
+    """Over the material's. The stiffness goes with the density, so that all have one wave speed."""
 
 
 def simulate(
-    positions: np.ndarray,
-    velocities: np.ndarray,
+    particles: Particles,
     material: Material,
     *,
     bounds: Any,
     cell: float,
     dt: float,
     gravity: Sequence[float],
-    obstacles: Sequence[Obstacle] = (),
-    friction_angles: np.ndarray | None = None,
+    solids: Sequence[Solid] | None = None,
     output_fields: Collection[str] = (),
+    geostatic: bool = False,
 ) -> Iterator[dict[str, np.ndarray]]:
-    """Yield frames from time 0 on, without end, for particles of equal volume.
+    """Yield frames from time 0 on, without end. A full cell has two particles along each axis.
 
-    A frame has "positions" [particles, dim], and "pressure" [particles, 1] if `output_fields` names it. That is the
-    mean normal Cauchy stress in Pa, positive in compression, averaged over the substeps since the frame before and
-    smoothed through the grid. It is 0 in the first frame, as the material starts without stress.
+    The `solids` must keep the material within `bounds` [dim, 2]; by default they are walls there. With `geostatic`,
+    bodies that stand on a solid start with the stress of their weight, and otherwise with none.
 
-    An upper wall of `bounds` [dim, 2] acts at the grid node nearest to it. `friction_angles` [particles] replace
-    that of `material`.
+    A frame has "positions", and those of "stress" and "pressure" that `output_fields` names, smoothed through the
+    grid. "forces" [solids, dim] are those of the material on each solid, and "moments" [solids, dim, dim] are the
+    same times each coordinate of where they act. All but the positions are means since the frame before.
     """
-    lower, upper = np.array(bounds, dtype=np.float64).T
-    x = positions - lower
-    v = np.array(velocities, dtype=np.float64)
-    count, dim = x.shape
-    cells = np.round((upper - lower) / cell).astype(int)
-    sides = tuple((cells + 1 + 2 * MARGIN).tolist())
-    rebound_speed = max((2 * np.abs(obstacle.velocity).max() for obstacle in obstacles), default=0)
-    fastest = np.abs(v).max() + rebound_speed + math.sqrt(2 * math.hypot(*gravity) * (upper - lower).max())
-    substeps = math.ceil(dt * (wave_speed(material, dim) + fastest) / (COURANT * cell))
+    bounds = np.array(bounds, dtype=np.float64)
+    count, dim = particles.positions.shape
+    corner = bounds[:, 0] - MARGIN * cell
+    sides = tuple((np.ceil(np.diff(bounds)[:, 0] / cell - 1e-6).astype(int) + 1 + 2 * MARGIN).tolist())
+    solids = walls(bounds, material.wall_friction) if solids is None else solids
+    # From here on, lengths are in cells and time is in frames.
+    boundary = Boundary([[_in_cells(solid, corner, cell) for solid in solids]], 0.5)
+    speed_unit = cell / dt
+    fall = tuple(np.pad(np.array(gravity, dtype=np.float64) * dt / speed_unit, (0, 3 - dim)).tolist())
+    moduli = tuple(modulus / speed_unit**2 for modulus in law.moduli(material, dim))
+    stress_unit = material.density * speed_unit**2
+    force_unit = material.density * (cell / 2) ** dim * speed_unit / dt
 
-    angles = np.full(count, material.friction_angle) if friction_angles is None else friction_angles
-    law = *moduli(material, dim), np.sin(np.radians(angles), dtype=np.float64)
-    particles = x, v, np.zeros((count, dim, dim)), np.tile(np.eye(dim), (count, 1, 1)), np.zeros(count)
-    pressure_sum = np.zeros(count if "pressure" in output_fields else 0)
-    grid = np.empty((math.prod(sides), dim + 1))
-    gravity = tuple(map(float, gravity))
-    nodes = np.indices(sides).reshape(dim, -1).T - MARGIN
-    node_positions = lower + nodes * cell
-    walls = _wall_contacts(nodes, cells)
-    touched: list[Contacts] = []
+    rows = _rows(particles, material, moduli[1], stress_unit)
+    rows[law.POSITION : law.POSITION + dim] = ((particles.positions - corner) / cell).T
+    rows[law.VELOCITY : law.VELOCITY + dim] = particles.velocities.T / speed_unit
+    if geostatic:
+        _add_weight(rows, dim, fall, boundary, moduli, material.poisson_ratio)
+    padded = np.pad(rows, [(0, 0), (0, -count % law.LANES)], mode="edge")
+    tiles = np.ascontiguousarray(padded.reshape(law.ROWS, -1, law.LANES).swapaxes(0, 1))
+    state = tiles, count, np.zeros((math.prod(sides), 4)), np.zeros(math.prod(sides), dtype=np.uint8), sides
+
+    def columns(first: int, offsets: Any) -> np.ndarray:
+        return tiles[:, first + np.array(offsets)].swapaxes(1, 2).reshape(-1, len(offsets))[:count]
+
+    solid_speed = max((float(np.linalg.norm(solid.velocity)) for solid in boundary.solids), default=0.0)
+    rounds = max(1, math.ceil(solid_speed / SOLID_TRAVEL))
+    wave_speed = law.wave_speed(material, dim) / speed_unit
+    substeps = 1
+    impulses = np.zeros((len(solids), 4, 3))
     for frame in itertools.count():
-        values = {"positions": x + lower}
-        if "pressure" in output_fields:
-            values["pressure"] = _smoothed(pressure_sum, x, sides, cell)[:, None] * (material.density / substeps)
-            pressure_sum[:] = 0
+        values = {"positions": corner + cell * columns(law.POSITION, range(dim))}
+        values["forces"] = force_unit * impulses[:, 0, :dim]
+        values["moments"] = force_unit * cell * impulses[:, 1 : 1 + dim, :dim]
+        values["moments"] += corner[:, None] * values["forces"][:, None]
+        if output_fields:
+            stress = columns(law.STRESS_SUM, TENSOR_ROWS[dim]) * (-stress_unit / (rounds * substeps))
+            parts = np.hsplit(stress * rows[law.MASS, :, None], len(TENSOR_ROWS[dim]) // 3)
+            stress = np.hstack([smoothed(*state, np.ascontiguousarray(part)) for part in parts])
+            fields = {STRESS: stress, PRESSURE: pressure_of(stress)}
+            values |= {name: fields[name] for name in output_fields}
         yield values
-        if frame == 0 or rebound_speed:
-            touched = [_obstacle_contacts(node_positions, obstacle, frame * dt, dt, cell) for obstacle in obstacles]
-        contacts = *map(np.concatenate, zip(*touched, *walls, strict=True)), float(material.wall_friction)
-        _advance(particles, grid, sides, contacts, law, gravity, cell, dt / substeps, substeps, pressure_sum)
-        for obstacle in obstacles:  # loose grains carry no pressure, and would seep in
-            relative = x + lower - obstacle.shift((frame + 1) * dt)
-            rows, depth, normals = obstacle.shape.penetration(relative, MAX_PENETRATION * cell / 2)
-            x[rows] += depth[:, None] * normals
+
+        impulses[:] = 0
+        tiles[:, law.STRESS_SUM : law.STRESS_SUM + 6] = 0
+        fastest = np.abs(tiles[:, law.VELOCITY : law.VELOCITY + dim]).max() + 2 * solid_speed + math.hypot(*fall)
+        substeps = math.ceil((wave_speed + fastest) / COURANT / rounds)
+        for number in range(rounds):
+            time = frame + number / rounds
+            step = 1 / (rounds * substeps)
+            advance(*state, moduli, fall, boundary.table, boundary.values, time, step, substeps, impulses)
 
 
-def _wall_contacts(nodes: np.ndarray, cells: np.ndarray) -> list[Contacts]:
-    contacts = []
-    for axis, unit in enumerate(np.eye(len(cells))):
-        for sign, behind in ((1, nodes[:, axis] <= 0), (-1, nodes[:, axis] >= cells[axis])):
-            normals = np.tile(sign * unit, (behind.sum(), 1))
-            contacts.append((np.flatnonzero(behind), normals, np.zeros_like(normals)))
-    return contacts
+def _in_cells(solid: Solid, corner: np.ndarray, cell: float) -> Solid:
+    is_wall = solid.distances.size == 2  # whose two distances are one unit of length apart, whatever the unit
+    return replace(
+        solid,
+        origin=(solid.origin - corner) / cell,
+        step=solid.step if is_wall else solid.step / cell,
+        distances=solid.distances if is_wall else solid.distances / np.float32(cell),
+        velocity=solid.velocity / cell,
+    )
 
 
-def _obstacle_contacts(nodes: np.ndarray, obstacle: Obstacle, time: float, dt: float, cell: float) -> Contacts:
-    points = nodes - obstacle.shift(time + dt / 2)
-    inside = np.flatnonzero(obstacle.shape.distance(points) < 1e-6 * cell)
-    normals = obstacle.shape.normals(points[inside], 1e-3 * cell)
-    return inside, normals, np.zeros_like(normals) + (obstacle.shift(time + dt) - obstacle.shift(time)) / dt
+def _rows(particles: Particles, material: Material, bulk: float, stress_unit: float) -> np.ndarray:
+    """[ROWS, particles], with what each is made of."""
+    rows = np.zeros((law.ROWS, len(particles.positions)))
+    rows[law.MASS] = 1 if particles.relative_densities is None else particles.relative_densities
+    angles = np.radians(material.friction_angle if particles.friction_angles is None else particles.friction_angles)
+    cohesions = (material.cohesion if particles.cohesions is None else particles.cohesions) / stress_unit
+    rows[law.SINE] = np.sin(angles)
+    rows[law.STRENGTH] = cohesions * np.cos(angles) / rows[law.MASS]
+    rows[law.TENSILE_STRAIN] = cohesions / np.maximum(1, np.tan(angles)) / rows[law.MASS] / bulk
+    return rows
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-def _advance(
-    particles: Any, grid: Any, sides: Any, contacts: Any,
-    material: Any, gravity: Any, spacing: float, dt: float, substeps: int, pressure_sum: Any,
-) -> None:  # fmt: skip
-    """Particles have unit mass. A grid node holds momentum (later velocity) and mass.
-
-    Each substep adds its pressure over density to `pressure_sum` [particles], unless that is empty.
-    """
-    x, v, gradient, stretch, gained = particles
-    dim = len(gravity)  # a constant to the compiler, which unrolls the loops over axes
-    inertia = 4 / spacing**2
-    work = np.empty((3, dim, dim))
-    stencil = np.empty((2, dim, 3))
-    offset = np.empty(dim)
-    for _ in range(substeps):
-        grid[:] = 0
-        for p in range(len(x)):
-            update(stretch, gained, gradient, p, material, dt, work, dim)
-            if len(pressure_sum):
-                pressure_sum[p] += _cauchy_pressure(work, material[1], dim)
-            first = _stencil(x, p, spacing, sides, stencil, dim)
-            for i in range(dim):
-                for j in range(dim):
-                    work[0, i, j] = gradient[p, i, j] - dt * inertia * work[0, i, j]
-            for corner in range(3**dim):
-                node, weight = _corner(corner, first, sides, stencil, offset, dim)
-                grid[node, dim] += weight
-                for i in range(dim):
-                    velocity = v[p, i]
-                    for j in range(dim):
-                        velocity += work[0, i, j] * offset[j]
-                    grid[node, i] += weight * velocity
-        _update_grid(grid, contacts, gravity, dt)
-        v[:] = 0
-        gradient[:] = 0
-        for p in range(len(x)):
-            first = _stencil(x, p, spacing, sides, stencil, dim)
-            for corner in range(3**dim):
-                node, weight = _corner(corner, first, sides, stencil, offset, dim)
-                for i in range(dim):
-                    share = weight * grid[node, i]
-                    v[p, i] += share
-                    for j in range(dim):
-                        gradient[p, i, j] += share * inertia * offset[j]
-            for i in range(dim):
-                x[p, i] += dt * v[p, i]
-
-
-# With the options of `_advance`: Numba shares helpers between the two, and other options would change its rounding.
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-def _smoothed(values: Any, x: Any, sides: Any, spacing: float) -> Any:
-    """Average `values` [particles] at the grid nodes by mass, and interpolate them back to the particles.
-
-    The stresses of single particles scatter from one to the next in ways that the grid cannot feel, and that therefore
-    move nothing. This leaves the part that acts.
-    """
-    dim = len(sides)
-    nodes = 1
-    for side in sides:
-        nodes *= side
-    totals = np.zeros(nodes)
-    masses = np.zeros(nodes)
-    stencil = np.empty((2, dim, 3))
-    offset = np.empty(dim)
-    for p in range(len(x)):
-        first = _stencil(x, p, spacing, sides, stencil, dim)
-        for corner in range(3**dim):
-            node, weight = _corner(corner, first, sides, stencil, offset, dim)
-            totals[node] += weight * values[p]
-            masses[node] += weight
-    smoothed = np.zeros(len(x))
-    for p in range(len(x)):
-        first = _stencil(x, p, spacing, sides, stencil, dim)
-        for corner in range(3**dim):
-            node, weight = _corner(corner, first, sides, stencil, offset, dim)
-            if masses[node] > 0:
-                smoothed[p] += weight * totals[node] / masses[node]
-    return smoothed
-
-
-@njit(inline="always")
-def _cauchy_pressure(work: Any, bulk: float, dim: int) -> float:
-    """From the Kirchhoff stress in `work[0]`. With its pressure p, the volume ratio is J = exp(-p / bulk)."""
-    kirchhoff = 0.0
-    for i in range(dim):
-        kirchhoff -= work[0, i, i] / dim
-    return kirchhoff * math.exp(kirchhoff / bulk)
-
-
-@njit(inline="always")
-def _stencil(x: Any, p: int, spacing: float, sides: Any, stencil: Any, dim: int) -> int:
-    """The first node around particle `p`. Fills in, for three nodes along each axis, their weights and offsets."""
-    first = 0
-    for axis in range(dim):
-        position = x[p, axis] / spacing + MARGIN
-        start = min(max(int(position - 0.5), 0), sides[axis] - 3)
-        f = position - start
-        stencil[0, axis, 0] = 0.5 * (1.5 - f) ** 2
-        stencil[0, axis, 1] = 0.75 - (f - 1) ** 2
-        stencil[0, axis, 2] = 0.5 * (f - 0.5) ** 2
-        for k in range(3):
-            stencil[1, axis, k] = (k - f) * spacing
-        first = first * sides[axis] + start
-    return first
-
-
-@njit(inline="always")
-def _corner(corner: int, first: int, sides: Any, stencil: Any, offset: Any, dim: int) -> Any:
-    """One of the 3^dim nodes of a stencil, and its weight. Fills in its `offset` from the particle."""
-    node = np.int64(0)
-    weight = 1.0
-    rest = np.uint64(corner)
-    for axis in range(dim):
-        k = rest % np.uint64(3)
-        rest = rest // np.uint64(3)
-        node = node * sides[axis] + np.int64(k)
-        weight *= stencil[0, axis, k]
-        offset[axis] = stencil[1, axis, k]
-    return np.uint64(first + node), weight
-
-
-@njit(error_model="numpy")
-def _update_grid(grid: Any, contacts: Any, gravity: Any, dt: float) -> None:
-    """From momentum to velocity, with gravity, and contacts that have Coulomb friction and let go."""
-    nodes, normals, velocities, friction = contacts
-    dim = len(gravity)
-    for node in range(len(grid)):
-        if grid[node, dim] > 0:
-            for i in range(dim):
-                grid[node, i] = grid[node, i] / grid[node, dim] + dt * gravity[i]
-    for contact, node in enumerate(nodes):
-        inward = square = 0.0
-        for i in range(dim):
-            grid[node, i] -= velocities[contact, i]
-            inward -= grid[node, i] * normals[contact, i]
-        if inward > 0:
-            for i in range(dim):
-                grid[node, i] += inward * normals[contact, i]
-                square += grid[node, i] ** 2
-            kept = max(0.0, 1 - friction * inward / math.sqrt(square)) if square > 0 else 0.0
-            for i in range(dim):
-                grid[node, i] *= kept
-        for i in range(dim):
-            grid[node, i] += velocities[contact, i]
+def _add_weight(
+    rows: np.ndarray, dim: int, fall: tuple[float, ...], boundary: Boundary, moduli: tuple[float, ...], poisson: float
+) -> None:
+    """The lateral stress is that of an elastic layer, or Jaky's (1 - sin phi) times the vertical if that is more."""
+    up = int(np.argmin(fall))
+    positions = rows[law.POSITION : law.POSITION + dim].T
+    vertical = fall[up] * overburden(positions, rows[law.MASS], up, boundary) / rows[law.MASS]
+    lateral = np.maximum(poisson / (1 - poisson), 1 - rows[law.SINE])
+    normal = np.where(np.arange(dim)[:, None] == up, vertical, lateral * vertical)
+    mean = normal.mean(axis=0)
+    shear, bulk = moduli
+    rows[law.STRAIN : law.STRAIN + dim] = (normal - mean) / (2 * shear) + mean / (dim * bulk)
+    rows[law.STRESS_SUM : law.STRESS_SUM + dim] = normal

@@ -12,6 +12,8 @@ from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
+ANSWER_FILES = r"report\.html|(summary|series|profile)\.csv|(solver_)?(peak_depth|peak_velocity|deposit)\.tif"
+
 
 def files_of_dataset(folder: Path, name: str) -> list[Path]:
     """The rollouts `<name>_ex<k>` in either format, and their renderings."""
@@ -40,6 +42,8 @@ def _matching(folder: Path, stems: str) -> list[Path]:
             found.append(entry)
         elif re.fullmatch(f"{stems}_vtu", entry.name):
             found += series_files(entry)
+        elif re.fullmatch(f"{stems}_answers", entry.name) and entry.is_dir():
+            found += [file for file in entry.iterdir() if re.fullmatch(ANSWER_FILES, file.name)]
     return found
 
 

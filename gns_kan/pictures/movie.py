@@ -61,15 +61,19 @@ def _images(
     def pixels(points: np.ndarray) -> np.ndarray:
         return (points - [view.lower[0], view.upper[1]]) * [scale, -scale] + [0, HEADER]
 
-    background = Image.new("L", (width * len(panels), height + HEADER))
-    pen = ImageDraw.Draw(background)
-    for index, name in enumerate(panels):
-        pen.text((index * width + 0.04 * size, 12), name, GREYS - 1, font)
-        for ends in pixels(view.walls):
-            pen.line((ends + np.array([index * width, 0])).ravel().tolist(), GREYS // 3)
+    def background(walls: np.ndarray) -> Image.Image:
+        image = Image.new("L", (width * len(panels), height + HEADER))
+        pen = ImageDraw.Draw(image)
+        for index, name in enumerate(panels):
+            pen.text((index * width + 0.04 * size, 12), name, GREYS - 1, font)
+            for ends in pixels(walls):
+                pen.line((ends + np.array([index * width, 0])).ravel().tolist(), GREYS // 3)
+        return image
+
+    still = None if any(solid.velocity.any() for solid in view.solids) else background(view.walls)
     with progress_bar("Rendering", total=len(frames)) as bar:
         for frame in frames:
-            image = background.copy()
+            image = still.copy() if still else background(view.solids_at(frame))
             label = f"t = {frame * dt:.4g}" if dt else f"frame {frame}"
             ImageDraw.Draw(image).text((image.width - 120, 12), label, GREYS - 1, font)
             canvas = np.array(image)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import KINEMATIC, WATER, Trajectory
+from gns_kan.pictures.outlines import outlines
 
 LAYERS = ("#8c5a2b", "#d9a85f", "#b07a3a", "#e8c788")
 WATER_LAYERS = ("#1f5f9e", "#6fb1e6", "#3a83c4", "#a3d0f2")
@@ -35,13 +36,16 @@ class View:
             [types == KINEMATIC, types == WATER], [KINEMATIC_COLOUR, np.array(WATER_LAYERS)[layer]], self.colours
         )
 
+        self.solids = truth.solids
+        self.metadata = metadata
+        self.box = _around_the_flow(truth) if truth.solids else np.array(metadata.bounds)
         sides = np.array(list(product((0, 1), repeat=metadata.dim)))
-        corners = np.array(list(product(*metadata.bounds))) @ self.matrix
+        corners = np.array(list(product(*self.box))) @ self.matrix
         edges = np.argwhere(np.triu(np.abs(sides[:, None] - sides).sum(axis=2) == 1))
         on_wall = np.isfinite(metadata.wall_positions)[np.arange(metadata.dim), sides]  # [corners, dim]
         along_wall = on_wall[edges[:, 0]] & (sides[edges[:, 0]] == sides[edges[:, 1]])
-        self.walls = corners[edges[along_wall.any(axis=1)]]
-        """[edges, 2, 2]: the ends of each edge of the bounds that is on a wall."""
+        self.walls = self.solids_at(0) if truth.solids else corners[edges[along_wall.any(axis=1)]]
+        """[edges, 2, 2]: the ends of each edge of the bounds that is on a wall, or of the solids' outlines."""
         margin = 0.04 * np.ptp(corners, axis=0).max()
         self.lower = corners.min(axis=0) - margin
         self.upper = corners.max(axis=0) + margin
@@ -51,3 +55,18 @@ class View:
     def project(self, positions: np.ndarray) -> np.ndarray:
         """[..., particles, dim] -> [..., shown, 2]."""
         return positions[..., self.shown, :] @ self.matrix
+
+    def solids_at(self, frame: int) -> np.ndarray:
+        """[segments, 2, 2]: their outlines."""
+        metadata = self.metadata
+        return (
+            outlines(self.solids, self.box, metadata.down[0], metadata.spacing or metadata.radius, frame) @ self.matrix
+        )
+
+
+def _around_the_flow(trajectory: Trajectory) -> np.ndarray:
+    """[dim, 2], from a few frames."""
+    frames = np.linspace(0, len(trajectory.positions) - 1, 8).astype(int)
+    points = np.concatenate([trajectory.positions[frame] for frame in frames], dtype=np.float64)
+    box = np.column_stack([np.nanmin(points, axis=0), np.nanmax(points, axis=0)])
+    return box + 0.05 * (np.ptp(box, axis=1).max() or 1) * np.array([-1, 1])

@@ -7,6 +7,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from gns_kan.model.solid_boundary import push_gradient
 from gns_kan.scene.shapes import Shape
 
 
@@ -62,18 +63,8 @@ class Contacts:
             normals[frame, inside] = outward
         lift = positions.new_tensor(pushes)
         if relative.requires_grad:
-            lift = lift + _push_gradient(relative, positions.new_tensor(normals))
+            lift = lift + push_gradient(relative, positions.new_tensor(normals))
         return positions.index_copy(1, chosen, positions[:, chosen] + lift)
-
-
-def _push_gradient(relative: Tensor, normals: Tensor) -> Tensor:
-    """[frames, particles, dim] of zeros, with the gradient of the pushes. `normals` are 0 where there is no push."""
-    push = torch.zeros_like(relative[0])
-    pushes = []
-    for change, normal in zip(relative - relative.detach(), normals, strict=True):
-        push = push - ((change + push) * normal).sum(dim=1, keepdim=True) * normal
-        pushes.append(push)
-    return torch.stack(pushes)
 
 
 @njit(cache=True, nogil=True)

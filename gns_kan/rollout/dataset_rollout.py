@@ -11,6 +11,7 @@ from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
+from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.copying import as_arrays
 from gns_kan.rollout.loop import BoundaryUpdate, blocks, following_path
 from gns_kan.rollout.monitor import FrameBlock, RolloutMonitor
@@ -93,9 +94,11 @@ def _groups(trajectories: Sequence[Trajectory], most_particles: int) -> list[lis
 def _blocks(
     simulator: Simulator, group: list[Trajectory], metadata: Metadata, step: Step, progress: Callable[[int], object]
 ) -> Iterator[FrameBlock]:
-    start = state_before(simulator.device, [(trajectory, INITIAL_FRAMES) for trajectory in group])
+    scenes = [(trajectory, INITIAL_FRAMES) for trajectory in group]
+    start = state_before(simulator.device, scenes)
+    solids = SolidBoundary.of_trajectories(simulator, scenes, metadata)
     count = len(group[0].positions) - INITIAL_FRAMES
-    for block in blocks(simulator, step, start, count, metadata.wall_positions, _true_paths(group)):
+    for block in blocks(simulator, step, start, count, metadata.wall_positions, _true_paths(group), None, solids):
         frames, particles, _ = block.frames["positions"].shape
         progress(frames * particles)
         yield as_arrays(block.frames)

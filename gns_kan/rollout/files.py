@@ -11,7 +11,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES
+from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES, checked_array
+from gns_kan.data.formats.solids import SOLIDS, read_solids, write_solids
 from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.statistics import rollout_mse, squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
@@ -28,6 +29,7 @@ FIELD_GROUPS = "initial_fields", "predicted_fields", "ground_truth_fields"
 VALUES_TO_A_WRITE = 2**18
 """Small frames are gathered up to this size, as each call of HDF5 takes a while."""
 CHUNK_PARTICLES = 1024
+MOST_CHUNK_PARTICLES = 2**22
 
 FrameArrays = Mapping[str, np.ndarray]
 """One frame: "positions" and any fields, each as [particles, width]."""
@@ -67,11 +69,13 @@ def write_rollout(
     metadata: Metadata,
     truth: Iterable[FrameArrays] | None = None,
     notes: Callable[[], RolloutWarnings] | None = None,
+    further_arrays: Callable[[], Mapping[str, np.ndarray]] = dict,
+    may_end_early: bool = False,
 ) -> float | None:
     """Write a `.h5` file as the frames come, or a `.pkl` at the end. Returns the rollout MSE, given a `truth`.
 
-    `frames` and `truth` both yield the `steps` frames after those of `start`. Of the truth's fields, those that the
-    model predicts are kept. `notes` is called after the last frame.
+    `frames` and `truth` both yield the `steps` frames after those of `start`, or fewer if they `may_end_early`. Of the
+    truth's fields, those that the model predicts are kept. `notes` and `further_arrays` are called at the end.
     """
     arrays = {
         "initial_positions": start.positions[:],
@@ -92,19 +96,26 @@ def write_rollout(
         if path.suffix == ".h5":
             sparse = np.isnan(start.positions[-1]).any()  # most of an inlet's particles are absent at any one time
             with new_hdf5(partial) as file:
-                attributes = fill(_hdf5_arrays(file, sparse=bool(sparse)))
+                attributes = fill(_hdf5_arrays(file, bool(sparse), may_end_early))
+                file.update(further_arrays())
+                write_solids(file, start.solids)
                 file.update({name: array for name, array in arrays.items() if array is not None})
                 file.attrs.update(attributes, metadata=json.dumps(described))
         else:
             attributes = fill(_dict_arrays(arrays))
+            for key, values in further_arrays().items():
+                _dict_arrays(arrays)(key, values.shape, values.dtype)[...] = values
             with partial.open("wb") as stream:
                 pickle.dump(arrays | attributes | {"metadata": described}, stream, 4)
     return float(attributes["loss"]) if "loss" in attributes else None
 
 
-def _hdf5_arrays(file: h5py.File, sparse: bool) -> NewArray:
+def _hdf5_arrays(file: h5py.File, sparse: bool, resizable: bool) -> NewArray:
     def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return _SparseFrames(file, key, shape, dtype) if sparse else file.create_dataset(key, shape, dtype)
+        if sparse:
+            return _SparseFrames(file, key, shape, dtype)
+        chunks = (1, min(shape[1], MOST_CHUNK_PARTICLES), shape[2]) if resizable else None
+        return file.create_dataset(key, shape, dtype, chunks=chunks)
 
     return new_array
 
@@ -123,11 +134,16 @@ class _SparseFrames:
         for first, end in CHUNK_PARTICLES * runs:
             self._array[frames, first:end] = values[:, first:end]
 
+    def resize(self, shape: tuple[int, ...]) -> None:
+        self._array.resize(shape)
+
 
 def _dict_arrays(content: dict[str, Any]) -> NewArray:
     def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        group, _, name = key.rpartition("/")
-        entries = content.setdefault(group, {}) if group else content
+        *groups, name = key.split("/")
+        entries = content
+        for group in groups:
+            entries = entries.setdefault(group, {})
         entries[name] = np.empty(shape, dtype)
         return entries[name]
 
@@ -169,6 +185,9 @@ def _write_frames(
             if np.isnan(positions.min()):
                 attributes["particles_vary"] = True
             yield positions
+        for name, array in stored.items() if done < steps else ():
+            shape = done, count, widths.get(name, metadata.dim)
+            array.resize(shape, **{"refcheck": False} if isinstance(array, np.ndarray) else {})
 
     if np.isnan(start.positions[-1]).any():
         attributes["particles_vary"] = True
@@ -215,7 +234,7 @@ def read_rollout(path: Path) -> Rollout:
         filled = Trajectory.checked(f"{path}, {name}", np.nan_to_num(positions, posinf=np.inf), *properties)
         return replace(filled, positions=np.where(np.isnan(positions), np.nan, filled.positions))
 
-    start = checked("initial_positions", *properties)
+    start = replace(checked("initial_positions", *properties), solids=content.get(SOLIDS, ()))
     first = start.positions[:]
 
     def joined(source: str, first_fields: Mapping[str, Any]) -> Trajectory:
@@ -269,7 +288,7 @@ def _pickle_content(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         if not isinstance(content := load_arrays(file), dict):
             raise ValueError("it holds no dict")
-        return content
+        return {name: value for name, value in content.items() if name != SOLIDS}
 
 
 def _hdf5_content(path: Path) -> dict[str, Any]:
@@ -286,6 +305,8 @@ def _hdf5_content(path: Path) -> dict[str, Any]:
     for name, entry in shared.get().items():
         if isinstance(entry, h5py.Group) and name in FIELD_GROUPS:
             content[name] = {field: unread(f"{name}/{field}", np.dtype("f4"), gaps=True) for field in entry}
+        elif isinstance(entry, h5py.Group) and name == SOLIDS:
+            content[name] = read_solids("it", entry, shared.get()["initial_positions"].shape[-1], checked_array)
         elif isinstance(entry, h5py.Dataset) and name.endswith("_rollout"):
             content[name] = unread(name, position_dtype(entry.dtype), gaps=vary)
         elif isinstance(entry, h5py.Dataset):

@@ -12,6 +12,7 @@ from gns_kan.data.formats.hdf5 import MOST_FRAMES
 from gns_kan.data.state import Array, Frames, State, advanced, single_frames
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.model.simulator import Simulator
+from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.copying import contiguous
 from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.errors import InputError
@@ -41,9 +42,15 @@ def blocks(
     bounds: Array | None = None,
     update: BoundaryUpdate | None = None,
     exchange: Exchange | None = None,
+    solids: SolidBoundary | None = None,
 ) -> Iterator[Block]:
-    """Yield the next `frames` frames, a step at a time. The last step is cut short if it would give too many."""
+    """Yield the next `frames` frames, a step at a time. The last step is cut short if it would give too many.
+
+    A simulator that sees solids gets the `solids`, or else walls at the `bounds`.
+    """
     walls = simulator.bounds_for(state, bounds)
+    if simulator.sees_solids and solids is None:
+        solids = SolidBoundary.of_walls(simulator, state, walls)
     given = state["positions"].shape[1]
     state = _with_history(simulator, state)
     widths = {"positions": simulator.dim} | {field.name: field.width for field in simulator.predicted_fields}
@@ -52,7 +59,7 @@ def blocks(
     def next_block(done: int, state: State) -> Block:
         count = min(simulator.frames_per_step, frames - done)
         if state["positions"].shape[0]:
-            stepped = step(simulator.step_inputs(state), walls)
+            stepped = step(simulator.step_inputs(solids.shown(state, done) if solids else state), walls)
             state = state | {name: stepped[name][-1] for name in memories}
             outputs = {name: stepped[name] for name in widths}
         else:
@@ -62,6 +69,8 @@ def blocks(
         if update:
             outputs["positions"] = update(done, state, contiguous(outputs["positions"]))
         _check_finite(outputs["positions"], given + done)
+        if solids:
+            outputs["positions"] = solids.kept_out(state, contiguous(outputs["positions"]), done)
         block = Block(outputs, advanced(state, outputs["positions"]))
         return exchange(done, block) if exchange else block
 

@@ -109,6 +109,8 @@ class RolloutMonitor:
         self._weights[self._moving] = start.weights / max(1, np.count_nonzero(self._moving))
         self._gravity = np.array(calibration.gravity or [0.0] * metadata.dim, dtype=float)
         self._floor = has_floor(self._gravity, metadata) and self._moving.any()
+        if any(solid.velocity.any() for solid in start.solids):  # which does work, so the energy may rise
+            self._floor = False
         self._up = -self._gravity / (np.linalg.norm(self._gravity) or 1)
         self._last_height = self._weights.clip(min=0) @ self._last @ self._up
         self._first_energy = math.nan

@@ -88,7 +88,7 @@ class SceneBoundaries:
             own = particles.batch == index
             free = (own & ~kinematic).cpu().numpy()
             for number, part in enumerate(scene.parts):
-                if part.solid:
+                if part.solid and not particles.simulator.sees_solids:
                     contacts = Contacts(part.shape, MAX_PENETRATION * scene.spacing, free, dim)
                     first = torch.nonzero(own & (particles.part == number))[0]
                     site = particles.origin.new_tensor(scene.sites[part.name][0])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from gns_kan.runtime.errors import InputError, require_positive
 
@@ -43,11 +43,19 @@ class NewScene:
     scene: str | None = None
     """A YAML file of bodies, obstacles, inlets and outlets, to roll out in place of a dataset."""
     steps: int | None = None
-    """How far to roll it out."""
+    """The frames to roll it out for. With neither this nor --seconds, it runs until the flow rests."""
+    seconds: float | None = None
+    """The time to roll it out for."""
     solver: bool = False
     """Run our MPM solver on it too, as the truth."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "steps")
-        if (self.scene is None) != (self.steps is None) or (self.solver and self.scene is None):
-            raise InputError("--scene and --steps go together, and --solver needs both")
+        check_duration(self)
+        if self.scene is None and (self.steps or self.seconds or self.solver):
+            raise InputError("--steps, --seconds and --solver need a --scene")
+
+
+def check_duration(settings: Any) -> None:
+    require_positive(settings, "steps", "seconds")
+    if settings.steps and settings.seconds:
+        raise InputError("give --steps or --seconds, not both")

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from gns_kan.runtime.errors import InputError
-from gns_kan.scene.points import read_points
+from gns_kan.scene.points import read_coordinates
 from gns_kan.scene.scene import Scene
 from gns_kan.scene.shapes import Polygon
 
 
 def read_deposit(path: Path, scene: Scene, time: float, surface: bool) -> np.ndarray:
     """[points, dim] that fill the deposit. The file has such points, or with `surface` a 2D profile of its top."""
-    points = read_points(path, scene.metadata.dim).positions
+    points = read_coordinates(path, scene.metadata)
     slack = 2 * scene.metadata.radius
     lower, upper = scene.metadata.wall_positions.T
     if ((points < lower - slack) | (points > upper + slack)).any():

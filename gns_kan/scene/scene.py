@@ -1,8 +1,8 @@
-"""A scene and its particles. Lengths and times are in the units of the model's training data."""
+"""A scene and its particles. Its units are SI for a scalable model, and else those of the training data."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
@@ -10,10 +10,13 @@ from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 
+from gns_kan.boundary.boundary import Boundary
+from gns_kan.boundary.solid import Solid, walls
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import Obstacle, outlines
+from gns_kan.scene.sampling import sampled
 from gns_kan.scene.shapes import JITTER, Box, Cloud, Shape
 
 Role = Literal["body", "obstacle", "terrain", "inlet", "outlet"]
@@ -42,6 +45,8 @@ class Part:
     """[dim], or [points, dim] from a file."""
     until: float = math.inf
     material: str = ""
+    friction: float | None = None
+    """Of an obstacle or terrain, in place of the solver's `wall_friction`."""
     own_features: dict[int, np.ndarray] = field(default_factory=dict)
     """[points], for each of the model's features that a file gives for every point."""
 
@@ -78,6 +83,14 @@ class Scene:
     seed: int = 0
     training_size: float = math.inf
     """The longest side of the training data's box."""
+    wall_frictions: Mapping[str, float] = field(default_factory=dict)
+    """By the walls' names, in place of the solver's `wall_friction`."""
+    gauges: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Each one's place [dim], which is NaN along the axes that it spans."""
+    chosen_axes: Sequence[int] = ()
+    """Those whose bounds were chosen for it, and so are no real walls."""
+    crs: str | None = None
+    """The coordinate system of its terrain, as well-known text."""
 
     @property
     def dt(self) -> float:
@@ -93,8 +106,29 @@ class Scene:
         return not any(part.role in ("inlet", "outlet") for part in self.parts)
 
     @property
+    def driven_until(self) -> float:
+        """The time at which the last inlet and the last moving obstacle stop."""
+        return max((part.until for part in self.parts if part.role != "body" and part.velocity.any()), default=0.0)
+
+    @property
     def obstacles(self) -> list[Obstacle]:
         return [Obstacle(part.shape, part.velocity, part.until) for part in self.parts if part.solid]
+
+    @cached_property
+    def solids(self) -> list[Solid]:
+        """The obstacles and terrain in the order of the parts, and then the walls."""
+        usual = self.metadata.wall_friction
+        bounds = np.array(self.metadata.bounds)
+        solids = []
+        for part, obstacle in zip((part for part in self.parts if part.solid), self.obstacles, strict=True):
+            friction = usual if part.friction is None else part.friction
+            try:
+                solids.append(sampled(obstacle, part.name, friction, self.spacing, bounds, self.dt))
+            except InputError as error:
+                part.refuse(str(error))
+        for wall in walls(self.metadata.wall_positions, usual):
+            solids.append(replace(wall, friction=self.wall_frictions.get(wall.name, usual)))
+        return solids
 
     def material_of(self, part: Part) -> SceneMaterial:
         """An obstacle is kinematic with the first material's features, as obstacles in generated data are."""
@@ -105,8 +139,11 @@ class Scene:
     def sites(self) -> dict[str, np.ndarray]:
         """Each part's particles [points, dim] before they are jittered. An inlet has one layer of them."""
         solids = [part.name for part in self.parts if part.solid]
-        solid_sites = outlines(self.obstacles, self.spacing, np.array(self.metadata.bounds))
-        sites = dict(zip(solids, solid_sites, strict=True))
+        if self.metadata.has_solids:
+            sites = dict.fromkeys(solids, np.empty((0, self.metadata.dim)))
+        else:
+            solid_sites = outlines(self.obstacles, self.spacing, np.array(self.metadata.bounds))
+            sites = dict(zip(solids, solid_sites, strict=True))
         for part in self.parts:
             if part.role == "body":
                 sites[part.name] = self._body_sites(part)
@@ -115,7 +152,13 @@ class Scene:
         return sites
 
     def _body_sites(self, body: Part) -> np.ndarray:
-        """A body is cut off by any terrain, unless its points come from a file."""
+        """A body is cut off by any terrain, unless its points come from a file.
+
+        For a model that sees solids, obstacles cut it too, and all bodies share one lattice, so that layers fit.
+        """
+        if self.metadata.has_solids and not isinstance(body.shape, Cloud):
+            points = body.shape.sites(self.spacing, np.array(self.metadata.bounds)[:, 0])
+            return points[Boundary([self.solids], self.spacing).distances(points) > (0.5 - JITTER) * self.spacing]
         points = body.shape.sites(self.spacing)
         for other in self.parts:
             if other.role == "terrain" and not isinstance(body.shape, Cloud):
@@ -138,14 +181,18 @@ class Scene:
             self._check_bounds(part, shift[part.name])
             self._check_size(part, shift[part.name])
         for part in self.parts:
-            if part.role != "outlet" and not len(self.sites[part.name]):
+            if self._has_particles(part) and not len(self.sites[part.name]):
                 part.refuse(f"it has no particles: they are {self.spacing:g} apart, and none lies within an obstacle")
         for part, other in permutations(self.parts, 2):
             if part.role == "inlet" or (part.role == "body" and other.role != "inlet"):
                 points = self.sites[part.name] + shift[part.name] - shift[other.name]
-                inside = points[other.shape.distance(points) < 0] + shift[other.name]
+                is_cut = other.solid and self.metadata.has_solids  # by the solid's grid, which is not exact
+                inside = points[other.shape.distance(points) < -self.spacing * is_cut] + shift[other.name]
                 if len(inside):
                     part.refuse(f"it overlaps {other.name} at {np.round(inside[0], 6).tolist()}")
+
+    def _has_particles(self, part: Part) -> bool:
+        return part.role != "outlet" and not (part.solid and self.metadata.has_solids)
 
     def _check_bounds(self, part: Part, shift: np.ndarray) -> None:
         """A body or an inlet must lie within the bounds. Any other part need only reach into them."""
@@ -159,19 +206,20 @@ class Scene:
         if outside.any():
             axis = int(outside.argmax())
             moved = f", shifted by {shift.tolist()}," if shift.any() else ""
-            part.refuse(f"it{moved} is outside the bounds, {lower[axis]:g} to {upper[axis]:g} in {'xyz'[axis]}")
+            part.refuse(f"it{moved} is outside the bounds, {lower[axis]:.10g} to {upper[axis]:.10g} in {'xyz'[axis]}")
 
     def _check_size(self, part: Part, shift: np.ndarray) -> None:
         lower, upper = np.array(self.metadata.bounds).T
         lowest, highest = part.shape.span() + shift
         counts = (np.fmin(highest, upper) - np.fmax(lowest, lower)) / self.spacing
-        if part.role != "outlet" and not isinstance(part.shape, Cloud) and np.prod(counts + 1) > MOST_PARTICLES:
+        if self._has_particles(part) and not isinstance(part.shape, Cloud) and np.prod(counts + 1) > MOST_PARTICLES:
             part.refuse(f"it has room for over {MOST_PARTICLES:,} particles {self.spacing:g} apart; check its units")
         height = (highest - lowest)[self.metadata.down[0]]
         if part.role == "body" and height > TALLEST_BODY * self.training_size:
             part.refuse(
                 f"it is {height:g} high, with room for {np.prod(counts.round()):,.0f} particles, and the model was "
-                f"trained in a box {self.training_size:g} across; check its units"
+                f"trained in a box {self.training_size:g} across; check its units, or take a model of any size, such "
+                "as soil-2d"
             )
 
     def initial_particles(self, steps: int) -> InitialParticles:

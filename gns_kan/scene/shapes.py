@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.spatial import Delaunay, KDTree
+from scipy.spatial import KDTree
+
+from gns_kan.scene.polygons import signed_distances
 
 JITTER = 0.2
 """The most that a body's particle is moved from its lattice site along an axis, in spacings, as in generated data."""
@@ -40,10 +42,16 @@ class Shape:
         """[points]: how far each can surely move before it lies deeper than `allowed`. Negative if it does already."""
         return self.distance(points) + allowed
 
-    def sites(self, spacing: float) -> np.ndarray:
-        """[points, dim]: the cell centres that lie inside it, of a lattice that starts at its lowest corner."""
-        points = _lattice(self.span(), spacing)
-        return points[self.distance(points) < 0]
+    def sites(self, spacing: float, anchor: np.ndarray | None = None) -> np.ndarray:
+        """[points, dim]: the cell centres inside it, of a lattice with a corner at `anchor`, or at its own lowest."""
+        span = self.span()
+        if anchor is not None:
+            cells = (span - anchor) / spacing
+            span = anchor + spacing * np.stack([np.floor(cells[0]), np.ceil(cells[1])])
+        points = _lattice(span, spacing)
+        # A site that lies on the surface falls to one side of it, whatever the rounding.
+        nudge = 0 if anchor is None else 1e-4 * spacing * np.array([1, 0.618, 0.382])[: len(anchor)]
+        return points[self.distance(points + nudge) < 0]
 
     def outline(self, spacing: float, bounds: np.ndarray) -> np.ndarray:
         """[points, dim] on the surface, about `spacing` apart, within `bounds` [dim, 2].
@@ -125,13 +133,8 @@ class Polygon(Shape):
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         flat = points if self.depth is None else np.delete(points, self.depth[0], axis=1)
-        ring = np.concatenate([self.corners, self.corners[:1]])
-        inside = np.zeros(len(points), dtype=bool)
-        for (x0, y0), (x1, y1) in pairwise(ring):  # a ray from inside crosses the ring an odd number of times
-            if y0 != y1:
-                crossing = x0 + (flat[:, 1] - y0) * (x1 - x0) / (y1 - y0)
-                inside ^= ((y0 > flat[:, 1]) != (y1 > flat[:, 1])) & (flat[:, 0] < crossing)
-        distance = _distance_to_segments(flat, ring) * np.where(inside, -1, 1)
+        ring = np.concatenate([self.corners, self.corners[:1]], dtype=np.float64)
+        distance = signed_distances(np.ascontiguousarray(flat, np.float64), ring)
         if self.depth is None:
             return distance
         axis, near, far = self.depth
@@ -147,7 +150,7 @@ class Polygon(Shape):
 def ground(profile: np.ndarray, bounds: np.ndarray, depth: tuple[int, float, float] | None = None) -> Polygon:
     """The region under a `profile` [points, 2]. It continues level past any wall of `bounds` [2, 2] that it reaches."""
     ends = extend_past_walls(profile[[0, -1]], bounds)[:, 0]
-    floor = min(profile[:, 1].min(), bounds[1, 0]) - np.ptp(bounds[1])
+    floor = min(profile[:, 1].min(), bounds[1, 0]) - np.ptp(bounds, axis=1).max()
     closing = [[ends[1], profile[-1, 1]], [ends[1], floor], [ends[0], floor], [ends[0], profile[0, 1]]]
     return Polygon(np.concatenate([profile, closing]), depth)
 
@@ -155,41 +158,7 @@ def ground(profile: np.ndarray, bounds: np.ndarray, depth: tuple[int, float, flo
 def extend_past_walls(corners: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """The corners, with those on a wall moved well past it, so that a solid has no surface along that wall."""
     lower, upper = bounds.T
-    return corners + 0.1 * (upper - lower) * ((corners >= upper).astype(int) - (corners <= lower))
-
-
-class Surface(Shape):
-    """The region directly under scattered points [points, 3]. Its distance is exact only near the surface."""
-
-    def __init__(self, points: np.ndarray, up: int, floor: float) -> None:
-        self.points = points
-        self.up = up
-        self.floor = floor
-        self.mesh = Delaunay(np.delete(points - points[0], up, axis=1))  # survey coordinates would cost it digits
-        corners = points[self.mesh.simplices]
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        self.upward = normals * np.sign(normals[:, [up]]) / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
-
-    def distance(self, points: np.ndarray) -> np.ndarray:
-        triangle, above = self._above(points)
-        return np.where(triangle < 0, np.ptp(self.points, axis=0).max(), above)
-
-    def clearance(self, points: np.ndarray, allowed: float) -> np.ndarray:
-        """The ground may rise as steeply as its steepest triangle, and at once at its edge."""
-        triangle, above = self._above(points)
-        cosines = self.upward[:, self.up].clip(min=1e-12)
-        return np.where(triangle < 0, 0, (above / cosines[triangle] + allowed) * cosines.min())
-
-    def _above(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's triangle, or -1, and its distance from that triangle's plane."""
-        triangle = self.mesh.find_simplex(np.delete(points - self.points[0], self.up, axis=1))
-        above = ((points - self.points[self.mesh.simplices[triangle, 0]]) * self.upward[triangle]).sum(axis=1)
-        return triangle, above
-
-    def span(self) -> np.ndarray:
-        span = np.stack([self.points.min(axis=0), self.points.max(axis=0)])
-        span[0, self.up] = min(span[0, self.up], self.floor)
-        return span
+    return corners + (upper - lower).max() * ((corners >= upper).astype(int) - (corners <= lower))
 
 
 class Cloud(Shape):
@@ -205,5 +174,5 @@ class Cloud(Shape):
     def span(self) -> np.ndarray:
         return np.stack([self.tree.mins, self.tree.maxes])
 
-    def sites(self, spacing: float) -> np.ndarray:
+    def sites(self, spacing: float, anchor: np.ndarray | None = None) -> np.ndarray:
         return self.tree.data

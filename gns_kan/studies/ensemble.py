@@ -1,6 +1,6 @@
-"""Many scenes or parameter samples: their runouts, and the share of them that reaches each place."""
+"""Many scenes or parameter samples: their runouts and other answers, and the share of them that reaches each place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,16 +8,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numba import njit
-from tqdm import tqdm
 
+from gns_kan.answers.familiarity import warnings_of
+from gns_kan.answers.observer import Observer
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.trajectory import Trajectory
 from gns_kan.evaluation.diagnostics import Runout, final_runout
-from gns_kan.model.scoring import particles_per_batch
+from gns_kan.model.scaling import at_scale
 from gns_kan.model.simulator import Simulator
+from gns_kan.pictures.outlines import section
+from gns_kan.rollout.members import Member, batches, member_frames
 from gns_kan.rollout.monitor import RolloutMonitor
-from gns_kan.rollout.scene_rollout import SceneBatch, Values
-from gns_kan.rollout.steps import inference_step
+from gns_kan.rollout.scene_parameters import checked_values
+from gns_kan.rollout.scene_rollout import SceneBatch
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.progress import progress_bar
 from gns_kan.runtime.ranks import Ranks
@@ -27,8 +29,6 @@ FORMAT_VERSION = 1
 QUANTILES = 0.05, 0.25, 0.5, 0.75, 0.95
 MOST_CELLS = 1000
 """Along a side of the map."""
-
-Member = tuple[Scene, Values]
 
 
 class Map:
@@ -76,6 +76,8 @@ class Outcome(NamedTuple):
     reached: np.ndarray
     """Packed bits, one for each cell of the map."""
     warnings: list[str]
+    answers: dict[str, float]
+    """As in `Answers.summary`."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,19 @@ class Ensemble:
     def runouts(self) -> list[Runout]:
         return [outcome.runout for outcome in self.outcomes if outcome.runout]
 
+    def answer_quantiles(self) -> dict[str, dict[str, float | None]]:
+        """A flow that never arrives counts as the latest, so a quantile may be None. Other gaps are left out."""
+        found = {}
+        for name in self.outcomes[0].answers:
+            values = np.array([outcome.answers.get(name, np.nan) for outcome in self.outcomes])
+            if name.endswith(".arrival_time"):
+                quantiles = np.quantile(np.nan_to_num(values, nan=np.inf), QUANTILES, method="nearest")
+            else:
+                values = values[~np.isnan(values)]
+                quantiles = np.quantile(values, QUANTILES) if len(values) else np.full(len(QUANTILES), np.nan)
+            found[name] = dict(zip(map(str, QUANTILES), map(_plain, quantiles), strict=True))
+        return found
+
     def to_json(self) -> dict[str, Any]:
         columns = {"runout": "value", "lowest": "lowest", "highest": "highest"}
         runouts = self.runouts()
@@ -105,9 +120,15 @@ class Ensemble:
             {"scene": str(scene.path), "values": dict(values), "warnings": outcome.warnings}
             | {"axis": outcome.runout and "xyz"[outcome.runout.axis]}
             | {name: outcome.runout and getattr(outcome.runout, field) for name, field in columns.items()}
+            | {"answers": {name: _plain(value) for name, value in outcome.answers.items()}}
             for (scene, values), outcome in zip(self.members, self.outcomes, strict=True)
         ]
-        return {"format_version": FORMAT_VERSION, "quantiles": quantiles, "members": members}
+        return {
+            "format_version": FORMAT_VERSION,
+            "quantiles": quantiles,
+            "answers": self.answer_quantiles(),
+            "members": members,
+        }
 
     def figure(self) -> Figure:
         figure = Figure(figsize=(10.5, 4), layout="constrained")
@@ -121,37 +142,60 @@ class Ensemble:
         for part in scene.parts:
             if part.role == "obstacle" or (part.solid and scene.metadata.dim == 2):
                 left.plot(*scene.sites[part.name][:, self.map.axes].T, ".", color="0.3", markersize=2)
+        if scene.metadata.has_solids:
+            self._draw_solids(left, scene)
         figure.colorbar(image, ax=left, shrink=0.8)
         values = [runout.value for runout in self.runouts()]
+        label = "$(L - L_0) / L_0$"
+        if scene.metadata.scalable and scene.closed:
+            values = [outcome.answers["travel"] for outcome in self.outcomes]
+            label = "travel of the front [m]"
         right.hist(values, "auto", color="0.7")
         for quantile in np.quantile(values, QUANTILES[::2]) if values else []:
             right.axvline(quantile, color="black", linewidth=0.8)
-        right.set(xlabel="$(L - L_0) / L_0$", ylabel="members", title="Runout: 5, 50 and 95 %")
+        right.set(xlabel=label, ylabel="members", title="Runout: 5, 50 and 95 %")
         right.yaxis.set_major_locator(MaxNLocator(integer=True))
         return figure
 
+    def _draw_solids(self, axes: Any, scene: Scene) -> None:
+        """Also narrows the picture to the flow."""
+        reached = np.argwhere(self.probability())
+        box = self.map.lower[:, None] + self.map.cell[:, None] * np.column_stack([reached.min(0), reached.max(0) + 1])
+        box += 0.05 * np.ptp(box, axis=1).max() * np.array([-1, 1])
+        if scene.metadata.dim == 2:
+            axes.contourf(*section(scene.solids, box, [0, 1], scene.spacing), [-np.inf, 0], colors="0.78")
+        axes.set(xlim=box[0], ylim=box[1])
+        axes.ticklabel_format(useOffset=False, style="plain")
+        axes.locator_params(nbins=5)
 
-def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iterator[SceneBatch]:
-    """The members in order, in batches of as many as are stepped together."""
-    scenes = {id(scene): scene for scene, _ in members}.values()
-    size = max(len(scene.initial_particles(steps).born) for scene in scenes)
-    together = max(1, particles_per_batch(simulator) // size)
-    for first in range(0, len(members), together):
-        yield SceneBatch.of(simulator, members[first : first + together], steps)
+
+def _plain(value: float) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if np.isfinite(value) else None
 
 
-def run_ensemble(simulator: Simulator, members: Sequence[Member], steps: int, ranks: Ranks) -> Ensemble:
+def run_ensemble(
+    simulator: Simulator, members: Sequence[Member], steps: int, ranks: Ranks, until_rest: bool = False
+) -> Ensemble:
+    """With `until_rest`, `steps` is the limit."""
     first = members[0][0]
-    for scene, values in members:
+    simulator = at_scale(simulator, first.metadata)
+    for scene, values in members:  # so that an impossible one is refused before the work
         if _bounds_and_spacing(scene) != _bounds_and_spacing(first):
-            raise InputError(f"{scene.path}: its bounds or spacing are not those of {first.path}, as one map needs")
-        SceneBatch.of(simulator, [(scene, values)], steps)  # so that an impossible one is refused before the work
+            raise InputError(
+                f"{scene.path}: its bounds or spacing are not those of {first.path}, as one map needs; "
+                "give both scenes the same `bounds` and `spacing`"
+            )
+        checked_values(simulator, scene, values)
     grid = Map(first.metadata)
 
     def work(jobs: list[int]) -> list[Outcome]:
-        with progress_bar("Ensemble", total=len(jobs) * steps) as bar:
-            own_batches = batches(simulator, [members[job] for job in jobs], steps)
-            return [outcome for batch in own_batches for outcome in _outcomes(batch, grid, bar)]
+        outcomes = []
+        with progress_bar("Ensemble", total=len(jobs)) as bar:
+            for batch in batches(simulator, [members[job] for job in jobs], steps):
+                outcomes += _outcomes(batch, grid, until_rest)
+                bar.update(len(batch.scenes))
+        return outcomes
 
     outcomes: Any = ranks.map_balanced(work, [sum(map(len, scene.sites.values())) for scene, _ in members])
     return Ensemble(members, outcomes, grid)
@@ -161,35 +205,24 @@ def _bounds_and_spacing(scene: Scene) -> tuple[Any, ...]:
     return scene.metadata.bounds, scene.metadata.wall_positions.tolist(), scene.spacing
 
 
-def _outcomes(batch: SceneBatch, grid: Map, bar: "tqdm[Any]") -> list[Outcome]:
-    start = batch.start()
+def _outcomes(batch: SceneBatch, grid: Map, until_rest: bool) -> list[Outcome]:
+    calibration = batch.simulator.calibration
     metadata = batch.scenes[0].metadata
-    scene_of_particle = batch.batch.cpu().numpy()
-    rows = [slice(*np.searchsorted(scene_of_particle, [index, index + 1])) for index in range(len(batch.scenes))]
-    moving = [start.moving[own] for own in rows]
-    starts = [
-        Trajectory(
-            start.name,
-            start.positions[:, own],
-            start.particle_types[own],
-            start.material[own],
-            None if start.mass is None else start.mass[own],
-        )
-        for own in rows
-    ]
-    monitors = [RolloutMonitor((), frames, metadata, batch.simulator.calibration) for frames in starts]
-    reached = np.zeros((len(rows), *grid.shape), dtype=bool)
-    for number, block in enumerate(batch.blocks(inference_step(batch.simulator))):
-        frames = block["positions"].cpu().numpy()
-        for index, monitor in enumerate(monitors):
-            own_frames = np.ascontiguousarray(frames[:, rows[index]])
-            grid.mark(reached[index], own_frames, moving[index])
-            if number:
-                monitor.see(own_frames)
-                bar.update(len(frames))
+    starts = [batch.start(index) for index in range(len(batch.scenes))]
+    moving = [start.moving for start in starts]
+    monitors = [RolloutMonitor((), start, metadata, calibration) for start in starts]
+    observers = [Observer(scene, start, with_details=False) for scene, start in zip(batch.scenes, starts, strict=True)]
+    reached = np.zeros((len(starts), *grid.shape), dtype=bool)
+    for index, number, fields in member_frames(batch, until_rest):
+        frame = {name: values.cpu().numpy() for name, values in fields.items()}
+        grid.mark(reached[index], frame["positions"][None], moving[index])
+        if number:
+            monitors[index].see(frame["positions"][None])
+            observers[index].see(frame)
     outcomes = []
-    for index, monitor in enumerate(monitors):
-        first = starts[index].positions[0][moving[index]]
-        runout = final_runout(first, frames[-1, rows[index]][moving[index]], metadata)
-        outcomes.append(Outcome(runout, np.packbits(reached[index]), monitor.notes().warnings))
+    for index, observer in enumerate(observers):
+        answers = observer.answers()
+        warnings = warnings_of(observer.scene, monitors[index], answers)
+        runout = final_runout(observer.first, observer.last, metadata)
+        outcomes.append(Outcome(runout, np.packbits(reached[index]), warnings, answers.summary()))
     return outcomes

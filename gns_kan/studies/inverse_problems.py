@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +12,18 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.evaluation.diagnostics import final_runout
 from gns_kan.model.matching import check_conditions, matched_dataset
+from gns_kan.model.scaling import at_scale
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.files import read_rollout
-from gns_kan.rollout.scene_rollout import SceneBatch, load_scene, rollout_scene
+from gns_kan.rollout.monitor import warn
+from gns_kan.rollout.scene_rollout import SceneBatch, frames_of, load_scene
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.ranks import Ranks
 from gns_kan.scene.observed import read_deposit
 from gns_kan.scene.scene import Scene
 from gns_kan.studies import trials
-from gns_kan.studies.inversion import Observation, Predict, observed_points, observed_runout
+from gns_kan.studies.ensemble import run_ensemble
+from gns_kan.studies.inversion import Observation, Predict, observed_answers, observed_points, observed_runout
 from gns_kan.studies.ranges import Range
 from gns_kan.studies.settings import Inversion
 
@@ -38,9 +41,15 @@ def scene_problem(job: Inversion, simulator: Simulator, ranges: Sequence[Range])
     scene = load_scene(str(job.scene), simulator)
     for parameter in ranges:  # a range with an impossible end is refused before the work
         SceneBatch.of(simulator, [(scene, {parameter.name: end}) for end in (parameter.lowest, parameter.highest)], 1)
+    simulator = at_scale(simulator, scene.metadata)
+    until_rest = not (job.steps or job.seconds or job.trajectory)
     observation = _scene_observation(job, simulator, scene)
-    log_warnings = partial(rollout_scene, simulator, scene, max(observation.frames))
-    return InverseProblem(trials.of_scene(simulator, scene), observation, log_warnings)
+
+    def log_warnings(values: Mapping[str, float]) -> None:
+        ensemble = run_ensemble(simulator, [(scene, values)], max(observation.frames), Ranks(), until_rest)
+        warn(str(scene.path), ensemble.outcomes[0].warnings)
+
+    return InverseProblem(trials.of_scene(simulator, scene, until_rest, bool(job.observed)), observation, log_warnings)
 
 
 def dataset_problem(job: Inversion, simulator: Simulator, data_path: str) -> InverseProblem:
@@ -61,7 +70,9 @@ def dataset_problem(job: Inversion, simulator: Simulator, data_path: str) -> Inv
 
 
 def _scene_observation(job: Inversion, simulator: Simulator, scene: Scene) -> Observation:
-    steps = job.steps or 0
+    steps = frames_of(scene, job.steps, job.seconds) if job.steps or job.seconds or not job.trajectory else 0
+    if job.observed:
+        return observed_answers(_parsed_answers(job.observed), steps, steps * scene.dt)
     if job.runout is not None:
         return observed_runout(job.runout, steps, scene.metadata)
     if not job.trajectory:
@@ -75,6 +86,20 @@ def _scene_observation(job: Inversion, simulator: Simulator, scene: Scene) -> Ob
             f"{job.trajectory}: its frames are {rollout.metadata.frame_time:g} apart, and the model's {scene.dt:g}"
         )
     return observed_points(_compared_frames(observed, 1))
+
+
+def _parsed_answers(words: Sequence[str]) -> dict[str, float]:
+    values = {}
+    for word in words:
+        name, _, text = word.rpartition("=")
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not (name and value and math.isfinite(value)) or name in values:
+            raise InputError(f"--observed {word}: expected each name once, as name=number, with a number other than 0")
+        values[name] = value
+    return values
 
 
 def _compared_frames(observed: Trajectory, first: int) -> dict[int, np.ndarray]:

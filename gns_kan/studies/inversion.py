@@ -31,8 +31,8 @@ CLOSER_ROUNDS = 2
 RESOLUTION = 5e-4
 """The descent ends at a step under this share of the ranges."""
 
-Frames = Mapping[int, Tensor]
-"""The moving particles [particles, dim] at some frames, by number."""
+Frames = Mapping[Any, Tensor]
+"""The moving particles [particles, dim] at some frames, by number; and any answers [1] of the rollout, by name."""
 Predict = Callable[[Sequence[Mapping[str, Any]], Sequence[int]], Iterable[Frames]]
 """For each set of values, the frames of those numbers."""
 
@@ -44,6 +44,20 @@ class Observation(NamedTuple):
     """A square, which is 0 for a perfect fit."""
     label: str
     deposit: np.ndarray | None = None
+    has_gradient: bool = True
+
+
+def observed_answers(values: Mapping[str, float], steps: int, duration: float) -> Observation:
+    """The misfit is the mean square of the relative errors. A flow that never arrives does so after `duration`."""
+
+    def misfit(frames: Frames) -> Tensor:
+        for name in values.keys() - frames.keys():
+            known = ", ".join(key for key in frames if isinstance(key, str))
+            raise InputError(f"--observed {name}: the scene has no such answer, only {known}")
+        found = [frames[name].nan_to_num(duration if name.endswith("arrival_time") else 0) for name in values]
+        return (torch.cat(found) / torch.tensor(list(values.values())) - 1).square().mean()
+
+    return Observation([steps], misfit, "Relative error of the answers", has_gradient=False)
 
 
 def observed_runout(value: float, steps: int, metadata: Metadata) -> Observation:
@@ -116,7 +130,7 @@ class Fit:
         numbers = {name: torch.as_tensor(value, dtype=torch.float64).item() for name, value in values.items()}
         self.trials.append(Trial(numbers, math.sqrt(square.item())))
         if self.best is self.trials[-1]:
-            self.deposit = frames[max(frames)].detach().cpu().numpy()
+            self.deposit = frames[max(self.observation.frames)].detach().cpu().numpy()
         return square
 
     def to_json(self) -> dict[str, Any]:
@@ -152,11 +166,7 @@ class Fit:
             for stage in stages.values():
                 axes.plot(values[stage], misfits[stage], "o", markersize=4)
             axes.axvline(self.best.values[parameter.name], color="black", linewidth=0.8)
-            axes.set(
-                xlim=(parameter.lowest, parameter.highest),
-                ylim=(0, None),
-                ylabel=self.observation.label.split()[0].lower(),
-            )
+            axes.set(xlim=(parameter.lowest, parameter.highest), ylim=(0, None), ylabel="misfit")
             axes.set_xlabel(parameter.name, parse_math=False)
         for axes in others[len(self.ranges) :]:
             axes.remove()
@@ -170,7 +180,8 @@ def invert(
 
     A misfit may have several valleys, and a gradient may mislead, as it does not see edges come and go.
     """
-    counts = [first_samples, *[(first_samples + 1) // 2] * CLOSER_ROUNDS]
+    iterations *= observation.has_gradient
+    counts = [first_samples, *[(first_samples + 1) // 2] * (CLOSER_ROUNDS + 2 * (not observation.has_gradient))]
     fit = Fit(ranges, observation, sum(counts))
     region = [parameter._replace(normal=False) for parameter in ranges]
     width = 1.0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from gns_kan.rollout.settings import check_duration
 from gns_kan.runtime.errors import InputError, require_at_least_zero, require_positive
 
 MOST_SAMPLES = 100_000
@@ -17,7 +18,11 @@ class Inversion:
     scene: str | None = None
     """The scene file. Without one, a trajectory of --data_path gives both the start and the observation."""
     steps: int | None = None
-    """The step at which the scene's runout or deposit was observed."""
+    """The step at which the scene's runout or deposit was observed. By default it is when the flow rests."""
+    seconds: float | None = None
+    """The same as a time."""
+    observed: list[str] | None = None
+    """Answers that were observed, such as travel=41 road.arrival_time=6.2 wall.peak_thrust=4e5."""
     runout: float | None = None
     """The observed (L - L0) / L0."""
     deposit: str | None = None
@@ -44,15 +49,15 @@ class Inversion:
     """Replace files of those names."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "steps", "samples")
+        check_duration(self)
+        require_positive(self, "samples")
         require_at_least_zero(self, "index", "iterations", "seed")
-        observations = sum(value is not None for value in (self.runout, self.deposit, self.surface, self.trajectory))
+        kinds = self.observed, self.runout, self.deposit, self.surface, self.trajectory
+        observations = sum(value is not None for value in kinds)
         if not self.vary:
             raise InputError("--vary is missing: it names the parameters to fit, as in sand.friction_angle=20:45")
         if observations != (1 if self.scene else 0):
-            raise InputError("--scene goes with one of --runout, --deposit, --surface and --trajectory")
-        if self.scene and not (self.steps or self.trajectory):
-            raise InputError("--steps is missing: it says when the observation was made")
+            raise InputError("--scene goes with one of --observed, --runout, --deposit, --surface and --trajectory")
         if self.runout is not None and not -1 < self.runout < float("inf"):
             raise InputError(f"--runout is (L - L0) / L0, so above -1; got {self.runout}")
 
@@ -64,7 +69,9 @@ class Members:
     scene: list[str] | None = None
     """One scene file, or several with the same bounds."""
     steps: int | None = None
-    """How far to roll each out."""
+    """The frames to roll each out for. With neither this nor --seconds, each runs until its flow rests."""
+    seconds: float | None = None
+    """The time to roll each out for."""
     vary: list[str] | None = None
     """Parameters to draw, such as sand.friction_angle=25:40 (uniform) or block.velocity.x=1+-0.2 (normal)."""
     samples: int = 32
@@ -77,10 +84,11 @@ class Members:
     """Replace files of those names."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "steps", "samples")
+        check_duration(self)
+        require_positive(self, "samples")
         require_at_least_zero(self, "seed")
-        if not (self.scene and self.steps):
-            raise InputError("give --scene and --steps")
+        if not self.scene:
+            raise InputError("--scene is missing")
         if len(self.scene) == 1 and not self.vary:
             raise InputError("an ensemble needs several scenes, or parameters to --vary")
         if self.samples > MOST_SAMPLES:

@@ -5,28 +5,42 @@ from typing import Any
 
 import torch
 
+from gns_kan.answers.observer import Observer
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import single_frames, state_before
+from gns_kan.data.state import state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, KINEMATIC, Trajectory
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.array_rollout import rollout, rollout_frames
-from gns_kan.rollout.scene_rollout import feature_parameters, with_feature
-from gns_kan.rollout.steps import needs_gradients, step_for
+from gns_kan.rollout.members import batches, member_frames
+from gns_kan.rollout.scene_parameters import feature_parameters, with_feature
+from gns_kan.rollout.steps import needs_gradients
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.scene import Scene
-from gns_kan.studies.ensemble import batches
 from gns_kan.studies.inversion import Frames, Predict
 
 
-def of_scene(simulator: Simulator, scene: Scene) -> Predict:
+def of_scene(simulator: Simulator, scene: Scene, until_rest: bool = False, with_answers: bool = False) -> Predict:
+    """With `until_rest`, the frame at which the flow rests stands for any later one."""
+
     def predict(sets: Sequence[Mapping[str, Any]], numbers: Sequence[int]) -> Iterator[Frames]:
-        step = step_for(simulator, needs_gradients(value for values in sets for value in values.values()))
+        gradients = needs_gradients(value for values in sets for value in values.values())
         for batch in batches(simulator, [(scene, values) for values in sets], max(numbers)):
-            frames = enumerate(single_frames(batch.blocks(step)))
-            kept = {number: frame["positions"].clone() for number, frame in frames if number in numbers}
-            for index in range(len(batch.scenes)):
-                own = (batch.batch == index) & (batch.particle_types != KINEMATIC)
-                yield {number: frame[own & ~frame[:, 0].isnan()] for number, frame in kept.items()}
+            members = range(len(batch.scenes))
+            observers = [Observer(scene, batch.start(index), with_details=False) for index in members if with_answers]
+            kept: list[dict[Any, torch.Tensor]] = [{} for _ in members]
+            latest = {}
+            for index, number, fields in member_frames(batch, until_rest, gradients):
+                latest[index] = fields["positions"]
+                if number in numbers:
+                    kept[index][number] = latest[index].clone()
+                if observers and number:
+                    observers[index].see({name: values.cpu().numpy() for name, values in fields.items()})
+            for index in members:
+                moving = batch.particle_types[batch.rows(index)] != KINEMATIC
+                frames: dict[Any, torch.Tensor] = {number: kept[index].get(number, latest[index]) for number in numbers}
+                frames = {number: frame[moving & ~frame[:, 0].isnan()] for number, frame in frames.items()}
+                answers = observers[index].answers().summary() if observers else {}
+                yield frames | {name: torch.tensor([value]) for name, value in answers.items()}
 
     return predict
 

@@ -61,6 +61,10 @@ def calibrated_simulator(
     dataset: Dataset, architecture: Architecture, recipe: Recipe, seed: int, given: Mapping[str, Any]
 ) -> Simulator:
     """An untrained one. `given` has the settings that the user chose, which the data does not override."""
+    if dataset.metadata.has_solids and architecture.network != "grid_graph":
+        raise InputError(
+            f"{dataset.path}: its obstacles are solids, which only the grid graph sees; pass --preset fast"
+        )
     calibration = _with_masses(_calibrate(dataset, recipe), dataset.split("train"), architecture)
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_extent(calibration, trajectories)
@@ -94,6 +98,8 @@ def fine_tuned_simulator(
     for name, value in (vars(architecture) | {"updater": architecture.updater_name}).items():
         if given.get(name, value) != value:
             raise InputError(f"--{name} is {given[name]}, and {path} has {value}; leave the flag out")
+    if old.metadata.has_solids and not dataset.metadata.has_solids:
+        raise InputError(f"{path} sees solids, and {dataset.path} has none; train a new model on it")
     matched = MatchedDataset(dataset, old, learning=True)
     check_spacings(old, matched.split("train"))
     varying = replace(old, material_statistics=None)  # what was constant may now be learned
@@ -152,7 +158,7 @@ def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
         predicted_fields=predicted_fields(trajectories),
         gravity=None if gravity is None else gravity.tolist(),
         known_gravity=recipe.known_gravity and gravity is not None,
-        wall_limit=recipe.wall_limit,
+        wall_limit=recipe.wall_limit and not metadata.has_solids,
     )
 
 

@@ -1,13 +1,16 @@
-"""What the grid graph's loss adds to the distance from the truth: the error of the density, and that of its gates."""
+"""What the grid graph's loss adds to the distance from the truth: the errors of its density, gates and forces."""
 
 import torch
 from torch import Tensor
 
-from gns_kan.data.state import State
+from gns_kan.data.state import Frames, State
+from gns_kan.data.stress import STRESS
 from gns_kan.graph.grid import build_grid
 from gns_kan.graph.radius import nearest_image
 from gns_kan.model.grid_graph.features import GridFeatures
+from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.nn.grid_layers import LANES, to_nodes
+from gns_kan.rollout.loop import Block
 
 OPENING = 0.2
 """The weight of a gate that is closed where the truth moves. With more, marginal slopes creep."""
@@ -17,6 +20,21 @@ CLOSING = 0.5
 """The weight of motion where all must rest. It goes with the length, so that the slowest creep is stopped too."""
 REST_FLOOR = 1e-5
 """In radii. Under it, that length is a square again."""
+FORCE_WEIGHT = 0.4
+"""Of the forces on solids, beside the stress that gives them."""
+FORCE_KNEE = 0.1
+"""A relative error of a force counts as a square below this, so that the noise of impacts averages out."""
+
+
+def force_errors(solids: SolidBoundary, unrolled: list[Block], truth: Frames) -> Tensor:
+    """The relative error of the force that the predicted stress exerts on each solid, summed over the solids."""
+    frames = [
+        frame for block in unrolled for frame in zip(block.frames["positions"], block.frames[STRESS], strict=True)
+    ]
+    state = unrolled[-1].state
+    forces = torch.stack([solids.forces(state, *frame, time) for time, frame in enumerate(frames, 1)])
+    squares = (forces - truth["forces"][1:]).square().sum(dim=2) / truth["force_scales"].square()
+    return FORCE_WEIGHT * ((squares + FORCE_KNEE**2).sqrt() - FORCE_KNEE).mean(dim=0).sum()
 
 
 def false_rest(features: GridFeatures, closure: Tensor, truth: Tensor) -> Tensor:

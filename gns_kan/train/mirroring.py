@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gns_kan.data.fields import Field
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.stress import STRESS
 from gns_kan.model.calibration import Calibration
 
 
@@ -34,4 +36,15 @@ def with_mirrored_extent(calibration: Calibration) -> Calibration:
     for axis in mirror_axes(calibration):
         overshoot[axis] = [max(overshoot[axis])] * 2
         walls_met[axis] = [any(walls_met[axis])] * 2
-    return replace(calibration, extent=replace(extent, overshoot=overshoot, walls_met=walls_met))
+    fields = calibration.predicted_fields
+    if calibration.metadata.has_solids:
+        fields = [_without_mean_shear(field) if field.name == STRESS else field for field in fields]
+    extent = replace(extent, overshoot=overshoot, walls_met=walls_met)
+    return replace(calibration, extent=extent, predicted_fields=fields)
+
+
+def _without_mean_shear(stress: Field) -> Field:
+    """A mirror changes the sign of shear stresses, which are the last components."""
+    is_shear = np.arange(stress.width) >= (2 if stress.width == 3 else 3)
+    std = np.hypot(stress.std, is_shear * stress.mean)
+    return replace(stress, mean=np.where(is_shear, 0, stress.mean).tolist(), std=std.tolist())

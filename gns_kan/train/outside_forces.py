@@ -28,6 +28,8 @@ def with_outside_forces(
 
     A `force_law` that the calibration comes with stays only if the data has too little free flight to judge it.
     """
+    if calibration.metadata.has_solids:  # our solver has none, and the search would take the solids for some
+        return architecture, calibration
     features = Features(architecture, calibration)
     gravity = features.acceleration_mean.numpy()
     evidence = find_outside_forces(trajectories, calibration.metadata, gravity)

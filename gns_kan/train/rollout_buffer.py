@@ -1,5 +1,6 @@
 """The rollouts that are under way in training, and the truth for their next segments."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,17 @@ from gns_kan.data.batches import BatchSampler
 from gns_kan.data.state import Frames, State, latest_positions, new_state
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
+from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.train.mirroring import mirror_axes, mirror_image
 from gns_kan.train.rest import ends_at_rest
 from gns_kan.train.settings import Recipe
 
 HOLD = 0.25
 """A rollout goes on past the end of a trajectory that has come to rest, by this share of its frames."""
+NEW_SCENES = 0.3
+"""The share of restarts that go to a trajectory's first frame, if it has solids. That frame starts a new scene."""
+LEAST_FORCE = 0.02
+"""Of a scene's whole force on its solids. No solid's error is measured against less."""
 
 
 class PartialRollout(NamedTuple):
@@ -52,7 +58,7 @@ class RolloutBuffer:
         self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
         self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
         if recipe.hold_at_rest:
-            resting = ends_at_rest(self.trajectories, sampler.samples.box)
+            resting = ends_at_rest(self.trajectories, simulator.calibration.metadata)
             self.lengths = [
                 length + int(HOLD * length) * rests for length, rests in zip(self.lengths, resting, strict=True)
             ]
@@ -72,6 +78,8 @@ class RolloutBuffer:
                 number, int(random.integers(min(starts, self.frames) if ended else starts)), random
             )
         if self.restart_rate and random.random() < self.restart_rate:
+            if self.simulator.sees_solids and random.random() < NEW_SCENES:
+                return self._new_rollout(int(random.integers(len(self.trajectories))), 0, random)
             window = int(random.choice(self.sampler.epoch))
             number = self.sampler.samples.trajectory_of(window)
             start = window - self.sampler.samples.starts[number] - random.integers(self.frames)
@@ -109,6 +117,8 @@ class RolloutBuffer:
             start["grid_shift"] = rollout.positions.new_tensor(rollout.grid_shift).expand(count, -1)
 
         truth = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
+        if true.forces is not None:
+            truth["forces"] = true.forces
         if held:
             last = {name: torch.tensor(values[-1]) for name, values in truth.items()}
             last["positions"] = latest_positions(start)
@@ -116,6 +126,21 @@ class RolloutBuffer:
         frames = {name: torch.tensor(values[window]) for name, values in truth.items()}
         positions = mirror_image(true.positions[window], rollout.mirrored, self.simulator.calibration.metadata)
         return start, frames | {"positions": torch.from_numpy(positions)}
+
+    def solids(self, rollouts: Sequence[PartialRollout]) -> SolidBoundary | None:
+        """For the next segments of these rollouts, as one batch."""
+        scenes = [(self.trajectories[rollout.trajectory], rollout.frame) for rollout in rollouts]
+        return SolidBoundary.of_trajectories(self.simulator, scenes, self.simulator.calibration.metadata)
+
+    def force_scales(self, rollouts: Sequence[PartialRollout]) -> Tensor:
+        """[solids]: for the same batch, the usual force on each over its whole trajectory."""
+        scales = []
+        for rollout in rollouts:
+            forces = self.trajectories[rollout.trajectory].forces
+            assert forces is not None
+            usual = np.sqrt(np.square(forces).sum(axis=2).mean(axis=0))
+            scales.append(usual + LEAST_FORCE * usual.sum() + 1e-30)
+        return torch.from_numpy(np.concatenate(scales))
 
     def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
         """Keep the rollout for later, with the carried fields at the `end` of its segment."""

@@ -11,17 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.batches import BatchSampler
-from gns_kan.data.state import Frames, State, batched
+from gns_kan.data.state import Frames, State, batched, latest_positions
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph.radius import nearest_image
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
+from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.loop import Block, blocks, following_path
 from gns_kan.rollout.steps import checkpointed_step
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.train.grid_penalties import density_errors, false_motion, false_rest
+from gns_kan.train.grid_penalties import density_errors, false_motion, false_rest, force_errors
 from gns_kan.train.loss import field_error
 from gns_kan.train.objectives import distributed, gradient_pass
 from gns_kan.train.rollout_buffer import PartialRollout, RolloutBuffer
@@ -51,7 +52,7 @@ class UnrolledLoss(nn.Module):
         self.precision = precision
         self.checkpoint_activations = checkpoint_activations
 
-    def forward(self, start: State, truth: Frames) -> tuple[Tensor, State]:
+    def forward(self, start: State, truth: Frames, solids: SolidBoundary | None = None) -> tuple[Tensor, State]:
         """`truth` has 1 + `frames` frames, from the start's latest. Also returns the carried fields at the end."""
         simulator = self.simulator
         take_step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
@@ -64,22 +65,25 @@ class UnrolledLoss(nn.Module):
         path = following_path(truth["positions"][1:]) if KINEMATIC in simulator.calibration.particle_types else None
         try:
             with autocast(simulator.device, self.precision):
-                unrolled = list(blocks(simulator, step, start, self.frames, None, path))
+                unrolled = list(blocks(simulator, step, start, self.frames, None, path, None, solids))
         except InputError:  # no longer finite: all ranks skip this step
             loss = torch.nan * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
             end = simulator.step_inputs(start)
         else:
-            loss = self._loss(unrolled, stepped, truth)
+            loss = self._loss(start, unrolled, stepped, truth)
+            if solids and "forces" in truth:
+                loss = loss + self.recipe.field_weight * force_errors(solids, unrolled, truth)
             end = unrolled[-1].state
         return loss, {field.name: end[field.name].detach() for field in simulator.fields if field.role == "carried"}
 
-    def _loss(self, unrolled: list[Block], stepped: list[Frames], truth: Frames) -> Tensor:
+    def _loss(self, start: State, unrolled: list[Block], stepped: list[Frames], truth: Frames) -> Tensor:
         """`stepped` has all that the network gave in each step."""
         simulator = self.simulator
         end = unrolled[-1].state
         true = truth["positions"]
         moving = (end["particle_types"] != KINEMATIC).to(true)
-        squares = self._square_distances(unrolled, truth)
+        offsets = self._offsets(start, unrolled, truth)
+        squares = offsets.square().sum(dim=1)
         errors = (2 * (1 + squares).sqrt().mean(dim=0) - 2) * moving
         penalties = torch.zeros_like(errors)  # which are not under the root
         if isinstance(simulator, GridGraphSimulator):
@@ -95,8 +99,8 @@ class UnrolledLoss(nn.Module):
         means = scenes / (scenes @ moving).clamp(min=1)[:, None]
         return ((means @ errors.to(true) + FLOOR**2).sqrt() + means @ (penalties * moving).to(true)).sum()
 
-    def _square_distances(self, unrolled: list[Block], truth: Frames) -> Tensor:
-        """[steps, particles], in square radii, with the error of the velocity."""
+    def _offsets(self, start: State, unrolled: list[Block], truth: Frames) -> Tensor:
+        """[steps, 2 dim, particles], in radii: the error of the position, and that which the velocity will make."""
         features = self.simulator.features
         box = features.box(self.simulator.bounds_for(unrolled[-1].state))
         # These are [steps, the last two frames, dim, particles].
@@ -105,7 +109,11 @@ class UnrolledLoss(nn.Module):
         true = truth["positions"][stride - 1 :].unfold(0, 2, stride).permute(0, 3, 2, 1).contiguous()
         errors = nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
         before, last = errors.unbind(1)
-        return (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
+        if self.recipe.forgiven_drift:
+            drift = nearest_image(latest_positions(start) - truth["positions"][0], box).t() / features.radius
+            before = before - self.recipe.forgiven_drift * drift
+            last = last - self.recipe.forgiven_drift * drift
+        return torch.cat([last, self.recipe.look_ahead * self.frames * (last - before)], dim=1)
 
     def _field_errors(self, unrolled: list[Block], truth: Frames) -> Tensor:
         """[particles]: the mean over the frames, summed over the fields."""
@@ -164,7 +172,10 @@ class UnrolledObjective:
         starts, truths = zip(*map(self.buffer.segment, rollouts), strict=True)
         device = self.buffer.simulator.device
         truth = {name: torch.cat([frames[name] for frames in truths], dim=1).to(device) for name in truths[0]}
-        total, carried = self.loss({name: values.to(device) for name, values in batched(starts).items()}, truth)
+        if "forces" in truth:
+            truth["force_scales"] = self.buffer.force_scales(rollouts).to(device)
+        state = {name: values.to(device) for name, values in batched(starts).items()}
+        total, carried = self.loss(state, truth, self.buffer.solids(rollouts))
         loss = total.float() * self.ranks.size / self.count
         loss.backward()
         sizes = [len(start["positions"]) for start in starts]

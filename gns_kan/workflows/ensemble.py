@@ -9,7 +9,7 @@ import numpy as np
 
 from gns_kan.model.opening import open_model
 from gns_kan.model.settings import ModelSource
-from gns_kan.rollout.scene_rollout import load_scene
+from gns_kan.rollout.scene_rollout import frames_of, load_scene
 from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import Hardware
 from gns_kan.studies.ensemble import FORMAT_VERSION, Ensemble, run_ensemble
@@ -19,11 +19,12 @@ from gns_kan.studies.settings import Members
 log = logging.getLogger(__name__)
 
 FILES = "ensemble.json", "reach.npz", "reach.png"
+PRINTED = "travel", "peak_thrust", "arrival_time", "peak_depth", "peak_velocity"
 
 
 def write_ensemble(source: ModelSource, job: Members, hardware: Hardware) -> None:
     """Write the `FILES`. The ranks share the members."""
-    assert job.scene and job.steps
+    assert job.scene
     folder = Path(job.output_path)
     draws = samples(parse_ranges(job.vary), job.samples, job.seed) if job.vary else [{}]
     with ExitStack() as held:
@@ -31,15 +32,26 @@ def write_ensemble(source: ModelSource, job: Members, hardware: Hardware) -> Non
             results = ranks.on_leader(lambda: held.enter_context(open_results(folder, FILES, job.overwrite)))
             scenes = [load_scene(path, simulator) for path in job.scene]
             members = [(scene, values) for scene in scenes for values in draws]
-            ensemble = run_ensemble(simulator, members, job.steps, ranks)
+            steps = frames_of(scenes[0], job.steps, job.seconds)
+            ensemble = run_ensemble(simulator, members, steps, ranks, until_rest=not (job.steps or job.seconds))
         if not ranks.leader:
             return
         summary = ensemble.to_json()
         (results.staging / "ensemble.json").write_text(json.dumps(summary, indent=1))
         _write_reach(results.staging, ensemble)
         results.publish()
-    for name, quantiles in summary["quantiles"].items():
-        log.info("%-8s%s", name, "".join(f"{float(share):7.0%}: {value:<9.6g}" for share, value in quantiles.items()))
+    rows = {} if scenes[0].metadata.scalable else dict(summary["quantiles"])
+    obstacles = {part.name for part in scenes[0].parts if part.role == "obstacle"}
+    for name, quantiles in summary["answers"].items():
+        owner, _, quantity = name.rpartition(".")
+        if quantity in PRINTED and (owner in {*obstacles, *scenes[0].gauges} or not rows):
+            rows[name] = quantiles
+    for name, quantiles in rows.items():
+        cells = (
+            f"{float(share):7.0%}: {'none' if value is None else f'{value:.6g}':<11}"
+            for share, value in quantiles.items()
+        )
+        log.info("%-*s%s", max(map(len, rows)) + 1, name, "".join(cells))
     if warned := [outcome.warnings for outcome in ensemble.outcomes if outcome.warnings]:
         log.warning(
             "Warning: %d of %d rollouts look wrong; the first %s", len(warned), len(ensemble.outcomes), warned[0][0]

@@ -1,7 +1,7 @@
 """The files of the rollout command: locked, kept across an interruption, published, and then rendered."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,16 @@ class RolloutOutput:
 
     results: Results
 
-    def __init__(self, output: Output, name: str, paths: list[Path], held: ExitStack, *, is_scene: bool) -> None:
+    def __init__(
+        self,
+        output: Output,
+        name: str,
+        paths: list[Path],
+        held: ExitStack,
+        is_scene: bool,
+        companions: Sequence[Path] = (),
+    ) -> None:
+        """`companions` are further files, in folders beside the rollouts."""
         self.output = output
         self.name = Path(name).name
         self.paths = paths
@@ -36,6 +45,7 @@ class RolloutOutput:
         self.is_scene = is_scene
         self.folder = paths[0].parent
         self.file_names = [path.name for path in paths]
+        self.file_names += sorted({f"{path.parent.name}/" for path in companions})
         self.file_names += [path.stem + ENDINGS[kind] for path in paths for kind in output.renderings]
 
     @contextmanager
@@ -58,8 +68,8 @@ class RolloutOutput:
             cache.discard()
 
     def staged(self, path: Path) -> Path:
-        """Where to write one of the `paths`."""
-        return self.results.staging / path.name
+        """Where to write one of the `paths` or the companions."""
+        return self.results.staging / path.relative_to(self.folder)
 
     def render(self) -> None:
         """On rank 0, after `writing`. The rollouts are published by now, so a failure here does not lose them."""

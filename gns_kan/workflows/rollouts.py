@@ -6,16 +6,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from gns_kan.data.trajectory import INITIAL_FRAMES
-from gns_kan.model.opening import open_model, open_model_and_data
+from gns_kan.model.opening import open_model_and_data
 from gns_kan.model.settings import ModelSource
-from gns_kan.rollout.copying import as_arrays
 from gns_kan.rollout.dataset_rollout import costs, predict
 from gns_kan.rollout.files import write_rollout
-from gns_kan.rollout.monitor import RolloutMonitor, RolloutWarnings, warn
-from gns_kan.rollout.scene_rollout import SceneBatch, load_scene
+from gns_kan.rollout.monitor import RolloutWarnings, warn
 from gns_kan.rollout.settings import NewScene, Output
-from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.progress import with_progress
 from gns_kan.runtime.settings import Hardware
 from gns_kan.workflows.rollout_output import RolloutOutput
 
@@ -26,7 +22,9 @@ def write_rollouts(source: ModelSource, output: Output, hardware: Hardware, new:
     """Roll out the `new` scene if there is one, and else a split of the dataset at `source.data_path`."""
     with ExitStack() as held:
         if new and new.scene:
-            _write_scene(source, output, hardware, new, held)
+            from gns_kan.workflows.scene_rollouts import write_scene  # which a dataset's rollouts need not load
+
+            write_scene(source, output, hardware, new, held)
         else:
             _write_dataset(source, output, hardware, held)
 
@@ -65,48 +63,6 @@ def _write_dataset(source: ModelSource, output: Output, hardware: Hardware, held
         log.info("%s: MSE %.3e; %d wall escapes, and the wall limit acted %d times", path, error, *notes[:2])
         warn(str(path), notes.warnings)
     log.info("Mean rollout MSE on %s: %.3e", output.split, sum(error for error, _ in results) / len(results))
-    files.render()
-
-
-def _write_scene(source: ModelSource, output: Output, hardware: Hardware, new: NewScene, held: ExitStack) -> None:
-    from gns_kan.evaluation.outcome import Tally, runouts  # a dataset's rollouts need neither
-    from gns_kan.mpm.checking import solve
-
-    assert new.scene and new.steps
-    with open_model(source, hardware) as model:
-        simulator, _, ranks = model
-        if ranks.size > 1 and not output.split_scene:
-            raise InputError("one scene is work for one rank; pass --split_scene true to divide it")
-        scene = load_scene(new.scene, simulator)
-        calibration = simulator.calibration
-        batch = SceneBatch.of(simulator, [(scene, {})], new.steps)
-        start = batch.start()
-        name = output.output_filename or scene.path.stem
-        path = output.path(name)
-        files = RolloutOutput(output, name, [path], held, is_scene=True)
-        with files.writing(model, hardware.precision) as new_step:
-            truth = None
-            if new.solver:
-                fields = [field.name for field in simulator.predicted_fields]
-                truth = solve(scene, new.steps, calibration.material_names, calibration.gravity, fields)
-            blocks = map(as_arrays, batch.blocks(new_step()))
-            tally = Tally(next(blocks)["positions"][0], start.moving)
-            monitor = RolloutMonitor(tally.of(blocks), start, scene.metadata, calibration)
-            if ranks.leader:
-                file = files.staged(path)
-                frames = with_progress("Rollout", monitor, new.steps)
-                error = write_rollout(file, frames, start, new.steps, scene.metadata, truth, monitor.notes)
-            else:
-                _exhaust(blocks)
-    if not ranks.leader:
-        return
-    lines = [str(tally)]
-    if scene.closed:
-        lines += runouts(path)
-    if truth:
-        lines.append(f"MSE {error:.3e}")
-    log.info("%s: %s", path, "\n  ".join(lines))
-    warn(str(path), monitor.notes().warnings)
     files.render()
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from gns_kan.commands import COMMANDS, main
 from gns_kan.data.dataset import Dataset
-from gns_kan.model.folder import PRETRAINED
+from gns_kan.model.folder import PACKAGED
 from gns_kan.mpm.generation import generate
 from tests.helpers import TINY_FLAGS
 
@@ -135,7 +135,7 @@ def test_the_demo_ends_by_naming_its_report(tmp_path, monkeypatch, capsys):
 
 
 def test_the_pretrained_model_is_small_and_beats_free_flight_on_new_scenes(tmp_path):
-    assert PRETRAINED.stat().st_size < 3e6
+    assert max(file.stat().st_size for file in PACKAGED.values()) < 1.5e6
     assert main(["demo", "--pretrained", f"--output_path={tmp_path / 'demo'}", "--device=cpu"]) == 0
     dataset, flights = Dataset(tmp_path / "demo" / "sand"), []
     for scene in dataset.split("test"):

@@ -228,7 +228,7 @@ def test_the_file_that_is_named_is_loaded_and_said(model, tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     (tmp_path / "models").mkdir()
     shutil.copy(model, "model-200.pt")
-    shutil.copy(gns_kan.model.folder.PRETRAINED, "models/model-200.pt")
+    shutil.copy(gns_kan.model.folder.PACKAGED["pretrained"], "models/model-200.pt")
     for name, features in {"./model-200.pt": 2, "model-200.pt": 1}.items():
         assert main(["export", f"--model_file={name}", "--overwrite"]) == 0
         assert torch.jit.load("simulator.pt").material_features == features

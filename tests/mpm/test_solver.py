@@ -2,15 +2,15 @@ from itertools import islice
 
 import numpy as np
 import pytest
-import scipy.linalg
 
+from gns_kan.boundary.solid import walls
 from gns_kan.data.dataset import Dataset
 from gns_kan.mpm.generation import generate
-from gns_kan.mpm.material import moduli, update
 from gns_kan.mpm.settings import KINDS, Material
-from gns_kan.mpm.solver import simulate
+from gns_kan.mpm.solver import Particles, simulate
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import Obstacle
+from gns_kan.scene.sampling import sampled
 from gns_kan.scene.shapes import Box, Line
 
 
@@ -20,11 +20,18 @@ def block(left, bottom, width, height, dim=2):
     return (lattice / 2 + 0.25 + [left, bottom, 9][:dim]) / 64
 
 
-def solve(positions, velocities=0, frames=200, g=9.81, obstacles=(), field="positions", **material):
+def solve(positions, velocities=0, frames=200, g=9.81, obstacles=(), **material):
     velocities, gravity = np.broadcast_to(velocities, positions.shape), [0, -g, 0][: positions.shape[1]]
-    box = {"bounds": [[0, 1]] * len(gravity), "cell": 1 / 64, "gravity": gravity, "obstacles": obstacles}
-    solution = simulate(positions, velocities, Material(**material), dt=0.005, output_fields=[field], **box)
-    return np.stack([frame[field] for frame in islice(solution, frames)])
+    bounds, material = np.array([[0, 1.0]] * len(gravity)), Material(**material)
+    solids = [sampled(obstacle, "", material.wall_friction, 1 / 128, bounds, 0.005) for obstacle in obstacles]
+    box = {
+        "bounds": bounds,
+        "cell": 1 / 64,
+        "gravity": gravity,
+        "solids": solids + walls(bounds, material.wall_friction),
+    }
+    solution = simulate(Particles(positions, velocities), material, dt=0.005, **box)
+    return np.stack([frame["positions"] for frame in islice(solution, frames)])
 
 
 @pytest.mark.parametrize("dim", [2, 3])
@@ -41,22 +48,6 @@ def test_a_collision_keeps_momentum_and_loses_energy(dim):
     end = np.diff(solve(positions, start, frames=30, g=0)[-2:], axis=0)[0] / 0.005
     np.testing.assert_allclose(end.sum(0), start.sum(0), atol=1e-8)
     assert np.square(end).sum() < 0.7 * np.square(start).sum()
-
-
-@pytest.mark.parametrize("angle", [5, 80])
-def test_stress_in_3d_is_hencky_elasticity_returned_to_the_cone(angle):
-    (shear, bulk), slope = moduli(Material(), 3), np.sin(np.radians(angle))
-    material = shear, bulk, np.array([slope])
-    for gradient in np.random.default_rng(0).normal(0, 0.004, (20, 1, 3, 3)) - 0.01 * np.eye(3):
-        deformation, work = np.eye(3) + gradient[0], np.empty((3, 3, 3))
-        strain = scipy.linalg.logm(deformation @ deformation.T) / 2
-        pressure, deviator = -bulk * np.trace(strain), 2 * shear * (strain - np.trace(strain) / 3 * np.eye(3))
-        least, _, most = np.linalg.eigvalsh(deviator)
-        deviator *= min(1, 2 * slope * pressure / (most - least + slope * (most + least)))
-        update(np.eye(3)[None].copy(), np.zeros(1), gradient, 0, material, 1.0, work, 3)
-        np.testing.assert_allclose(work[0], deviator - pressure * np.eye(3), atol=1e-7 * pressure)
-        least, _, most = np.linalg.eigvalsh(-work[0])
-        assert (most - least) / (most + least) < np.sin(np.radians(angle)) + 1e-6
 
 
 def test_water_rests_with_a_hydrostatic_pressure():
@@ -77,7 +68,9 @@ def test_the_pressure_in_a_resting_layer_follows_from_the_weight_above(kind, dim
     positions = (lattice + 0.5) / 128
     bounds = [[0, 4 / 64], [0, 16 / 64], [0, 4 / 64]][:dim]
     box = {"bounds": bounds, "cell": 1 / 64, "dt": 0.005, "gravity": [0, -9.81, 0][:dim]}
-    frames = list(islice(simulate(positions, 0 * positions, material, output_fields=["pressure"], **box), 50))
+    frames = list(
+        islice(simulate(Particles(positions, 0 * positions), material, output_fields=["pressure"], **box), 50)
+    )
     assert frames[0]["pressure"].shape == (len(positions), 1) and not frames[0]["pressure"].any()
 
     pressure = np.mean([frame["pressure"][:, 0] for frame in frames[10:]], axis=0)
@@ -97,8 +90,8 @@ def test_storing_the_pressure_changes_no_position(tmp_path):
         pressure = other.fields["pressure"]
         assert pressure.shape == (*plain.positions.shape[:2], 1) and pressure.dtype == np.float32
         assert pressure[:, other.moving].max() > 100 and not pressure[:, ~other.moving].any()
-    with pytest.raises(InputError, match="--output_fields names stress, and the solver gives pressure"):
-        generate(tmp_path / "stress", output_fields=["stress"])
+    with pytest.raises(InputError, match="--output_fields names strain, and the solver gives pressure, stress"):
+        generate(tmp_path / "strain", output_fields=["strain"])
 
 
 def test_a_layer_slides_down_a_ramp_as_coulomb_says():

@@ -38,7 +38,7 @@ def test_the_model_and_the_solver_start_a_scene_in_the_same_free_flight(tmp_path
     flight = np.array([0.5, 0.2, 0][:dim]) * time + np.array([0, -9.81, 0][:dim]) * time**2 / 2
     expected = frames[0] + np.where(moving[:, None], flight, np.array([-1, 0, 0][:dim]) * time.clip(max=0.05))
     np.testing.assert_allclose(frames, expected, atol=1e-12)
-    solved = list(solve(scene, 10, simulator.calibration.material_names, simulator.calibration.gravity))
+    solved = list(solve(scene, 10))
     np.testing.assert_allclose([frame["positions"] for frame in solved], expected[1:], atol=1e-3)
 
 

@@ -7,10 +7,11 @@ from scipy.spatial import KDTree
 
 from gns_kan.data.spacing import particle_spacing
 from gns_kan.data.trajectory import Trajectory
-from gns_kan.scene.shapes import Box, Line, Polygon, Surface
+from gns_kan.scene.shapes import Box, Line, Polygon
+from gns_kan.scene.terrain import Triangles
 
 
-@given(st.integers(0, 1000), st.integers(3, 9))
+@given(st.integers(0, 1000), st.integers(3, 40))
 def test_a_polygon_s_distance_is_that_to_its_nearest_point(seed, count):
     random = np.random.default_rng(seed)
     corners, points = random.random((count, 2)), random.uniform(-0.2, 1.2, (200, 2))
@@ -40,5 +41,5 @@ def test_fillings_and_outlines_have_the_spacing(shape, volume, area):
 def test_a_surface_through_scattered_points_of_a_plane():
     random, offset = np.random.default_rng(0), np.array([5e5, 4e6, 0])
     level = np.concatenate([random.random((30, 2)), [[0, 0], [0, 1], [1, 0], [1, 1]]])
-    surface, points = Surface(np.c_[level, 0.75 * level[:, 0]] + offset, up=2, floor=0), random.random((50, 3))
+    surface, points = Triangles(np.c_[level, 0.75 * level[:, 0]] + offset, up=2), random.random((50, 3))
     np.testing.assert_allclose(surface.distance(points + offset), 0.8 * points[:, 2] - 0.6 * points[:, 0], atol=1e-6)

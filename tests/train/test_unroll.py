@@ -100,7 +100,7 @@ def test_which_trajectories_end_at_rest():
     turning = helpers.trajectory(frames=40)
     turning.positions[-1] = turning.positions[-2]
     trajectories = [stopping(), stopping(kinematic=1), helpers.trajectory(frames=40), stirred, turning]
-    assert ends_at_rest(trajectories, np.zeros(2)) == [True, True, False, False, False]
+    assert ends_at_rest(trajectories, helpers.metadata()) == [True, True, False, False, False]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from gns_kan.mpm.scenes import gravity
-from gns_kan.mpm.solver import simulate
+from gns_kan.mpm.solver import Particles, simulate
 
 CHEAP_STRIDE = 4
 """A cheapened solver stops only at every fourth frame, so its time step need not divide one."""
@@ -38,7 +38,7 @@ def solution(problem: Problem) -> Iterator[np.ndarray]:
 
 def _solution(problem: Problem, positions: np.ndarray, velocities: np.ndarray) -> Iterator[np.ndarray]:
     box = {"bounds": problem.bounds, "cell": problem.cell, "dt": problem.dt, "gravity": gravity(problem.dim)}
-    return (frame["positions"] for frame in simulate(positions, velocities, problem.material, **box))
+    return (frame["positions"] for frame in simulate(Particles(positions, velocities), problem.material, **box))
 
 
 class CheapSolver:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -33,16 +33,33 @@ def _columns(name: str, headings: list[str], picked: dict[str, str], rows: list[
     return table_frame(name, headings, picked, values)
 
 
-def read_csv(path: Path, material: Collection[str]) -> Iterator[Frame]:
-    """One frame, or several if a column of steps or times has several values."""
+class TextTable(NamedTuple):
+    name: str
+    headings: list[str]
+    """The cells of the first line."""
+    lines: list[str]
+    """Those after it."""
+    delimiter: str | None
+
+    def frame(self, material: Collection[str] = ()) -> Frame:
+        has_decimal_commas = self.delimiter == ";"
+        rows = [line.replace(",", ".") for line in self.lines] if has_decimal_commas else self.lines
+        picked = pick_columns(self.name, self.headings, material, clock=True)
+        return _columns(self.name, self.headings, picked, rows, delimiter=self.delimiter, quotechar='"', comments=None)
+
+
+def read_text_table(path: Path) -> TextTable:
     lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(' \t,;"')]
     if not lines:
         raise InputError(f"{path}: is empty")
     delimiter = next((mark for mark in ";\t," if mark in lines[0]), None)
     headings = next(csv.reader(lines[:1], delimiter=delimiter)) if delimiter else lines[0].lstrip("# ").split()
-    rows = [line.replace(",", ".") for line in lines[1:]] if delimiter == ";" else lines[1:]  # decimal commas
-    picked = pick_columns(str(path), headings, material, clock=True)
-    whole = _columns(str(path), headings, picked, rows, delimiter=delimiter, quotechar='"', comments=None)
+    return TextTable(str(path), headings, lines[1:], delimiter)
+
+
+def read_csv(path: Path, material: Collection[str]) -> Iterator[Frame]:
+    """One frame, or several if a column of steps or times has several values."""
+    whole = read_text_table(path).frame(material)
     clock = whole.columns.get("step", whole.columns.get("time"))
     if clock is None or not len(clock):
         yield whole

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,20 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gns_kan.data.formats.solids import SOLIDS, read_solids, write_solids
 from gns_kan.data.headings import FieldRequests, field_headings
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import KINEMATIC, Trajectory, position_dtype, refuse_unmodelled
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.hdf5 import new_hdf5
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A file whose trajectories have no solids is of version 1."""
 MOST_VALUES = 10**9
 """In one frame, or in one array of particle properties. Sizes cost a file nothing to declare."""
 MOST_FRAMES = 10**7
 VALUES_PER_WRITE = 2**23
+FORCES = "forces"
 FIELDS = "fields"
 """The group in which each of our trajectories has its output fields."""
 
@@ -41,7 +44,7 @@ def read_hdf5(path: Path, skip: Collection[str] = (), requests: FieldRequests | 
     shared = SharedFile(path)
     try:
         file = shared.get()
-        if file.attrs.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        if file.attrs.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"{path}: format version {file.attrs['format_version']} needs a newer gns-kan")
         names = sorted(file, key=natural_order)
         if not names or not all(isinstance(file[name], h5py.Group) for name in names):
@@ -71,6 +74,9 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str], requ
     optional = "material_property", "mass"
     others = set(group) - {*required, *optional}
     own = {}
+    has_solids = shared.get().attrs.get("format_version", 1) > 1 and isinstance(group.get(SOLIDS), h5py.Group)
+    if has_solids:
+        others -= {SOLIDS, FORCES}
     if isinstance(group.get(FIELDS), h5py.Group):
         others.remove(FIELDS)
         own = {field: array for field, array in group[FIELDS].items() if field not in skip}
@@ -82,6 +88,12 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str], requ
 
     positions = checked_array(name, position_key, group[position_key], has_frames=True)
     arrays: dict[str, Any] = {position_key: positions, FIELDS: {}}
+    if has_solids:
+        arrays[SOLIDS] = read_solids(name, group[SOLIDS], positions.shape[-1], checked_array)
+        arrays[FORCES] = checked_array(name, FORCES, group.get(FORCES), has_frames=False)[()].astype(np.float32)
+        shape = len(positions), len(arrays[SOLIDS]), positions.shape[-1]
+        if arrays[FORCES].shape != shape or not np.isfinite(arrays[FORCES]).all():
+            raise InputError(f"{name}: {FORCES} must be finite, and of shape {shape}")
     for entry in ("particle_type", *(entry for entry in optional if entry in group and entry not in skip)):
         arrays[entry] = checked_array(name, entry, group[entry], has_frames=False)[()]
     for field, entries in kept.items():
@@ -125,7 +137,8 @@ def _trajectory(shared: SharedFile, name: str, arrays: dict[str, Any], own_types
     positions = StoredFrames(shared, stored.name, range(shape[0]), kept, shape[1:], position_dtype(stored.dtype))
     fields = {field: _stored_field(positions, parts) for field, parts in arrays[FIELDS].items()}
     material = arrays.get("material_property", material)
-    return Trajectory.checked(name, positions, types, material, arrays.get("mass"), fields)
+    trajectory = Trajectory.checked(name, positions, types, material, arrays.get("mass"), fields)
+    return replace(trajectory, solids=arrays.get(SOLIDS, ()), forces=arrays.get(FORCES))
 
 
 def _stored_field(positions: StoredFrames, parts: Sequence[h5py.Dataset]) -> StoredFrames:
@@ -140,12 +153,14 @@ def _stored_field(positions: StoredFrames, parts: Sequence[h5py.Dataset]) -> Sto
     )
 
 
-def write_hdf5(path: Path, trajectories: Sequence[Trajectory]) -> None:
+def write_hdf5(path: Path, trajectories: Iterable[Trajectory]) -> None:
     """Uncompressed, so that any frame reads at once. A full disk raises `OSError`."""
     with new_hdf5(path) as file:
-        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["format_version"] = 1
         for index, trajectory in enumerate(trajectories):
             _write_group(file.create_group(f"trajectory_{index}"), trajectory)
+            if trajectory.solids:
+                file.attrs["format_version"] = FORMAT_VERSION
 
 
 def _write_group(group: h5py.Group, trajectory: Trajectory) -> None:
@@ -157,6 +172,9 @@ def _write_group(group: h5py.Group, trajectory: Trajectory) -> None:
             group[field] = array
     for field, values in trajectory.fields.items():
         _write_frames(group, f"{FIELDS}/{field}", values)
+    if trajectory.solids:
+        write_solids(group, trajectory.solids)
+        group[FORCES] = trajectory.forces
 
 
 def _write_frames(group: h5py.Group, key: str, values: np.ndarray | StoredFrames) -> None:

@@ -81,6 +81,8 @@ def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
     entries = np.empty(len(trajectories), dtype=object)
     further: dict[str, Any] = {}
     for index, trajectory in enumerate(trajectories):
+        if trajectory.solids:
+            raise InputError(f"{trajectory.name}: has solids, which npz cannot hold; write HDF5")
         extra = [trajectory.material_property] if trajectory.material.size else []
         entries[index] = (np.asarray(trajectory.positions), trajectory.particle_types, *extra)
         if trajectory.mass is not None:

@@ -22,7 +22,8 @@ class Level(nn.Module):
 
     def __init__(self, architecture: Architecture, dim: int, level: int, n_in: int) -> None:
         super().__init__()
-        width = architecture.latent_size * (2 if level else 1)
+        coarse_width = architecture.coarse_latent_size or 2 * architecture.latent_size
+        width = coarse_width if level else architecture.latent_size
         stencil = 1 + 2 * dim
         self.level = level
         self.enter = grid_layer(architecture, n_in * (2**dim if level else stencil), width, width)
@@ -31,7 +32,7 @@ class Level(nn.Module):
         self.lift = None
         if level + 1 < architecture.levels:
             self.coarser = Level(architecture, dim, level + 1, width)
-            self.lift = nn.Linear(2 * architecture.latent_size, 2**dim * width, bias=False)
+            self.lift = nn.Linear(coarse_width, 2**dim * width, bias=False)
         self.after = grid_layer(architecture, stencil * width, width, width)
 
     def forward(self, inputs: Tensor, grid: Grid) -> Tensor:

@@ -68,7 +68,9 @@ class GridGraphSimulator(Simulator):
         self.levels = architecture.levels
         self.coarsest_cell = features.cell * 2 ** (self.levels - 1)
         self.field_names = [field.name for field in self.predicted_fields] or [""]  # TorchScript cannot type []
-        self.change_widths = [2 * self.dim, 2, MEMORY]  # two velocities, their gates, and the memory's change
+        # Two velocities, their gates, the memory's change, and with solids the share of the bed's support that acts.
+        self.change_widths = [2 * self.dim, 2, MEMORY, int(self.sees_solids)]
+        self.support_row = features.channels.index("bed support x") if self.sees_solids else 0
         # Then come the fields at the step's first frame, those at its last, and padding.
         self.output_widths = [sum(self.change_widths), 2 * sum(field.width for field in self.predicted_fields)]
         n_out = padded_width(sum(self.output_widths))
@@ -94,14 +96,19 @@ class GridGraphSimulator(Simulator):
         features = self.features
         encoded = self.encode(state, bounds)
         nodes = features.node_features(encoded.sums)
+        if self.sees_solids:
+            nodes = nodes + features.overburden(encoded.sums, encoded.grid.neighbours[0])
         latents = torch.cat([self.processor(nodes, encoded.grid), nodes], dim=1)
         outputs = self.decoder.on_particles(latents, encoded.inputs, encoded.fractions, encoded.grid.corners)
         changes, fields, _ = outputs.split(self.output_widths)
         if self.exact_flight:
             changes = changes * self.touched(encoded)
-        corrections, gates, memory_change = changes.split(self.change_widths)
+        corrections, gates, memory_change, supported = changes.split(self.change_widths)
 
         motion = torch.add(encoded.flight, corrections.view(2, self.dim, -1), alpha=features.speed / 4)
+        if self.sees_solids:
+            support = encoded.inputs[self.support_row : self.support_row + self.dim] * supported.clamp(max=1.0)
+            motion = torch.addcmul(motion, self.falls.norm(2, 1, True).to(motion.dtype), support.to(motion.dtype))
         motion = motion * (1 - gates).relu()[:, None]
         cubic = self.cubic.to(motion.dtype)
         fall = self.half_fall.to(motion.dtype)
@@ -147,7 +154,14 @@ class GridGraphSimulator(Simulator):
         box = features.box(bounds)
         velocity = nearest_image(points - before, None if box is None else box[:, None])
         flight = self._free_flight(state, points, velocity)
-        walls = features.walls(points, torch.add(points, flight[0], alpha=self.frames_per_step), bounds)
+        if self.sees_solids:
+            if "boundary" not in state:
+                raise ValueError("this network needs the solids around each particle; use gns_kan.rollout.rollout")
+            boundary = state["boundary"].to(features.divisor.dtype)
+            usual_speeds = velocity.to(boundary.dtype) / features.speed
+            walls = features.solids(boundary, usual_speeds, state["material"], self.frames_per_step)
+        else:
+            walls = features.walls(points, torch.add(points, flight[0], alpha=self.frames_per_step), bounds)
         inputs = self._inputs(state, points, velocity, walls)
         shift = state.get("grid_shift")
         cells, fractions, sizes = features.placement(points, bounds, None if shift is None else shift.t())

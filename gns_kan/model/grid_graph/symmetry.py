@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gns_kan.data.stress import COMPONENTS, STRESS
 from gns_kan.model.grid_graph.features import MEMORY
 from gns_kan.model.grid_graph.layers import Level
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
@@ -111,7 +112,12 @@ def _weight_images(simulator: GridGraphSimulator, axis: int) -> Iterator[tuple[T
         level = level.coarser
 
     vector = _signed(-1 if component == axis else 1 for component in range(dim))
-    outputs = vector.joined(vector, _same(2), memory, _signed([0] * sum(simulator.output_widths[1:])))
+    field_signs = []
+    for field in simulator.predicted_fields:
+        is_stress = simulator.sees_solids and field.name == STRESS  # whose components are known
+        field_signs += [(-1) ** name.count("xyz"[axis]) for name in COMPONENTS[dim]] if is_stress else [0] * field.width
+    changes = vector.joined(vector, _same(2), memory, _same(simulator.change_widths[-1]))
+    outputs = changes.joined(_signed(2 * field_signs + [0] * simulator.output_widths[-1]))
     latents = _swapped(simulator.architecture.latent_size, bit)
     yield from _layer_images(simulator.decoder, latents.joined(inputs, inputs), outputs, bit)
 

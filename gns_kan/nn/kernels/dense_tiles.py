@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from gns_kan.nn.kernels.simd import as_indices, floor, item, load, maximum, minimum, store
+from gns_kan.runtime.simd import as_indices, floor, item, load, maximum, minimum, store
 
 LANES = 16
 ROWS = 32

@@ -17,7 +17,7 @@ from gns_kan.nn.kernels.dense_tiles import (
     forward_tile,
     new_tile,
 )
-from gns_kan.nn.kernels.simd import item, load, store, total
+from gns_kan.runtime.simd import item, load, store, total
 
 
 @njit(inline="always")

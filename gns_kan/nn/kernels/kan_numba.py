@@ -16,8 +16,8 @@ import torch
 from numba import literally, njit, prange
 from torch import Tensor
 
-from gns_kan.nn.kernels.simd import as_indices, copysign, floor, index, item, load, maximum, minimum, store, total
 from gns_kan.nn.spline import Grid
+from gns_kan.runtime.simd import as_indices, copysign, floor, index, item, load, maximum, minimum, store, total
 
 # A tile is so many rows by so many inputs. It stays in the first-level cache with its weights.
 ROWS = 32

@@ -1,7 +1,7 @@
-"""Fixed-length float32 vectors for Numba, which has no explicit SIMD of its own.
+"""Fixed-length vectors of float32 or float64 for Numba, which has no explicit SIMD of its own.
 
 LLVM maps them to whatever registers the CPU has. `+`, `-`, `*` and `/` take vectors and numbers. Memory is
-addressed by a flat offset into a contiguous float32 array, which is not checked.
+addressed by a flat offset into a contiguous array, which is not checked.
 """
 
 import operator
@@ -16,28 +16,32 @@ from numba.extending import intrinsic, models, overload, register_model
 
 
 class FloatVector(types.Type):
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, dtype: types.Type) -> None:
         self.count = count
-        super().__init__(name=f"FloatVector({count})")
+        self.dtype = dtype
+        super().__init__(name=f"FloatVector({count}, {dtype})")
 
 
 @register_model(FloatVector)
 class _FloatVectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector_type: FloatVector) -> None:
-        super().__init__(manager, vector_type, ir.VectorType(ir.FloatType(), vector_type.count))
+        element = manager.lookup(vector_type.dtype).get_value_type()
+        super().__init__(manager, vector_type, ir.VectorType(element, vector_type.count))
 
 
 def _shuffle(builder: ir.IRBuilder, vector: ir.Value, indices: list[int]) -> ir.Value:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(indices))(indices))
 
 
-def _as_vector(context: BaseContext, builder: ir.IRBuilder, value: ir.Value, kind: types.Type, count: int) -> ir.Value:
-    """A vector as it is, or a number repeated `count` times."""
+def _as_vector(
+    context: BaseContext, builder: ir.IRBuilder, value: ir.Value, kind: types.Type, like: FloatVector
+) -> ir.Value:
+    """A vector as it is, or a number repeated to fill one."""
     if isinstance(kind, FloatVector):
         return value
-    number = context.cast(builder, value, kind, types.float32)
-    single = builder.insert_element(ir.VectorType(ir.FloatType(), 1)(ir.Undefined), number, ir.IntType(32)(0))
-    return _shuffle(builder, single, [0] * count)
+    number = context.cast(builder, value, kind, like.dtype)
+    single = builder.insert_element(ir.VectorType(number.type, 1)(ir.Undefined), number, ir.IntType(32)(0))
+    return _shuffle(builder, single, [0] * like.count)
 
 
 def _binary(emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Any:
@@ -51,7 +55,7 @@ def _binary(emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Any
             context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
         ) -> ir.Value:
             pairs = zip(values, signature.args, strict=True)
-            return emit(builder, *(_as_vector(context, builder, *pair, result.count) for pair in pairs))
+            return emit(builder, *(_as_vector(context, builder, *pair, result) for pair in pairs))
 
         return result(a, b), generate
 
@@ -61,7 +65,9 @@ def _binary(emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Any
 def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value, **options: Any) -> ir.Value:
     """Call the LLVM intrinsic `name`, in its form for the vector that is the last of the `values`."""
     kind = ir.FunctionType(result, [value.type for value in values])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{values[-1].type.count}f32")
+    vector = values[-1].type
+    form = f"v{vector.count}{vector.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{form}")
     return builder.call(function, values, **options)
 
 
@@ -91,8 +97,33 @@ def floor(typing: Any, a: types.Type) -> Any:
 
 
 @intrinsic
+def sqrt(typing: Any, a: types.Type) -> Any:
+    return a(a), lambda context, builder, signature, values: _call(builder, "sqrt", values[0].type, *values)
+
+
+@intrinsic
+def pack(typing: Any, a: types.Type, b: types.Type, c: types.Type, d: types.Type) -> Any:
+    """A vector of four float64."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        vector = ir.VectorType(ir.DoubleType(), 4)(ir.Undefined)
+        for place, value in enumerate(values):
+            vector = builder.insert_element(vector, value, ir.IntType(32)(place))
+        return vector
+
+    return FloatVector(4, types.float64)(*[types.float64] * 4), generate
+
+
+@intrinsic
+def element(typing: Any, a: types.Type, place: types.Type) -> Any:
+    return a.dtype(a, types.intp), lambda context, builder, signature, values: builder.extract_element(*values)
+
+
+@intrinsic
 def total(typing: Any, a: types.Type) -> Any:
-    """The sum of a vector's elements."""
+    """The sum of a float32 vector's elements."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
@@ -120,18 +151,18 @@ def _read(context: BaseContext, builder: ir.IRBuilder, signature: Signature, val
 def load(typing: Any, array: types.Type, offset: types.Type, count: types.Type) -> Any:
     """`count` values from `offset` on. `count` is a compile-time constant."""
     if isinstance(count, types.IntegerLiteral):
-        return FloatVector(count.literal_value)(array, types.intp, count), _read
+        return FloatVector(count.literal_value, array.dtype)(array, types.intp, count), _read
 
 
 @intrinsic
 def item(typing: Any, array: types.Type, offset: types.Type) -> Any:
     """The one value at `offset`."""
-    return types.float32(array, types.intp), _read
+    return array.dtype(array, types.intp), _read
 
 
 @intrinsic
 def store(typing: Any, array: types.Type, offset: types.Type, a: types.Type) -> Any:
-    """Write a vector, or one float32, at `offset`."""
+    """Write a vector, or one number of the array's dtype, at `offset`."""
 
     def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
         builder.store(values[2], _address(context, builder, signature, values, values[2].type), align=4)
