@@ -16,7 +16,7 @@ from gns_kan.nn import frozen
 
 def particles_per_batch(simulator: Simulator) -> int:
     """Scenes are stepped together up to this size, at which the overhead of a step no longer shows."""
-    return 100_000 if simulator.device.type == "cuda" else 4_000
+    return 100_000 if simulator.device.type == "cuda" else 10_000 if simulator.sees_solids else 4_000
 
 
 def inputs_before(simulator: Simulator, scenes: Sequence[tuple[Trajectory, int]], metadata: Metadata) -> State:

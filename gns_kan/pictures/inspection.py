@@ -111,6 +111,11 @@ def _describe_checkpoint(path: Path) -> Description:
         facts["trained on"] = f"types {extent.particle_types}, speeds to {extent.top_speed:.3g} a step{material}"
     if fields := simulator.predicted_fields:
         facts["predicts"] = describe_fields({declared.name: declared.width for declared in fields})
+    if calibration.metadata.scalable:
+        facts["size"] = "any: a scene is in metres, seconds and pascals, and is scaled to these units"
+    if record := calibration.track_record:
+        width = f"{record.error_share:.1%} of (the travel + {record.error_floor:g} spacings)"
+        facts["90 % interval"] = f"the travel, give or take {width}; from {record.scenes} scenes"
     if calibration.outside_forces_seen:
         facts["other forces"] = "by a fitted law" if calibration.force_law else "left to the network"
     found = []

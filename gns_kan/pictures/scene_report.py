@@ -81,7 +81,7 @@ class SceneReport:
             text += f" (90 % interval: {with_unit(lowest, '')} to {with_unit(highest, length)})"
         if self.scene.metadata.dim == 2:
             place = answers.front.last * answers.front.direction[0]
-            digits = max(0, 1 - math.floor(math.log10(self.scene.spacing)))
+            digits = max(0, -math.floor(math.log10(self.scene.spacing)))
             text += f", to x = {place:.{digits}f} {length}".rstrip()
         text += f". The rollout ends {ending}."
         return f"{text} The solver's front travels {self.values('travel')[1]}." if SOLVER in self.sources else text

@@ -1,6 +1,12 @@
 """Many rollouts of scenes, each followed to its own end."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
+
+import torch
 
 from gns_kan.data.state import Frames, single_frames
 from gns_kan.model.scaling import at_scale
@@ -13,19 +19,45 @@ from gns_kan.rollout.steps import step_for
 from gns_kan.scene.scene import Scene
 
 Member = tuple[Scene, Values]
+Result = TypeVar("Result")
+MOST_THREADS = 3
+"""More would only wait for Python's lock; ranks use the further cores."""
 
 
-def groups(simulator: Simulator, members: Sequence[Member], steps: int) -> list[Sequence[Member]]:
-    """The members in order, in groups of as many as are stepped together."""
+def map_members(
+    work: Callable[[SceneBatch], Sequence[Result]],
+    simulator: Simulator,
+    members: Sequence[Member],
+    steps: int,
+    cores: int,
+) -> Iterator[Result]:
+    """Each member's result, in order. `work` gives those of a batch of them that are stepped together.
+
+    The grid graph's kernels use one thread, so its batches are worked on side by side.
+    """
+    simulator = at_scale(simulator, members[0][0].metadata)
     scenes = {id(scene): scene for scene, _ in members}.values()
     size = max(len(scene.initial_particles(steps).born) for scene in scenes)
-    together = max(1, particles_per_batch(simulator) // size)
-    return [members[first : first + together] for first in range(0, len(members), together)]
+    architecture = simulator.architecture
+    # A KAN keeps its packed weights on its layers during a step, so two threads cannot share one.
+    shareable = architecture.network == "grid_graph" and architecture.updater_name == "mlp"
+    threads = min(cores, MOST_THREADS, len(members)) if shareable and simulator.device.type == "cpu" else 1
+    together = max(1, min(particles_per_batch(simulator) // size, math.ceil(len(members) / threads)))
+    groups = [members[first : first + together] for first in range(0, len(members), together)]
 
+    def of_group(group: Sequence[Member]) -> Sequence[Result]:
+        return work(SceneBatch.of(simulator, group, steps))
 
-def batches(simulator: Simulator, members: Sequence[Member], steps: int) -> Iterator[SceneBatch]:
-    simulator = at_scale(simulator, members[0][0].metadata)
-    return (SceneBatch.of(simulator, group, steps) for group in groups(simulator, members, steps))
+    if threads == 1:
+        yield from chain.from_iterable(map(of_group, groups))
+        return
+    torch_threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            for results in pool.map(of_group, groups):  # which cancels the rest if it is left early
+                yield from results
+    finally:
+        torch.set_num_threads(torch_threads)
 
 
 def member_frames(batch: SceneBatch, until_rest: bool, gradients: bool = False) -> Iterator[tuple[int, int, Frames]]:

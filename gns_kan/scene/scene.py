@@ -201,6 +201,8 @@ class Scene:
         if part.role in ("body", "inlet"):
             slack = 1e-3 * self.spacing
             outside = (lowest < lower - slack) | (highest > upper + slack)
+        elif part.role == "terrain":  # which may be level with the floor
+            outside = (highest < lower) | (lowest >= upper)
         else:
             outside = (highest <= lower) | (lowest >= upper)
         if outside.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,12 @@ from gns_kan.evaluation.diagnostics import Runout, final_runout
 from gns_kan.model.scaling import at_scale
 from gns_kan.model.simulator import Simulator
 from gns_kan.pictures.outlines import section
-from gns_kan.rollout.members import Member, batches, member_frames
+from gns_kan.rollout.members import Member, map_members, member_frames
 from gns_kan.rollout.monitor import RolloutMonitor
 from gns_kan.rollout.scene_parameters import checked_values
 from gns_kan.rollout.scene_rollout import SceneBatch
 from gns_kan.runtime.errors import InputError
-from gns_kan.runtime.progress import progress_bar
+from gns_kan.runtime.progress import with_progress
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.scene.scene import Scene
 
@@ -190,12 +191,12 @@ def run_ensemble(
     grid = Map(first.metadata)
 
     def work(jobs: list[int]) -> list[Outcome]:
-        outcomes = []
-        with progress_bar("Ensemble", total=len(jobs)) as bar:
-            for batch in batches(simulator, [members[job] for job in jobs], steps):
-                outcomes += _outcomes(batch, grid, until_rest)
-                bar.update(len(batch.scenes))
-        return outcomes
+        """Members with like values go together, as they come to rest at about the same time."""
+        order = sorted(jobs, key=lambda job: list(members[job][1].values()))
+        of_batch = partial(_outcomes, grid=grid, until_rest=until_rest)
+        outcomes = map_members(of_batch, simulator, [members[job] for job in order], steps, ranks.cores) if jobs else []
+        by_job = dict(zip(order, with_progress("Ensemble", outcomes, len(jobs)), strict=True))
+        return [by_job[job] for job in jobs]
 
     outcomes: Any = ranks.map_balanced(work, [sum(map(len, scene.sites.values())) for scene, _ in members])
     return Ensemble(members, outcomes, grid)

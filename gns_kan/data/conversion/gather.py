@@ -81,6 +81,8 @@ def _of_dataset(source: Path, settings: Conversion) -> Iterator[Gathered]:
     first, last = settings.frames or (0, math.inf)
     for split, file in files.items():
         for whole in read_trajectories(file, dim, skip, settings.field_requests) if file else []:
+            if whole.solids:
+                raise InputError(f"{whole.name}: has solids, which convert cannot carry over; use the dataset as it is")
             kept = slice(max(0, math.ceil(first)), int(min(last, len(whole.positions))) + 1)
             part = replace(whole.part(kept), mass=None if "mass" in skip else whole.mass)
             if len(part.positions) < 3:
