@@ -26,6 +26,10 @@ class Maps(NamedTuple):
     surface: np.ndarray
     """The elevation of its top, or NaN."""
 
+    def corners(self) -> np.ndarray:
+        """[2, 2]: the lowest and the highest."""
+        return np.stack([self.corner, self.corner + self.cell * np.array(self.deposit.shape)])
+
     def centres(self, axis: int) -> np.ndarray:
         return self.corner[axis] + self.cell * (np.arange(self.deposit.shape[axis]) + 0.5)
 

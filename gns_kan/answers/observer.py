@@ -9,6 +9,7 @@ from gns_kan.answers.forces import Load, LoadRecorder
 from gns_kan.answers.front import Front, find_front, front_along
 from gns_kan.answers.gauges import Gauge, Reading
 from gns_kan.answers.maps import MapRecorder, Maps
+from gns_kan.data.statistics import nearest_image
 from gns_kan.data.stress import STRESS
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.scene.scene import Scene
@@ -59,6 +60,7 @@ class Observer:
         self.moving = slice(None) if start.moving.all() else np.flatnonzero(start.moving)
         self.first = self.last = np.array(start.positions[0][self.moving], dtype=np.float64)
         self.frames = 0
+        self.box = metadata.box
         present = self.first[~np.isnan(self.first[:, 0])]
         self.gauges = {name: Gauge(place, metadata, present) for name, place in scene.gauges.items()}
         self.loads = None
@@ -73,7 +75,7 @@ class Observer:
     def see(self, frame: Mapping[str, np.ndarray]) -> None:
         """The next frame: the positions and fields of all particles, and from the solver its forces."""
         points = np.asarray(frame["positions"][self.moving], dtype=np.float64)
-        moves = points - self.last
+        moves = nearest_image(points - self.last, self.box)
         self.last = points
         self.frames += 1
         if self.maps:

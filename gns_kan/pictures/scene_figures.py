@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.colors import LightSource
 from matplotlib.figure import Figure
 
-from gns_kan.answers.maps import Maps
 from gns_kan.answers.observer import Answers
 from gns_kan.answers.tables import MODEL, SOLVER, Sources, gauge_unit, unit_of
 from gns_kan.boundary.boundary import Boundary
@@ -18,6 +17,7 @@ from gns_kan.scene.scene import Scene
 
 MOST_DOTS = 20_000
 MOST_PANELS = 12
+GROUND_SAMPLES = 200
 STYLES: dict[str, dict[str, Any]] = {
     MODEL: {"color": "C0"},
     SOLVER: {"color": "black", "linewidth": 0.9, "linestyle": "--"},
@@ -85,26 +85,28 @@ def plan_view(scene: Scene, start: Trajectory, sources: Sources) -> Figure:
     assert details
     maps = details.maps
     level = [axis for axis in range(3) if axis != metadata.down[0]]
-    extent = np.column_stack([maps.corner, maps.corner + maps.cell * np.array(maps.deposit.shape)]).ravel()
-    shape = float(np.clip(maps.deposit.shape[1] / maps.deposit.shape[0], 0.3, 1.4))
+    corners = [corner for own in sources.values() if own.details for corner in own.details.maps.corners()]
+    corners += [place[level] + sign * 3 * maps.cell for place in scene.gauges.values() for sign in (-1, 1)]
+    box = np.column_stack([np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)])
+    extent = box.ravel()
+    shape = float(np.clip(np.ptp(box[1]) / np.ptp(box[0]), 0.3, 1.4))
     figure = Figure(figsize=(10.5, 3 * shape + 1.5), layout="constrained")
-    ground = _ground(scene, start, maps, level, len(sources[MODEL].time)) if start.solids else None
+    step = max(maps.cell, np.ptp(box, axis=1).max() / GROUND_SAMPLES)
+    along_x, along_y = (np.arange(lowest, highest + step, step) for lowest, highest in box)
+    ground = _ground(scene, start, along_x, along_y, len(sources[MODEL].time)) if start.solids else np.zeros(1)
     colours = {"peak_depth": "Blues", "peak_velocity": "YlOrRd", "deposit": "YlOrBr"}
     for axes, (name, colour) in zip(figure.subplots(1, 3, sharey=True), colours.items(), strict=True):
-        if ground is not None:
-            shade = (
-                LightSource().hillshade(ground.T, dx=maps.cell, dy=-maps.cell) if np.ptp(ground) else 1 + 0 * ground.T
-            )
-            axes.imshow(shade, cmap="gray", vmin=-1, vmax=1.1, extent=extent, origin="lower")
-            if np.ptp(ground) > scene.spacing and min(ground.shape) > 1:
-                axes.contour(maps.centres(0), maps.centres(1), ground.T, 10, colors="0.45", linewidths=0.4)
+        if np.ptp(ground) > scene.spacing:
+            shade = LightSource().hillshade(ground.T, dx=step, dy=-step)
+            axes.pcolormesh(along_x, along_y, shade, cmap="gray", vmin=-1, vmax=1.1)
+            axes.contour(along_x, along_y, ground.T, 10, colors="0.45", linewidths=0.4)
         values = np.ma.masked_less_equal(getattr(maps, name).T, 0.0 if "velocity" in name else scene.spacing / 4)
-        image = axes.imshow(values, cmap=colour, vmin=0, extent=extent, origin="lower", alpha=0.9)
+        image = axes.imshow(values, cmap=colour, vmin=0, extent=maps.corners().T.ravel(), origin="lower", zorder=2.5)
         label = labelled(name.replace("_", " "), unit_of(name, metadata))
         figure.colorbar(image, ax=axes, location="top", label=label, shrink=0.8)
         if name == "deposit" and SOLVER in sources and (solved := sources[SOLVER].details):
             grid = solved.maps.centres(0), solved.maps.centres(1), solved.maps.deposit.T
-            axes.contour(*grid, [scene.spacing / 4], colors="black", linewidths=0.8, linestyles="--")
+            axes.contour(*grid, [scene.spacing / 4], colors="black", linewidths=0.8, linestyles="--", zorder=3)
         for gauge, place in scene.gauges.items():
             _mark_gauge(axes, gauge, place[level], extent)
         axes.set(xlim=extent[:2], ylim=extent[2:], xlabel=labelled("xyz"[level[0]], unit_of("x", metadata)))
@@ -116,24 +118,25 @@ def plan_view(scene: Scene, start: Trajectory, sources: Sources) -> Figure:
 
 def _mark_gauge(axes: Any, name: str, place: np.ndarray, extent: np.ndarray) -> None:
     ends = np.where(np.isnan(place)[:, None], extent.reshape(2, 2), place[:, None])
-    axes.plot(*ends, color=GAUGE_COLOUR, linestyle=":", marker="" if np.isnan(place).any() else "o", markersize=4)
+    axes.plot(
+        *ends, color=GAUGE_COLOUR, linestyle=":", marker="" if np.isnan(place).any() else "o", markersize=4, zorder=3
+    )
     axes.annotate(name, ends @ [0.12, 0.88], (0, 3), textcoords="offset points", **_NAME)
 
 
-def _ground(scene: Scene, start: Trajectory, maps: Maps, level: list[int], time: float) -> np.ndarray:
-    """The height of the highest solid in each cell of the maps, by stepping down towards it."""
+def _ground(scene: Scene, start: Trajectory, along_x: np.ndarray, along_y: np.ndarray, time: float) -> np.ndarray:
+    """The height of the highest solid at each node of a level grid, by stepping down towards it."""
     up = scene.metadata.down[0]
     floor, top = scene.metadata.bounds[up]
     solids = [solid for solid in start.solids if solid.distances.size > 2]
-    points = np.full((maps.deposit.size, 3), top, dtype=np.float64)
-    points[:, level] = np.stack(np.meshgrid(maps.centres(0), maps.centres(1), indexing="ij"), axis=-1).reshape(-1, 2)
+    points = np.insert(np.stack(np.meshgrid(along_x, along_y, indexing="ij"), axis=-1).reshape(-1, 2), up, top, axis=1)
     boundary = Boundary([solids], scene.spacing)
     falling = np.arange(len(points))
     while len(falling):
         distances = boundary.distances(points[falling], time)
         points[falling, up] -= np.where(distances > 0, np.maximum(distances, scene.spacing / 2), distances)
         falling = falling[(distances > 0) & (points[falling, up] > floor)]
-    return points[:, up].clip(min=floor).reshape(maps.deposit.shape)
+    return points[:, up].clip(min=floor).reshape(len(along_x), -1)
 
 
 def histories(scene: Scene, sources: Sources, loaded: list[str]) -> Figure:

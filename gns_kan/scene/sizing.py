@@ -45,14 +45,14 @@ def chosen_bounds(
     """[dim, 2]: the `given` bounds, with a finite side for each that is `FAR`. NaN if the parts do not show one.
 
     Level axes span the terrain. Without any, they begin at 0 if nothing lies below that, and leave room for the flow
-    and for the other `places` [points, dim]. The floor is the lowest ground, or 0.
+    and for the other `places` [points, dim]. The floor is the lowest ground, or 0, or a lower body's base.
     """
     bodies = _finite([part.shape.span() for part in parts if part.role in ("body", "inlet")])
     everything = _finite([places, bodies, *(part.shape.span() for part in parts if part.role == "obstacle")])
     ground = _finite([np.full_like(bodies, np.nan), *(terrain.corners for terrain in terrains)])
     floor = given[up, 0]
     if abs(floor) >= FAR:
-        floor = np.fmin(ground[0, up], bodies[0, up]) if terrains else 0.0
+        floor = np.fmin(ground[0, up] if terrains else 0.0, bodies[0, up])
     height = bodies[1, up] - floor + _velocity_head(parts, gravity)
     lowest = np.where(everything[0] >= 0, np.maximum(0, everything[0] - ROOM * height), everything[0] - ROOM * height)
     bounds = np.where(np.isnan(ground), [lowest, everything[1] + ROOM * height], ground).T

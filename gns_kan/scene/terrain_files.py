@@ -58,9 +58,9 @@ def _read_raster(path: Path, up: int) -> Raster:
 
     driver = RASTER_DRIVERS[path.suffix.lower()]
     try:
-        # The driver is named, so that no file is taken for a format that refers to other files or to the network.
+        # Some formats refer to other files or to the network. So the driver is named, and no address is allowed.
         with (
-            rasterio.Env(AAIGRID_DATATYPE="Float64"),
+            rasterio.Env(AAIGRID_DATATYPE="Float64", CPL_VSIL_CURL_ALLOWED_FILENAME="none"),
             warnings.catch_warnings(action="ignore"),
             rasterio.open(path.absolute(), driver=driver) as file,
         ):

@@ -25,7 +25,8 @@ from gns_kan.rollout.scene_rollout import SceneBatch
 from gns_kan.rollout.steps import checkpointed_step, inference_step
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.scene.shapes import Box, Line, Surface
+from gns_kan.scene.shapes import Box, Line
+from gns_kan.scene.terrain import Triangles
 from gns_kan.studies.ensemble import run_ensemble
 from tests import helpers
 
@@ -230,7 +231,7 @@ def test_absent_particles_take_little_room_in_a_file(tmp_path):
 
 def cliff():
     x, z = np.meshgrid([0.2, 0.5, 0.52, 0.8], [0.2, 0.8])
-    return Surface(np.column_stack([x.ravel(), np.where(x.ravel() > 0.51, 0.7, 0.3), z.ravel()]), 1, 0)
+    return Triangles(np.column_stack([x.ravel(), np.where(x.ravel() > 0.51, 0.7, 0.3), z.ravel()]), 1)
 
 
 @pytest.mark.parametrize("shape", [Box(np.array([[0.3] * 3, [0.6] * 3])), Line(np.full((2, 3), 0.5), 0.2), cliff()])

@@ -85,11 +85,11 @@ def test_normal_samples():
     [
         ("invert --steps 5 --runout 1 --vary a.velocity.x", "name=lowest:highest"),
         ("invert --steps 5 --runout 1 --vary a.shift.x=-0.5:0", "is outside the bounds"),
-        ("invert --steps 5 --vary a.shift.x=0:0.1", "one of --runout"),
+        ("invert --steps 5 --vary a.shift.x=0:0.1", "one of --observed"),
         ("invert --steps 5 --runout 1 --vary sand.friction_angle=20:95", "outside 0 to 90"),
         ("ensemble --steps 5 --vary clay.friction_angle=20:30", "has no parameter clay.friction_angle"),
         ("ensemble --steps 5", "several scenes, or parameters"),
-        ("rollout", "--scene and --steps go together"),
+        ("rollout --steps 5 --seconds 1", "not both"),
         ("rollout --steps 5 --solver", "`solver` needs the material"),
     ],
 )

@@ -65,6 +65,7 @@ class GridFeatures(Features):
         self.square_scale = 8.0  # divides the square speed, which would otherwise dwarf the other inputs
         self.spacing = metadata.spacing or self.cell / 2
         self.sight = SIGHT * self.spacing
+        self.slow = SLOW
         self.up = metadata.down[0]
         names = calibration.material_names
         self.friction_column = names.index(FRICTION) if FRICTION in names else -1
@@ -165,7 +166,7 @@ class GridFeatures(Features):
         if self.friction_column >= 0:
             least_friction = torch.minimum(bed_friction, material[:, self.friction_column].to(bed_friction.dtype))
         slip = velocity - (velocity * bed_normal).sum(0) * bed_normal
-        slip = slip * (slip.square().sum(0) + SLOW**2).rsqrt()
+        slip = slip * (slip.square().sum(0) + self.slow**2).rsqrt()
         support = bed_normal[self.up] * (bed_normal - least_friction * slip)
         bed_nearness = 2 / (1 + height.relu() / (2 * self.sight))
         return torch.cat(parts + [bed_nearness, 2 * bed_friction, support, torch.zeros_like(near)])  # noqa: RUF005
