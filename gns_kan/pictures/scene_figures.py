@@ -61,7 +61,7 @@ def side_view(scene: Scene, start: Trajectory, sources: Sources, interval: tuple
     sign = answers.front.direction[0]
     if interval:
         reach = sign * (answers.front.first + np.array(interval))
-        axes.axvspan(*reach, color="C0", alpha=0.15, linewidth=0, label="its 90 % interval")
+        axes.axvspan(*reach, color="C0", alpha=0.15, linewidth=0, label="the front's 90 % interval")
     if np.isfinite(answers.front.last):
         axes.axvline(sign * answers.front.last, color="C0", linewidth=0.9, label="front")
     for name, place in scene.gauges.items():

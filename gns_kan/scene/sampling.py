@@ -2,9 +2,14 @@
 
 import logging
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 
+from gns_kan.boundary.boundary import Boundary
+from gns_kan.boundary.kernels import STEEPEST_BED
 from gns_kan.boundary.solid import SIGHT, Solid
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import Obstacle
@@ -39,6 +44,32 @@ def sampled(
         friction=friction,
         velocity=velocity * frame_time,
         until=obstacle.until / frame_time,
+    )
+
+
+def joined_to(solid: Solid, others: Sequence[Solid], up: int, spacing: float, bounds: np.ndarray) -> Solid:
+    """The solid, continued into the fixed `others` that it touches, so that no particle gets into the seam."""
+    shape = solid.distances.shape
+    uniform = np.array(shape) == 2
+    nodes = solid.origin + solid.step * np.indices(shape).reshape(len(shape), -1).T
+    nodes[:, uniform] = bounds[uniform].mean(axis=1)
+    around = Boundary([others], spacing)
+    seen, _ = around.surroundings(nodes, np.zeros_like(nodes), 0, 0, up)
+    depths = spacing - seen[:, 0]
+    normals = seen[:, 3 : 3 + len(shape)]
+    rise = normals[:, [up]]
+    ways_out = np.where(rise > STEEPEST_BED, np.eye(len(shape))[up] / rise.clip(min=STEEPEST_BED), normals)
+    hidden = (depths > 0) & (depths < (1 + THINNEST) * spacing) & (ways_out @ solid.velocity == 0)
+    distances: np.ndarray = solid.distances.flatten()
+    outside = Boundary([[solid]], spacing).distances((nodes + depths[:, None] * ways_out)[hidden])
+    if not ((outside < 0) & (distances[hidden] > 0)).any():
+        return solid
+    distances[hidden] = np.minimum(distances[hidden], outside)
+    distances = distances.reshape(shape)
+    # Its former underside is no surface now, so depths are measured again.
+    deepened = solid.step.max() - distance_transform_edt(distances < 0, np.where(uniform, 1e9 * spacing, solid.step))
+    return replace(
+        solid, distances=np.where(distances < 0, np.minimum(distances, deepened), distances).astype(np.float32)
     )
 
 

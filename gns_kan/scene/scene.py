@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import permutations
+from itertools import permutations, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple, NoReturn
 
@@ -16,7 +16,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.obstacles import Obstacle, outlines
-from gns_kan.scene.sampling import sampled
+from gns_kan.scene.sampling import joined_to, sampled
 from gns_kan.scene.shapes import JITTER, Box, Cloud, Shape
 
 Role = Literal["body", "obstacle", "terrain", "inlet", "outlet"]
@@ -128,6 +128,13 @@ class Scene:
                 part.refuse(str(error))
         for wall in walls(self.metadata.wall_positions, usual):
             solids.append(replace(wall, friction=self.wall_frictions.get(wall.name, usual)))
+        parts = [part for part in self.parts if part.solid]
+        ground = [solid for solid, part in zip_longest(solids, parts) if part is None or part.role == "terrain"]
+        ground = [solid for solid in ground if not solid.velocity.any()]
+        for index, part in enumerate(parts):
+            if part.role == "obstacle":
+                solids[index] = joined_to(solids[index], ground, self.metadata.down[0], self.spacing, bounds)
+                ground += [] if part.velocity.any() else [solids[index]]
         return solids
 
     def material_of(self, part: Part) -> SceneMaterial:

@@ -112,8 +112,6 @@ class Recipe:
     """The highest learning rate on rollouts that follow one-step training, over lr_init."""
     look_ahead: float = 3.0
     """On rollouts, an error in velocity counts as the distance that it makes in this many times unroll_steps."""
-    forgiven_drift: float = 0.0
-    """On rollouts, this share of the error with which a segment begins is left out of its loss."""
     density_weight: float = 1.0
     """Of the error of the density in the grid graph's loss. It keeps particles from clumping."""
     restart_rate: float = 0.0
@@ -144,9 +142,7 @@ class Recipe:
             "lr_decay",
             "lr_decay_steps",
         )
-        require_at_least_zero(
-            self, "noise_std", "unroll_steps", "look_ahead", "forgiven_drift", "density_weight", "restart_rate"
-        )
+        require_at_least_zero(self, "noise_std", "unroll_steps", "look_ahead", "density_weight", "restart_rate")
         if not 0 <= self.one_step_share < 1:
             raise InputError(
                 f"--one_step_share must be 0 or more and under 1, got {self.one_step_share}; "

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.data.batches import BatchSampler
-from gns_kan.data.state import Frames, State, batched, latest_positions
+from gns_kan.data.state import Frames, State, batched
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph.radius import nearest_image
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
@@ -70,20 +70,19 @@ class UnrolledLoss(nn.Module):
             loss = torch.nan * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
             end = simulator.step_inputs(start)
         else:
-            loss = self._loss(start, unrolled, stepped, truth)
+            loss = self._loss(unrolled, stepped, truth)
             if solids and "forces" in truth:
                 loss = loss + self.recipe.field_weight * force_errors(solids, unrolled, truth)
             end = unrolled[-1].state
         return loss, {field.name: end[field.name].detach() for field in simulator.fields if field.role == "carried"}
 
-    def _loss(self, start: State, unrolled: list[Block], stepped: list[Frames], truth: Frames) -> Tensor:
+    def _loss(self, unrolled: list[Block], stepped: list[Frames], truth: Frames) -> Tensor:
         """`stepped` has all that the network gave in each step."""
         simulator = self.simulator
         end = unrolled[-1].state
         true = truth["positions"]
         moving = (end["particle_types"] != KINEMATIC).to(true)
-        offsets = self._offsets(start, unrolled, truth)
-        squares = offsets.square().sum(dim=1)
+        squares = self._square_distances(unrolled, truth)
         errors = (2 * (1 + squares).sqrt().mean(dim=0) - 2) * moving
         penalties = torch.zeros_like(errors)  # which are not under the root
         if isinstance(simulator, GridGraphSimulator):
@@ -99,8 +98,8 @@ class UnrolledLoss(nn.Module):
         means = scenes / (scenes @ moving).clamp(min=1)[:, None]
         return ((means @ errors.to(true) + FLOOR**2).sqrt() + means @ (penalties * moving).to(true)).sum()
 
-    def _offsets(self, start: State, unrolled: list[Block], truth: Frames) -> Tensor:
-        """[steps, 2 dim, particles], in radii: the error of the position, and that which the velocity will make."""
+    def _square_distances(self, unrolled: list[Block], truth: Frames) -> Tensor:
+        """[steps, particles], in square radii, with the error of the velocity."""
         features = self.simulator.features
         box = features.box(self.simulator.bounds_for(unrolled[-1].state))
         # These are [steps, the last two frames, dim, particles].
@@ -109,11 +108,7 @@ class UnrolledLoss(nn.Module):
         true = truth["positions"][stride - 1 :].unfold(0, 2, stride).permute(0, 3, 2, 1).contiguous()
         errors = nearest_image(predicted - true, None if box is None else box[:, None]) / features.radius
         before, last = errors.unbind(1)
-        if self.recipe.forgiven_drift:
-            drift = nearest_image(latest_positions(start) - truth["positions"][0], box).t() / features.radius
-            before = before - self.recipe.forgiven_drift * drift
-            last = last - self.recipe.forgiven_drift * drift
-        return torch.cat([last, self.recipe.look_ahead * self.frames * (last - before)], dim=1)
+        return (last.square() + (self.recipe.look_ahead * self.frames * (last - before)).square()).sum(dim=1)
 
     def _field_errors(self, unrolled: list[Block], truth: Frames) -> Tensor:
         """[particles]: the mean over the frames, summed over the fields."""

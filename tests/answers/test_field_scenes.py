@@ -158,6 +158,22 @@ def test_nothing_gets_into_a_solid_whatever_the_network_does(tmp_path):
     assert (frames[..., 1] >= 8 - frames[..., 0] / 5 - 1e-4).all() and frames[..., 0].min() >= 0
 
 
+@pytest.mark.parametrize(
+    "obstacles",
+    [
+        "{dam: {polygon: [[20, 0], [24, 4], [26, 4], [30, 0]]}}",
+        "{g: {terrain: [[0, 0], [40, 0]]}, dam: {box: {x: [20, 30], y: [0, 4]}}}\nbounds: {y: [-5, 30]}",
+    ],
+)
+def test_nothing_gets_into_the_seam_under_an_obstacle(tmp_path, obstacles):
+    simulator = scalable_simulator("water-2d")
+    text = f"bodies: {{a: {{box: {{x: [5, 19], y: [0, 2]}}, velocity: [6, 0]}}}}\nspacing: 0.25\nobstacles: {obstacles}"
+    scene = load_scene(scene_file(tmp_path, text + "\nmaterials: {water: {}}"), simulator)
+    for last in (predict(simulator, scene, steps=80).details.last, solve(scene, steps=80).details.last):
+        assert last[:, 0].max() > 19.5
+        assert not ((last[:, 0] > 21) & (last[:, 0] < 29) & (last[:, 1] < 0.5)).any()
+
+
 def test_a_mirrored_scene_has_the_mirrored_motion_and_forces(tmp_path):
     right = answers_of(tmp_path, COLUMN + WALL + "bounds: {x: [0, 40]}", steps=20)
     scene = load_scene(tmp_path / "scene.yaml", gns_kan.load("soil-2d"))
