@@ -39,8 +39,8 @@ class Inversion:
     """What to match of that trajectory."""
     samples: int | None = None
     """Rollouts spread over the bounds; as many again follow near the best. By default 10 for each parameter."""
-    iterations: int = 6
-    """Rollouts with gradients after those, at most."""
+    iterations: int | None = None
+    """Rollouts with gradients after those, at most. By default 6; or none, for one parameter of a model of any size."""
     seed: int = 0
     """Decides the samples."""
     output_path: str = "inversion"

@@ -33,7 +33,10 @@ def write_inversion(source: ModelSource, job: Inversion, hardware: Hardware) -> 
                 problem = scene_problem(job, simulator, ranges)
             else:
                 problem = dataset_problem(job, simulator, str(source.data_path))
-            fit = invert(problem.predict, ranges, problem.observation, samples, job.iterations, job.seed)
+            iterations = job.iterations
+            if iterations is None:  # the samples already place one parameter to within such a model's own error
+                iterations = 0 if simulator.calibration.metadata.scalable and len(ranges) == 1 else 6
+            fit = invert(problem.predict, ranges, problem.observation, samples, iterations, job.seed)
             problem.log_warnings(fit.best.values)
         (results.staging / "inversion.json").write_text(json.dumps(fit.to_json(), indent=1))
         vertical_axis = simulator.calibration.metadata_with_gravity.down[0]

@@ -55,7 +55,8 @@ def test_a_slope_runs_until_it_rests_and_all_its_files_agree(tmp_path, capsys):
         for source in ("predicted", "ground_truth"):
             stress = file[f"{source}_fields/stress"][-1]
             np.testing.assert_allclose(file[f"{source}_fields/pressure"][-1, :, 0], stress[:, :2].mean(1), atol=1)
-            assert stress[:, 1].max() == pytest.approx(1900 * 9.81 * 25, rel=0.25)
+            mean_height = file[f"{source}_rollout"][-1, :, 1].mean()  # which is the mean depth too
+            assert stress[:, 1].mean() == pytest.approx(1900 * 9.81 * mean_height, rel=0.15)
         np.testing.assert_allclose(np.array(series["force_x of wall [N/m]"], float), file["forces/wall"][:, 0], 1e-9)
         np.testing.assert_allclose(np.array(series["depth of toe [m]"], float), file["gauges/toe/depth"], 1e-9)
         weight = 1900 * 9.81 * 41 * 30
@@ -82,7 +83,7 @@ def test_a_slide_on_a_terrain_grid_gives_rasters_in_its_coordinates(tmp_path):
     last = read_rollout(tmp_path / "scene.h5").predicted.positions[-1]
     with rasterio.open(tmp_path / "scene_answers" / "deposit.tif") as deposit:
         assert deposit.crs == "EPSG:32611"
-        depth = deposit.read(1, masked=True).filled(0)
+        depth = deposit.read(1, masked=True).filled(0).astype(float)
         x, y = deposit.xy(*np.indices(depth.shape).reshape(2, -1))
         assert depth.sum() * deposit.res[0] ** 2 == pytest.approx(45 * 55 * 12, rel=0.08)
         np.testing.assert_allclose(

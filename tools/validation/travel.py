@@ -15,9 +15,9 @@ from gns_kan.model.track_record import COVERAGE, TrackRecord
 from gns_kan.runtime.progress import with_progress
 
 CALIBRATION_SEED = 1
-TEST_SEED = 2
+TEST_SEED = 3
 """Training and tuning have the seed 0."""
-CALIBRATION_SCENES = {"soil-2d": 200, "soil-3d": 39, "water-2d": 59}
+CALIBRATION_SCENES = {"soil-2d": 300, "soil-3d": 39, "water-2d": 59}
 TEST_SCENES = {"soil-2d": 100, "soil-3d": 20, "water-2d": 30}
 """Of those whose front travels `LEAST_TRAVEL` or more. The others that are drawn on the way count too."""
 
@@ -29,8 +29,14 @@ def calibrated(simulator: Simulator, kind: str) -> Simulator:
     true, ours = np.array(
         [(solved.answers.front.travel, solved.by_model(simulator).front.travel) for solved in scenes]
     ).T
-    rank = math.ceil(COVERAGE * (count + 1)) - 1
-    shares = {floor: np.sort(np.abs(ours - true) / (np.abs(ours) + floor))[rank] for floor in (5, 10, 20, 40, 80)}
+    far = true >= LEAST_TRAVEL
+
+    def share_for(floor: float) -> float:
+        """Scenes that hardly move are easy, so those that do must be covered by themselves too."""
+        errors = np.abs(ours - true) / (np.abs(ours) + floor)
+        return max(np.sort(some)[math.ceil(COVERAGE * (len(some) + 1)) - 1] for some in (errors, errors[far]))
+
+    shares = {floor: share_for(floor) for floor in (5, 10, 20, 40, 80)}
     floor = min(shares, key=lambda floor: np.log(shares[floor] * (np.abs(ours) + floor)).mean())
     trained_on = [proportions(scene, scene.solids) for scene in islice(family_scenes(kind, "train", 0), 400)]
     frictions = [friction for scene in trained_on for friction in scene.frictions]
