@@ -16,7 +16,7 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import Variations
 from gns_kan.runtime.errors import InputError
 from gns_kan.scene.materials import as_feature, material_keys
-from gns_kan.scene.reading import FRICTION_KEYS
+from gns_kan.scene.measured_entries import FRICTION_KEYS
 from gns_kan.scene.scene import Scene
 
 Values = Mapping[str, Any]

@@ -1,29 +1,31 @@
 """The scene file, which docs/scenes.md describes."""
 
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.boundary.solid import wall_name
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.spacing import measure_packing
-from gns_kan.scene import sizing
+from gns_kan.scene.conditions import Check, as_trained, at_any_size
 from gns_kan.scene.entries import Entry
 from gns_kan.scene.materials import material_keys, read_material, reference_density
-from gns_kan.scene.scene import MOST_PARTICLES, Part, Role, Scene
+from gns_kan.scene.measured_entries import (
+    FRICTION_KEYS,
+    check_gauges,
+    check_solids,
+    read_friction,
+    read_gauges,
+    read_walls,
+)
+from gns_kan.scene.scene import Part, Role, Scene
 from gns_kan.scene.shape_entries import ShapeReader
 from gns_kan.scene.shapes import Cloud, Shape
-from gns_kan.scene.terrain import Ground
 
 FORMAT_VERSION = 1
-EARTH_GRAVITY = 9.81
-FRICTION_KEYS = ["friction", "friction_angle"]
-MOST_GAUGES = 100
 
 
 class Section(NamedTuple):
@@ -44,8 +46,6 @@ SECTIONS = {
 }
 KEYS = ["bounds", "materials", *SECTIONS, "walls", "gauges", "gravity", "spacing", "particles", "seed", "solver"]
 
-Check = Callable[[Metadata, str], None]
-
 
 def read_scene(
     path: Path, metadata: Metadata, features: Sequence[str], types: Sequence[int], check: Check | None = None
@@ -63,7 +63,7 @@ def read_scene(
     material_entries = top["materials"].fields() if "materials" in top else {}
     part_entries = _part_entries(root, top)
     shapes = ShapeReader(metadata, [fields["terrain"] for _, fields in part_entries if "terrain" in fields])
-    gauges = _read_gauges(top["gauges"], metadata) if "gauges" in top else {}
+    gauges = read_gauges(top["gauges"], metadata) if "gauges" in top else {}
 
     def read_parts(bounds: np.ndarray, spacing: float | None) -> list[Part]:
         materials = list(material_entries) or ["default"]
@@ -71,9 +71,9 @@ def read_scene(
 
     if metadata.scalable:
         density = reference_density(material_entries, metadata)
-        metadata = _scaled(root, top, metadata, read_parts, shapes, gauges, density)
+        metadata = at_any_size(root, top, metadata, read_parts, shapes, gauges, density)
     else:
-        metadata = _as_trained(root, top, metadata, check)
+        metadata = as_trained(root, top, metadata, check)
     solver = {name: entry.number() for name, entry in top["solver"].fields().items()} if "solver" in top else {}
     metadata = replace(metadata, solver=(metadata.solver or {}) | solver or None)
     parts = read_parts(np.array(metadata.bounds), metadata.spacing)
@@ -84,9 +84,9 @@ def read_scene(
             if math.isnan(value) and column not in part.own_features:
                 key = material_keys(features, metadata)[column]
                 entries[part.material].refuse(f"the model needs each material's {key}")
-    wall_frictions = _read_walls(top["walls"], metadata.dim) if "walls" in top else {}
-    _check_solids(parts, top.get("walls"), metadata)
-    _check_gauges(top, gauges, metadata)
+    wall_frictions = read_walls(top["walls"], metadata.dim) if "walls" in top else {}
+    check_solids(parts, top.get("walls"), metadata)
+    check_gauges(top, gauges, metadata)
     bounded = top["bounds"].fields() if "bounds" in top else {}
     scene = Scene(
         path=path,
@@ -118,146 +118,6 @@ def _part_entries(root: Entry, top: Mapping[str, Entry]) -> list[tuple[Entry, di
     if not any(entry.keys[0] in ("bodies", "inlets") for entry, _ in found.values()):
         root.refuse("has no bodies and no inlets")
     return list(found.values())
-
-
-def _as_trained(root: Entry, top: Mapping[str, Entry], metadata: Metadata, check: Check | None) -> Metadata:
-    """Both sides of an axis that the scene bounds are walls. The other axes are as in training."""
-    if "particles" in top:
-        top["particles"].refuse("this model has one spacing, that of its training; soil-2d and soil-3d take any")
-    if "bounds" in top:
-        given = top["bounds"].fields()
-        walls = metadata.walls and [
-            [True, True] if "xyz"[k] in given else sides for k, sides in enumerate(metadata.walls)
-        ]
-        metadata = replace(metadata, bounds=top["bounds"].ranges(np.array(metadata.bounds)).tolist(), walls=walls)
-    if "gravity" in top and check:
-        check(replace(metadata, gravity=_read_gravity(top["gravity"], metadata).tolist()), top["gravity"].place)
-    if "spacing" in top:
-        metadata = replace(metadata, spacing=top["spacing"].number(0))
-        if check:
-            check(metadata, top["spacing"].place)
-        # Outside this range a particle would have hundreds of neighbours, or none.
-        top["spacing"].number(metadata.radius / 10, metadata.radius)
-    if metadata.spacing is None:
-        root.refuse("the model does not know how far apart its particles were in training; give `spacing`")
-    return metadata
-
-
-def _scaled(
-    root: Entry,
-    top: Mapping[str, Entry],
-    metadata: Metadata,
-    read_parts: Callable[[np.ndarray, float | None], list[Part]],
-    shapes: ShapeReader,
-    gauges: Mapping[str, np.ndarray],
-    density: float,
-) -> Metadata:
-    """In metres, seconds and pascals, with the bounds and the spacing that the scene gives or needs."""
-    up, sign = metadata.down
-    gravity = EARTH_GRAVITY
-    if "gravity" in top:
-        vector = _read_gravity(top["gravity"], metadata)
-        gravity = sign * vector[up]
-        if not gravity > 0 or np.delete(vector, up).any():
-            top["gravity"].refuse(f"expected it to point down {'xyz'[up]}; for a tilted flume, tilt the terrain")
-    bounds = np.tile([-sizing.FAR, sizing.FAR], (metadata.dim, 1))
-    if "bounds" in top:
-        bounds = top["bounds"].ranges(bounds)
-    provisional = bounds.copy()
-    if not shapes.terrains and bounds[up, 0] == -sizing.FAR:
-        provisional[up, 0] = 0  # the floor, on which a release lies
-    places = np.array([np.full(metadata.dim, np.nan), *gauges.values()])
-    bounds = sizing.chosen_bounds(bounds, read_parts(provisional, None), shapes.terrains, places, up, gravity)
-    for axis in np.flatnonzero(~(bounds[:, 0] < bounds[:, 1])):
-        root.refuse(f"the bodies do not show how far the scene reaches along {'xyz'[axis]}; give that in `bounds`")
-    spacing = _spacing(top, read_parts(bounds, None), Ground(shapes.terrains, up, bounds[up, 0]), bounds, gravity)
-    return metadata.scaled(spacing, gravity, density).with_walls_at(bounds)
-
-
-def _spacing(top: Mapping[str, Entry], parts: list[Part], ground: Ground, bounds: np.ndarray, gravity: float) -> float:
-    if "spacing" in top and "particles" in top:
-        top["particles"].refuse("give `particles` or `spacing`, not both")
-    if "spacing" in top:
-        return top["spacing"].number(1e-9 * np.ptp(bounds, axis=1).max())
-    for part in parts:
-        if isinstance(part.shape, Cloud):
-            packing = measure_packing(part.shape.tree.data)
-            if packing is None or "particles" in top:
-                part.refuse("its file has the particles themselves; give their `spacing`, and no `particles`")
-            return packing.spacing
-    bulk = sizing.measure_bulk(parts, ground)
-    if not bulk.volume:
-        parts[0].refuse("it has no volume above the ground")
-    if "particles" in top:
-        return (bulk.volume / top["particles"].number(10, MOST_PARTICLES)) ** (1 / len(bounds))
-    return sizing.chosen_spacing(bulk, parts, bounds, ground.up, gravity)
-
-
-def _read_gravity(entry: Entry, metadata: Metadata) -> np.ndarray:
-    """A vector, or its length."""
-    if entry.is_list:
-        return entry.vector(metadata.dim)
-    up, sign = metadata.down
-    return sign * abs(entry.number()) * np.eye(metadata.dim)[up]
-
-
-def _read_friction(entry: Entry, fields: Mapping[str, Entry]) -> float | None:
-    if all(key in fields for key in FRICTION_KEYS):
-        entry.refuse("give `friction` or `friction_angle`, not both")
-    if "friction_angle" in fields:
-        return math.tan(math.radians(fields["friction_angle"].number(0, 80)))
-    if "friction" in fields and fields["friction"].number(0) > 5:
-        fields["friction"].refuse("this is a coefficient, such as 0.5; give degrees as `friction_angle`")
-    return fields["friction"].number() if "friction" in fields else None
-
-
-def _read_walls(entry: Entry, dim: int) -> dict[str, float]:
-    """The friction of each wall that has its own, or one for all walls."""
-    names = [wall_name(axis, side) for axis in range(dim) for side in range(2)]
-    fields = entry.fields([*FRICTION_KEYS, *names])
-    frictions: dict[str, float | None] = dict.fromkeys(names, _read_friction(entry, fields))
-    for name in fields.keys() & names:
-        frictions[name] = _read_friction(fields[name], fields[name].fields(FRICTION_KEYS))
-    return {name: friction for name, friction in frictions.items() if friction is not None}
-
-
-def _check_solids(parts: Sequence[Part], walls: Entry | None, metadata: Metadata) -> None:
-    has_frictions = metadata.has_solids and metadata.wall_friction > 0
-    cause = "this model knows only the friction of the walls in its training; soil-2d and soil-3d take any"
-    if walls and not has_frictions:
-        walls.refuse(cause)
-    for part in (part for part in parts if part.solid):
-        if part.friction is not None and not has_frictions:
-            part.refuse(cause)
-        if metadata.has_solids and (not _is_plain(part.name) or re.fullmatch("[xyz]_(min|max)|walls", part.name)):
-            part.refuse("its name stands in the results, so it cannot be a wall's, be a dot or have a slash")
-
-
-def _is_plain(name: str) -> bool:
-    """Whether it can be a key in an HDF5 file."""
-    return name not in ("", ".") and name.isprintable() and "/" not in name
-
-
-def _read_gauges(section: Entry, metadata: Metadata) -> dict[str, np.ndarray]:
-    """Each one's place [dim], with NaN along the axes that it spans."""
-    level = ["xyz"[axis] for axis in range(metadata.dim) if axis != metadata.down[0]]
-    gauges = {}
-    for name, entry in section.fields().items():
-        fields = entry.fields(level)
-        if not fields or not _is_plain(name):
-            entry.refuse(f"expected a name without a slash, and a place such as {{{level[0]}: 40}}")
-        gauges[name] = np.array([fields[axis].number() if axis in fields else np.nan for axis in "xyz"[: metadata.dim]])
-    if len(gauges) > MOST_GAUGES:
-        section.refuse(f"the limit is {MOST_GAUGES} gauges")
-    return gauges
-
-
-def _check_gauges(top: Mapping[str, Entry], gauges: Mapping[str, np.ndarray], metadata: Metadata) -> None:
-    lower, upper = metadata.wall_positions.T
-    for name, place in gauges.items():
-        for axis in np.flatnonzero((place < lower) | (place > upper)):
-            cause = f"it is outside the bounds, {lower[axis]:.10g} to {upper[axis]:.10g} in {'xyz'[axis]}"
-            top["gauges"].fields()[name].refuse(cause)
 
 
 def _read_part(
@@ -301,7 +161,7 @@ def _read_part(
         velocity=velocity,
         until=fields["until"].number(0) if "until" in fields else math.inf,
         material=material,
-        friction=_read_friction(entry, fields),
+        friction=read_friction(entry, fields),
         own_features=own_features,
     )
 
