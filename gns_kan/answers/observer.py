@@ -58,7 +58,8 @@ class Observer:
         metadata = scene.metadata
         self.scene = scene
         self.moving = slice(None) if start.moving.all() else np.flatnonzero(start.moving)
-        self.first = self.last = np.array(start.positions[0][self.moving], dtype=np.float64)
+        self.first = np.array(start.positions[0][self.moving], dtype=np.float64)
+        self.last = self.first
         self.frames = 0
         self.box = metadata.box
         present = self.first[~np.isnan(self.first[:, 0])]
@@ -87,8 +88,10 @@ class Observer:
             points = points[there]
             moves = np.nan_to_num(moves[there])
             frame = {name: values[there] for name, values in frame.items() if name in ("positions", STRESS)}
-        for recorder in (*self.gauges.values(), *([self.maps] if self.maps else [])):
-            recorder.see(points, moves)  # type: ignore[attr-defined]
+        for gauge in self.gauges.values():
+            gauge.see(points, moves)
+        if self.maps:
+            self.maps.see(points, moves)
         if self.loads and (STRESS in frame or "forces" in frame):
             self.loads.see(frame)
 

@@ -44,7 +44,7 @@ class Boundary:
             row[kernels.UNTIL] = solid.until
             row[kernels.FRICTION] = solid.friction
             row[kernels.FIRST_VALUE] = firsts[id(solid.distances)]
-            row[kernels.WALL_AXIS] = shape.index(2) if solid.distances.size == 2 else -1
+            row[kernels.WALL_AXIS] = shape.index(2) if solid.is_wall else -1
 
     def surroundings(
         self, points: np.ndarray, moves: np.ndarray, time: float, frames: int, up: int, batch: np.ndarray | None = None

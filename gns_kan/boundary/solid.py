@@ -31,6 +31,11 @@ class Solid:
     until: float = math.inf
     """The time at which it stops."""
 
+    @property
+    def is_wall(self) -> bool:
+        """A wall's two nodes are one unit of length apart, whatever the unit."""
+        return self.distances.size == 2
+
     def from_frame(self, first: int, stride: int = 1) -> "Solid":
         """The same solid, with time counted from the frame `first`, in frames that are `stride` times as long."""
         origin = self.origin + self.velocity * min(first, self.until)

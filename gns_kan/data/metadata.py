@@ -22,7 +22,7 @@ OPEN = 1e30
 FRICTION = "tan_friction_angle"
 """The name of the material feature that a scene's `friction_angle` sets."""
 COHESION = "log_relative_cohesion"
-"""That of the one that its `cohesion` c sets: ln(1 + c / (density x gravity x spacing))."""
+"""The name of the feature that a scene's `cohesion` c sets: ln(1 + c / (density x gravity x spacing))."""
 FLAGS = ("has_solids", "scalable")
 
 

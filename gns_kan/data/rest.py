@@ -31,7 +31,7 @@ def natural_frames(metadata: Metadata, time: float) -> int:
 
 
 class RestWatch:
-    """Is shown the positions [particles, dim] of each frame, from time 0. Something drives the flow `until` a time."""
+    """Takes each frame's positions [particles, dim] from time 0. `until` is when inlets and obstacles stop moving."""
 
     def __init__(self, metadata: Metadata, until: float = 0.0) -> None:
         self.metadata = metadata

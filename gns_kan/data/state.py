@@ -32,6 +32,11 @@ Array = Tensor | np.ndarray
 Values = TypeVar("Values", Tensor, np.ndarray)
 
 
+def as_array(values: Array) -> np.ndarray:
+    """On the CPU, and without gradients."""
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+
+
 def new_state(
     device: torch.device | str,
     positions: Array,

@@ -10,7 +10,7 @@ from torch import Tensor
 from gns_kan.boundary.boundary import Boundary
 from gns_kan.boundary.solid import Solid, walls
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import State, latest_positions
+from gns_kan.data.state import State, as_array, latest_positions
 from gns_kan.data.stress import pressing_forces
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.simulator import Simulator
@@ -56,7 +56,7 @@ class SolidBoundary:
 
     @classmethod
     def of_walls(cls, simulator: Simulator, state: State, bounds: Tensor) -> "SolidBoundary":
-        metadata = simulator.calibration.metadata.with_walls_at(_array(bounds))
+        metadata = simulator.calibration.metadata.with_walls_at(as_array(bounds))
         scenes = int(state["batch"].max()) + 1 if "batch" in state else 1
         return cls(simulator, [walls(metadata.wall_positions, metadata.wall_friction)] * scenes)
 
@@ -64,7 +64,7 @@ class SolidBoundary:
         """The state with its field `boundary`."""
         frames = self.simulator.frames_per_step
         points = latest_positions(state)
-        history = _array(state["positions"])
+        history = as_array(state["positions"])
         fall = np.array(self.simulator.calibration.gravity) * (frames * (frames + 1) / 2)
         moves = frames * (history[:, -1] - history[:, -2]) + fall.astype(history.dtype)
         values, nearest = self.boundary.surroundings(history[:, -1], moves, time, frames, self.up, _batch(state))
@@ -86,13 +86,13 @@ class SolidBoundary:
 
         In training, gradients pass a push as if it were not there, so that the network learns to stay out by itself.
         """
-        start = _array(latest_positions(state))
-        pushes, normals = self.boundary.pushes(start, _array(positions), time, _batch(state))
+        start = as_array(latest_positions(state))
+        pushes, normals = self.boundary.pushes(start, as_array(positions), time, _batch(state))
         result = positions + torch.as_tensor(pushes, device=positions.device)
         if self._has_true_gradients(positions):
             relative = _change(positions)
             if self.variations:
-                ends = _array(result[-1])
+                ends = as_array(result[-1])
                 end_time = time + len(positions)
                 nearest = self.boundary.surroundings(ends, np.zeros_like(ends), end_time, 0, self.up, _batch(state))[1]
                 relative = relative - self._displacement(torch.as_tensor(nearest, device=positions.device), end_time)
@@ -101,7 +101,7 @@ class SolidBoundary:
 
     def forces(self, state: State, points: Tensor, stress: Tensor, time: int) -> Tensor:
         """[solids, dim]: of the particles at `points`, with their `stress` [particles, components], on each solid."""
-        contacts = self.boundary.contacts(_array(points), time, _batch(state))
+        contacts = self.boundary.contacts(as_array(points), time, _batch(state))
         particles, solids, areas = (torch.as_tensor(values, device=stress.device) for values in contacts)
         forces = pressing_forces(stress.index_select(0, particles), areas.to(stress))
         return forces.new_zeros(len(self.boundary.solids), points.shape[1]).index_add(0, solids, forces)
@@ -137,9 +137,5 @@ def _change(values: Tensor) -> Tensor:
     return values - values.detach()
 
 
-def _array(values: Tensor) -> np.ndarray:
-    return values.detach().cpu().numpy()
-
-
 def _batch(state: State) -> np.ndarray | None:
-    return _array(state["batch"]) if "batch" in state else None
+    return as_array(state["batch"]) if "batch" in state else None

@@ -109,12 +109,11 @@ def simulate(
 
 
 def _in_cells(solid: Solid, corner: np.ndarray, cell: float) -> Solid:
-    is_wall = solid.distances.size == 2  # whose two distances are one unit of length apart, whatever the unit
     return replace(
         solid,
         origin=(solid.origin - corner) / cell,
-        step=solid.step if is_wall else solid.step / cell,
-        distances=solid.distances if is_wall else solid.distances / np.float32(cell),
+        step=solid.step if solid.is_wall else solid.step / cell,
+        distances=solid.distances if solid.is_wall else solid.distances / np.float32(cell),
         velocity=solid.velocity / cell,
     )
 

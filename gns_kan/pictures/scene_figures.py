@@ -128,7 +128,7 @@ def _ground(scene: Scene, start: Trajectory, along_x: np.ndarray, along_y: np.nd
     """The height of the highest solid at each node of a level grid, by stepping down towards it."""
     up = scene.metadata.down[0]
     floor, top = scene.metadata.bounds[up]
-    solids = [solid for solid in start.solids if solid.distances.size > 2]
+    solids = [solid for solid in start.solids if not solid.is_wall]
     points = np.insert(np.stack(np.meshgrid(along_x, along_y, indexing="ij"), axis=-1).reshape(-1, 2), up, top, axis=1)
     boundary = Boundary([solids], scene.spacing)
     falling = np.arange(len(points))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gns_kan.answers.familiarity import NOTABLE_FORCE
 from gns_kan.answers.tables import MODEL, SOLVER, Sources, units_of_summary
+from gns_kan.boundary.solid import wall_name
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.pictures.pages import png, write_page
 from gns_kan.pictures.scene_figures import histories, plan_view, side_view
@@ -107,7 +108,7 @@ class SceneReport:
             picture = side_view(scene, self.start, self.sources, self.interval)
         else:
             picture = plan_view(scene, self.start, self.sources)
-        floor = f"{'xyz'[scene.metadata.down[0]]}_min"
+        floor = wall_name(scene.metadata.down[0], 0)
         beds = {floor, *(part.name for part in scene.parts if part.role == "terrain")}
         upright = self.obstacles() or [name for name in self.loaded_solids() if name not in beds]
         loads = {

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import Array, Frames, State, new_state, rows
+from gns_kan.data.state import Array, Frames, State, as_array, new_state, rows
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
@@ -84,7 +84,7 @@ def rollout_fields(
     start = _as_trajectory(state)
     stepped = _blocks(simulator, state, steps, bounds, prescribed, checkpoint)
     fields = collected(stepped, steps, needs_gradients([*state.values(), prescribed]))
-    found = review([_array(fields["positions"])], start, _metadata_within(simulator, bounds), simulator.calibration)
+    found = review([as_array(fields["positions"])], start, _metadata_within(simulator, bounds), simulator.calibration)
     warn(start.name, found.warnings)
     return fields
 
@@ -137,13 +137,9 @@ def _material_columns(simulator: Simulator, material: Mapping[str, Any], particl
 
 def _metadata_within(simulator: Simulator, bounds: Array | None) -> Metadata:
     metadata = simulator.calibration.metadata
-    return metadata if bounds is None else metadata.with_walls_at(_array(bounds))
+    return metadata if bounds is None else metadata.with_walls_at(as_array(bounds))
 
 
 def _as_trajectory(state: State) -> Trajectory:
-    positions = _array(state["positions"]).swapaxes(0, 1)
-    return Trajectory.checked("the scene", positions, _array(state["particle_types"]), _array(state["material"]))
-
-
-def _array(value: Array) -> np.ndarray:
-    return value.detach().cpu().numpy() if isinstance(value, Tensor) else np.asarray(value)
+    positions = as_array(state["positions"]).swapaxes(0, 1)
+    return Trajectory.checked("the scene", positions, as_array(state["particle_types"]), as_array(state["material"]))

@@ -1,4 +1,4 @@
-"""Obstacles: solid to the solver, and an outline of kinematic particles to the network."""
+"""Obstacles, and their outlines of kinematic particles for a network that sees no solids."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from gns_kan.scene.shapes import Shape
 
 MAX_PENETRATION = 0.5
-"""In spacings: how deep a particle may get into an obstacle, in the solver and in a new scene's rollout."""
+"""In spacings: how deep a particle may get into an obstacle that the network sees as an outline."""
 
 
 @dataclass(frozen=True)

@@ -119,8 +119,9 @@ class Scene:
         """The obstacles and terrain in the order of the parts, and then the walls."""
         usual = self.metadata.wall_friction
         bounds = np.array(self.metadata.bounds)
+        parts = [part for part in self.parts if part.solid]
         solids = []
-        for part, obstacle in zip((part for part in self.parts if part.solid), self.obstacles, strict=True):
+        for part, obstacle in zip(parts, self.obstacles, strict=True):
             friction = usual if part.friction is None else part.friction
             try:
                 solids.append(sampled(obstacle, part.name, friction, self.spacing, bounds, self.dt))
@@ -128,13 +129,13 @@ class Scene:
                 part.refuse(str(error))
         for wall in walls(self.metadata.wall_positions, usual):
             solids.append(replace(wall, friction=self.wall_frictions.get(wall.name, usual)))
-        parts = [part for part in self.parts if part.solid]
         ground = [solid for solid, part in zip_longest(solids, parts) if part is None or part.role == "terrain"]
         ground = [solid for solid in ground if not solid.velocity.any()]
         for index, part in enumerate(parts):
             if part.role == "obstacle":
                 solids[index] = joined_to(solids[index], ground, self.metadata.down[0], self.spacing, bounds)
-                ground += [] if part.velocity.any() else [solids[index]]
+                if not part.velocity.any():
+                    ground.append(solids[index])
         return solids
 
     def material_of(self, part: Part) -> SceneMaterial:
