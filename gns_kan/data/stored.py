@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gns_kan.data.lifetimes import check_frames
 from gns_kan.runtime.errors import InputError, first_line
 
 VALUES_TO_A_READ = 2**16
@@ -50,6 +51,8 @@ class StoredFrames:
     """Whether NaN marks a particle that is not there."""
     further_keys: tuple[str, ...] = ()
     """Of arrays whose components follow those of `key`."""
+    lifetimes: np.ndarray | None = None
+    """Where a file declares in which of its frames each particle is there, what is read must agree."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,7 +101,9 @@ class StoredFrames:
         if array.dtype != self.dtype:
             with np.errstate(over="ignore"):  # what float32 cannot hold is refused below
                 array = array.astype(self.dtype)
-        if not self.gaps and not np.isfinite(array).all():
+        if self.lifetimes is not None:
+            check_frames(str(self.file.path), key, array, frames, self.lifetimes)
+        elif not self.gaps and not np.isfinite(array).all():
             frame, particle, axis = np.argwhere(~np.isfinite(array))[0]
             raise InputError(
                 f"{self.file.path}: {key} holds {array[frame, particle, axis]} "

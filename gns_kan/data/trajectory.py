@@ -1,5 +1,6 @@
 """One simulation: the particles' positions over time, and what the particles are."""
 
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from gns_kan.boundary.solid import Solid
 from gns_kan.data.field_names import check_field_name
+from gns_kan.data.lifetimes import check_presence, lifetimes_within, measure_lifetimes, present_in
 from gns_kan.data.stored import StoredFrames
 from gns_kan.runtime.errors import InputError
 
@@ -39,6 +41,17 @@ class Trajectory:
     """Its walls, obstacles and terrain, if the metadata says that trajectories have their own."""
     forces: np.ndarray | None = None
     """[frames, solids, dim]: of the material on each solid, as means since the frame before."""
+    radius: np.ndarray | None = None
+    """[particles], float64: of each grain, where that is known."""
+    lifetimes: np.ndarray | None = None
+    """[particles, 2]: each particle's first frame and the frame after its last, if particles come and go.
+
+    Its position and its fields are NaN in the other frames.
+    """
+    run: str | None = None
+    """The run's own name, such as "test/run03"."""
+    parameters: Mapping[str, float | str] = field(default_factory=dict)
+    """What the run was set up with: its row of runs.csv."""
     cached_statistics: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
     """What `statistics_of` has found."""
 
@@ -46,6 +59,17 @@ class Trajectory:
     def moving(self) -> np.ndarray:
         """[particles], true where the particle is not kinematic."""
         return self.particle_types != KINEMATIC
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any particle is absent from any frame."""
+        return self.lifetimes is not None
+
+    def present(self, frame: int) -> np.ndarray:
+        """[particles], true where the particle is in that frame."""
+        if self.lifetimes is None:
+            return np.ones(len(self.particle_types), bool)
+        return present_in(self.lifetimes, range(len(self.positions))[frame])
 
     @property
     def weights(self) -> np.ndarray:
@@ -67,10 +91,12 @@ class Trajectory:
     def part(self, frames: slice) -> "Trajectory":
         """Some of its frames, without reading or copying them."""
         fields = {name: _part(values, frames) for name, values in self.fields.items()}
-        first, _, stride = frames.indices(len(self.positions))
-        solids = [solid.from_frame(first, stride) for solid in self.solids]
+        kept = range(len(self.positions))[frames]
+        solids = [solid.from_frame(kept.start, kept.step) for solid in self.solids]
         forces = None if self.forces is None else self.forces[frames]
-        return replace(self, positions=_part(self.positions, frames), fields=fields, solids=solids, forces=forces)
+        lifetimes = None if self.lifetimes is None else lifetimes_within(self.lifetimes, kept)
+        positions = _part(self.positions, frames)
+        return replace(self, positions=positions, fields=fields, solids=solids, forces=forces, lifetimes=lifetimes)
 
     def frames(self) -> Iterator[dict[str, np.ndarray]]:
         """Each frame as a rollout gives it: "positions" and the fields, as [particles, width]."""
@@ -86,13 +112,17 @@ class Trajectory:
         material: Any = None,
         mass: Any = None,
         fields: Mapping[str, Any] | None = None,
+        *,
+        radius: Any = None,
+        gaps: bool = False,
     ) -> "Trajectory":
         """Check the arrays. A single type or material value stands for all particles.
 
         A field of width 1 may be [frames, particles]. Stored frames are checked for finite values as they are read.
+        With `gaps`, the positions and the fields are NaN in the frames before a particle comes and after it has gone.
         """
         if not isinstance(positions, StoredFrames):
-            positions = _numbers(name, "positions", positions)
+            positions = _numbers(name, "positions", positions, finite=not gaps)
             positions = positions.astype(position_dtype(positions.dtype), copy=False)
         if len(positions.shape) != 3 or positions.shape[2] not in (2, 3) or 0 in positions.shape:
             raise InputError(f"{name}: positions have shape {positions.shape}, expected (frames, particles, 2 or 3)")
@@ -114,10 +144,30 @@ class Trajectory:
             if mass.shape[1] != 1 or mass.min() < 0 or not mass[types != KINEMATIC].all():
                 raise InputError(f"{name}: mass must be one number above 0 for each particle")
             mass = mass[:, 0] if np.ptp(mass) > 1e-6 * mass.max() else None
+        if radius is not None:
+            radius = _per_particle(name, "radius", radius, count).astype(np.float64)
+            if radius.shape[1] != 1 or radius.min() < 0:
+                raise InputError(f"{name}: radius must be one number of 0 or more for each particle")
+            radius = radius[:, 0]
         fields = {
-            key: checked_field(name, key, values, positions.shape) for key, values in sorted((fields or {}).items())
+            key: checked_field(name, key, values, positions.shape, gaps)
+            for key, values in sorted((fields or {}).items())
         }
-        return cls(name, positions, types[:, 0].astype(np.int64), material.astype(np.float32), mass, fields)
+        lifetimes = _checked_lifetimes(name, positions, fields) if gaps else None
+        types = types[:, 0].astype(np.int64)
+        return cls(
+            name, positions, types, material.astype(np.float32), mass, fields, radius=radius, lifetimes=lifetimes
+        )
+
+
+def _checked_lifetimes(name: str, positions: np.ndarray | StoredFrames, fields: Mapping[str, Any]) -> np.ndarray | None:
+    """None if every particle is in every frame."""
+    lifetimes = measure_lifetimes(name, positions)
+    for key, values in fields.items():
+        check_presence(name, key, values, lifetimes)
+    if (lifetimes[:, 0] == lifetimes[:, 1]).all():
+        raise InputError(f"{name}: no frame has any particle")
+    return None if (lifetimes == (0, len(positions))).all() else lifetimes
 
 
 def checked_field(
@@ -139,7 +189,9 @@ def checked_field(
 
 def as_float32(name: str, key: str, values: np.ndarray) -> np.ndarray:
     """The `values` of the field `key`, refused if float32 cannot hold them."""
-    if values.size and (largest := max(-float(values.min()), float(values.max()))) > float(np.finfo(np.float32).max):
+    lowest = float(np.fmin.reduce(values, axis=None, initial=0))  # which passes over NaN
+    highest = float(np.fmax.reduce(values, axis=None, initial=0))
+    if (largest := max(-lowest, highest)) > float(np.finfo(np.float32).max):
         raise InputError(f"{name}: {key} reaches {largest:g}, which float32 cannot hold; write it in a larger unit")
     return values.astype(np.float32, copy=False)
 
@@ -152,9 +204,10 @@ def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str],
     """What a source holds beside the positions may drive them, so it is never dropped unasked."""
     if left := " ".join(sorted(set(inputs) - set(skip))):
         keep = "--output_fields NAME to learn an output of each particle, or with " if arrays else ""
+        skipped = shlex.join(sorted({*inputs, *skip}))  # a second --skip would replace the first
         raise InputError(
             f"{name}: holds {left}, which the simulator does not model; "
-            f"if that is an output or does not matter, use gns-kan convert with {keep}--skip {left}"
+            f"if that is an output or does not matter, use gns-kan convert with {keep}--skip {skipped}"
         )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES, checked_array
 from gns_kan.data.formats.solids import SOLIDS, read_solids, write_solids
+from gns_kan.data.formats.sparse import SparseFrames
 from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.statistics import rollout_mse, squared_error
 from gns_kan.data.stored import SharedFile, StoredFrames
@@ -28,7 +29,6 @@ FIELD_GROUPS = "initial_fields", "predicted_fields", "ground_truth_fields"
 """Each has an array for each field: groups in HDF5, and dicts in a pickle."""
 VALUES_TO_A_WRITE = 2**18
 """Small frames are gathered up to this size, as each call of HDF5 takes a while."""
-CHUNK_PARTICLES = 1024
 MOST_CHUNK_PARTICLES = 2**22
 
 FrameArrays = Mapping[str, np.ndarray]
@@ -113,29 +113,11 @@ def write_rollout(
 def _hdf5_arrays(file: h5py.File, sparse: bool, resizable: bool) -> NewArray:
     def new_array(key: str, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         if sparse:
-            return _SparseFrames(file, key, shape, dtype)
+            return SparseFrames(file, key, shape, dtype)
         chunks = (1, min(shape[1], MOST_CHUNK_PARTICLES), shape[2]) if resizable else None
         return file.create_dataset(key, shape, dtype, chunks=chunks)
 
     return new_array
-
-
-class _SparseFrames:
-    """An HDF5 array [frames, particles, width] whose chunks of absent particles are not stored, and read as NaN."""
-
-    def __init__(self, file: h5py.File, key: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        chunks = 1, min(CHUNK_PARTICLES, shape[1]), shape[2]
-        self._array = file.create_dataset(key, shape, dtype, chunks=chunks, fillvalue=np.nan)
-
-    def __setitem__(self, frames: slice, values: np.ndarray) -> None:
-        present = ~np.isnan(values[:, :, 0]).all(axis=0)
-        used = np.logical_or.reduceat(present, np.arange(0, len(present), CHUNK_PARTICLES))
-        runs = np.flatnonzero(np.diff(used, prepend=False, append=False)).reshape(-1, 2)
-        for first, end in CHUNK_PARTICLES * runs:
-            self._array[frames, first:end] = values[:, first:end]
-
-    def resize(self, shape: tuple[int, ...]) -> None:
-        self._array.resize(shape)
 
 
 def _dict_arrays(content: dict[str, Any]) -> NewArray:

@@ -10,19 +10,25 @@ from typing import Any
 import h5py
 import numpy as np
 
+from gns_kan.data.formats.labels import labels_of, with_labels
 from gns_kan.data.formats.solids import SOLIDS, read_solids, write_solids
+from gns_kan.data.formats.sparse import SparseFrames
 from gns_kan.data.headings import FieldRequests, field_headings
+from gns_kan.data.lifetimes import stretches
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import KINEMATIC, Trajectory, position_dtype, refuse_unmodelled
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.hdf5 import new_hdf5
 
-FORMAT_VERSION = 2
-"""A file whose trajectories have no solids is of version 1."""
+FORMAT_VERSION = 3
+"""A file has the lowest version that holds it: 3 if particles come and go, 2 if it has solids, and else 1."""
 MOST_VALUES = 10**9
 """In one frame, or in one array of particle properties. Sizes cost a file nothing to declare."""
 MOST_FRAMES = 10**7
-VALUES_PER_WRITE = 2**23
+LIFETIMES = "lifetimes"
+RADIUS = "radius"
+"""An attribute of a trajectory's group, as its labels are, since older releases refuse arrays that they do not know."""
+ATTRIBUTES = "attributes"
 FORCES = "forces"
 FIELDS = "fields"
 """The group in which each of our trajectories has its output fields."""
@@ -74,7 +80,11 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str], requ
     optional = "material_property", "mass"
     others = set(group) - {*required, *optional}
     own = {}
-    has_solids = shared.get().attrs.get("format_version", 1) > 1 and isinstance(group.get(SOLIDS), h5py.Group)
+    version = shared.get().attrs.get("format_version", 0)  # other tools' files have none
+    has_gaps = version > 2 and LIFETIMES in group
+    if has_gaps:
+        others.remove(LIFETIMES)
+    has_solids = version > 1 and isinstance(group.get(SOLIDS), h5py.Group)
     if has_solids:
         others -= {SOLIDS, FORCES}
     if isinstance(group.get(FIELDS), h5py.Group):
@@ -87,7 +97,11 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str], requ
             raise InputError(f"{name}: {entry} is missing")
 
     positions = checked_array(name, position_key, group[position_key], has_frames=True)
-    arrays: dict[str, Any] = {position_key: positions, FIELDS: {}}
+    arrays: dict[str, Any] = {position_key: positions, FIELDS: {}, ATTRIBUTES: dict(group.attrs) if version else {}}
+    if RADIUS in skip:
+        arrays[ATTRIBUTES].pop(RADIUS, None)
+    if has_gaps:
+        arrays[LIFETIMES] = _read_lifetimes(name, group[LIFETIMES], positions.shape)
     if has_solids:
         arrays[SOLIDS] = read_solids(name, group[SOLIDS], positions.shape[-1], checked_array)
         arrays[FORCES] = checked_array(name, FORCES, group.get(FORCES), has_frames=False)[()].astype(np.float32)
@@ -107,6 +121,15 @@ def _arrays(shared: SharedFile, key: str, name: str, skip: Collection[str], requ
                 )
             arrays[FIELDS][field].append(array)
     return arrays
+
+
+def _read_lifetimes(name: str, array: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """For positions of that `shape`."""
+    lifetimes = checked_array(name, LIFETIMES, array, has_frames=False)[()]
+    fits = len(shape) == 3 and lifetimes.shape == (shape[1], 2) and lifetimes.dtype.kind == "i"
+    if not fits or (np.diff(lifetimes, prepend=0, append=shape[0]) < 0).any():
+        raise InputError(f"{name}: {LIFETIMES} must give each particle's first frame, and the frame after its last")
+    return lifetimes.astype(np.int64)
 
 
 def checked_array(name: str, key: str, array: Any, has_frames: bool) -> h5py.Dataset:
@@ -135,10 +158,13 @@ def _trajectory(shared: SharedFile, name: str, arrays: dict[str, Any], own_types
         if own_types:
             types = np.select([np.isin(types, (WALL, MOVING_WALL)), types == RIGID_BODY], [KINEMATIC, 1], types)
     positions = StoredFrames(shared, stored.name, range(shape[0]), kept, shape[1:], position_dtype(stored.dtype))
+    positions = replace(positions, lifetimes=arrays.get(LIFETIMES))
     fields = {field: _stored_field(positions, parts) for field, parts in arrays[FIELDS].items()}
     material = arrays.get("material_property", material)
-    trajectory = Trajectory.checked(name, positions, types, material, arrays.get("mass"), fields)
-    return replace(trajectory, solids=arrays.get(SOLIDS, ()), forces=arrays.get(FORCES))
+    radius = arrays[ATTRIBUTES].get(RADIUS)
+    trajectory = Trajectory.checked(name, positions, types, material, arrays.get("mass"), fields, radius=radius)
+    trajectory = with_labels(trajectory, arrays[ATTRIBUTES])
+    return replace(trajectory, solids=arrays.get(SOLIDS, ()), forces=arrays.get(FORCES), lifetimes=positions.lifetimes)
 
 
 def _stored_field(positions: StoredFrames, parts: Sequence[h5py.Dataset]) -> StoredFrames:
@@ -154,31 +180,46 @@ def _stored_field(positions: StoredFrames, parts: Sequence[h5py.Dataset]) -> Sto
 
 
 def write_hdf5(path: Path, trajectories: Iterable[Trajectory]) -> None:
-    """Uncompressed, so that any frame reads at once. A full disk raises `OSError`."""
+    """Any frame can be read on its own. A full disk raises `OSError`."""
     with new_hdf5(path) as file:
-        file.attrs["format_version"] = 1
+        version = 1
         for index, trajectory in enumerate(trajectories):
-            _write_group(file.create_group(f"trajectory_{index}"), trajectory)
+            # Only a group that tracks its order takes an attribute of over 64 kB.
+            group = file.create_group(f"trajectory_{index}", track_order=trajectory.radius is not None)
+            _write_group(group, trajectory)
             if trajectory.solids:
-                file.attrs["format_version"] = FORMAT_VERSION
+                version = max(version, 2)
+            if trajectory.has_gaps:
+                version = 3
+        file.attrs["format_version"] = version
 
 
 def _write_group(group: h5py.Group, trajectory: Trajectory) -> None:
     group.attrs["source"] = trajectory.name.encode(errors="replace")
-    _write_frames(group, "positions", trajectory.positions)
+    group.attrs.update(labels_of(trajectory))
+    if trajectory.radius is not None:
+        group.attrs[RADIUS] = trajectory.radius
+    _write_frames(group, "positions", trajectory.positions, trajectory.has_gaps)
     group["particle_type"] = trajectory.particle_types
-    for field, array in {"material_property": trajectory.material_property, "mass": trajectory.mass}.items():
+    optional = {
+        "material_property": trajectory.material_property,
+        "mass": trajectory.mass,
+        LIFETIMES: trajectory.lifetimes,
+    }
+    for field, array in optional.items():
         if array is not None:
             group[field] = array
     for field, values in trajectory.fields.items():
-        _write_frames(group, f"{FIELDS}/{field}", values)
+        _write_frames(group, f"{FIELDS}/{field}", values, trajectory.has_gaps)
     if trajectory.solids:
         write_solids(group, trajectory.solids)
         group[FORCES] = trajectory.forces
 
 
-def _write_frames(group: h5py.Group, key: str, values: np.ndarray | StoredFrames) -> None:
-    stored = group.create_dataset(key, values.shape, values.dtype)
-    length = max(1, VALUES_PER_WRITE // math.prod(values.shape[1:]))
-    for first in range(0, len(values), length):
-        stored[first : first + length] = values[first : first + length]
+def _write_frames(group: h5py.Group, key: str, values: np.ndarray | StoredFrames, sparse: bool) -> None:
+    if sparse:
+        stored = SparseFrames(group, key, values.shape, values.dtype, compressed=True)
+    else:
+        stored = group.create_dataset(key, values.shape, values.dtype)
+    for first, stretch in stretches(values):
+        stored[first : first + len(stretch)] = stretch

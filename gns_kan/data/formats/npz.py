@@ -1,7 +1,7 @@
 """The npz files of geoelements/gns: (positions, particle types[, material]) for each trajectory.
 
-Ours keep unequal masses under the keys `mass_0`, `mass_1` and so on, and output fields under keys such as
-`field_0_pressure`. geoelements/gns passes over both.
+Ours keep unequal masses under the keys `mass_0`, `mass_1` and so on, output fields under keys such as
+`field_0_pressure`, and likewise `radius_0`, `run_0` and `parameters_0`. geoelements/gns passes over them all.
 """
 
 import re
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from gns_kan.data.formats.labels import LABELS, labels_of, with_labels
 from gns_kan.data.headings import FieldRequests, field_headings
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, first_line
@@ -34,8 +35,7 @@ def read_npz(path: Path, skip: Collection[str] = (), requests: FieldRequests | N
             else:
                 entries = [_read_member(archive, member) for member in archive.namelist()]
             members = set(archive.namelist())
-            keys = [f"mass_{index}.npy" for index in range(len(entries))]
-            masses = [_read_member(archive, key) if key in members else None for key in keys]
+            extras = [_read_extras(archive, members, index) for index in range(len(entries))]
             fields = _read_fields(archive) if "gns_data.npy" in members else {}
     except Exception as error:  # a damaged archive or pickle can raise nearly anything
         raise InputError(f"{path}: cannot be read as npz: {first_line(error)}") from None
@@ -48,13 +48,25 @@ def read_npz(path: Path, skip: Collection[str] = (), requests: FieldRequests | N
             raise InputError(f"{name}: expected (positions, particle_type) or those and material_property")
         material = entry[2] if len(entry) == 3 else None
         own = {field: values for field, values in fields.get(index, {}).items() if field not in skip}
-        trajectory = Trajectory.checked(name, entry[0], entry[1], material, masses[index], own)
+        mass = extras[index].get("mass")
+        radius = None if "radius" in skip else extras[index].get("radius")
+        trajectory = Trajectory.checked(name, entry[0], entry[1], material, mass, own, radius=radius)
         if requests:
             kept = field_headings(name, requests, own)
             chosen = {field: np.dstack([trajectory.fields[key] for key in keys]) for field, keys in kept.items()}
-            trajectory = Trajectory.checked(name, entry[0], entry[1], material, masses[index], chosen)
-        trajectories.append(trajectory)
+            trajectory = Trajectory.checked(name, entry[0], entry[1], material, mass, chosen, radius=radius)
+        trajectories.append(with_labels(trajectory, extras[index]))
     return trajectories
+
+
+def _read_extras(archive: zipfile.ZipFile, members: Collection[str], index: int) -> dict[str, Any]:
+    """The masses, the radii and the labels of the trajectory with that `index`, where it has them."""
+    extras = {}
+    for key in ("mass", "radius", *LABELS):
+        if (member := f"{key}_{index}.npy") in members:
+            value = _read_member(archive, member)
+            extras[key] = np.asarray(value).tolist() if key in LABELS else value
+    return extras
 
 
 def _read_fields(archive: zipfile.ZipFile) -> dict[int, dict[str, Any]]:
@@ -83,10 +95,16 @@ def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
     for index, trajectory in enumerate(trajectories):
         if trajectory.solids:
             raise InputError(f"{trajectory.name}: has solids, which npz cannot hold; write HDF5")
+        if trajectory.has_gaps:
+            raise InputError(
+                f"{trajectory.name}: its particles come and go, which npz cannot hold; "
+                "write HDF5, by leaving out --format npz"
+            )
         extra = [trajectory.material_property] if trajectory.material.size else []
         entries[index] = (np.asarray(trajectory.positions), trajectory.particle_types, *extra)
-        if trajectory.mass is not None:
-            further[f"mass_{index}"] = trajectory.mass
+        for key, value in {"mass": trajectory.mass, "radius": trajectory.radius, **labels_of(trajectory)}.items():
+            if value is not None:
+                further[f"{key}_{index}"] = value
         for name, values in trajectory.fields.items():
             further[f"field_{index}_{name}"] = values
     with path.open("wb") as file:

@@ -1,0 +1,66 @@
+"""Particles that come and go. Each is present over one unbroken stretch of frames, and its values are NaN in the rest.
+
+`lifetimes` are [particles, 2], int64: each particle's first frame, and the frame after its last. The two are equal for
+a particle that is in no frame.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gns_kan.runtime.errors import InputError
+
+STRETCH = 2**23
+"""Values read at a time."""
+
+
+def stretches(values: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """`values` [frames, particles, width] some frames at a time, each stretch after the number of its first frame."""
+    length = max(1, STRETCH // math.prod(values.shape[1:]))
+    for first in range(0, len(values), length):
+        yield first, values[first : first + length]
+
+
+def present_in(lifetimes: np.ndarray, frames: Any) -> np.ndarray:
+    """[particles] for one frame's number, and [frames, particles] for several."""
+    frames = np.asarray(frames)[..., None]
+    return (lifetimes[:, 0] <= frames) & (frames < lifetimes[:, 1])
+
+
+def lifetimes_within(lifetimes: np.ndarray, frames: range) -> np.ndarray:
+    """The lifetimes in a trajectory that keeps only these `frames`."""
+    rounded_up = -((frames.start - lifetimes) // frames.step)
+    return rounded_up.clip(0, len(frames))
+
+
+def measure_lifetimes(name: str, positions: Any) -> np.ndarray:
+    """Of `positions` [frames, particles, dim]. Refuses a particle that comes back, or lacks only some coordinates."""
+    first = np.full(positions.shape[1], len(positions))
+    length = np.zeros_like(first)
+    for offset, stretch in stretches(positions):
+        present = ~np.isnan(stretch[..., 0])
+        first = np.minimum(first, np.where(present.any(axis=0), offset + present.argmax(axis=0), len(positions)))
+        length += present.sum(axis=0)
+    lifetimes = np.stack([first, first + length], axis=1)
+    check_presence(name, "positions", positions, lifetimes)
+    return lifetimes
+
+
+def check_presence(name: str, key: str, values: Any, lifetimes: np.ndarray) -> None:
+    """`values` [frames, particles, width] must be finite where a particle is present, and NaN elsewhere."""
+    for offset, stretch in stretches(values):
+        check_frames(name, key, stretch, range(offset, offset + len(stretch)), lifetimes)
+
+
+def check_frames(name: str, key: str, values: np.ndarray, frames: range, lifetimes: np.ndarray) -> None:
+    """As `check_presence`, for the `values` of some `frames`."""
+    present = present_in(lifetimes, frames)[..., None]
+    wrong = (np.isnan(values) == present) | np.isinf(values)
+    if wrong.any():
+        row, particle, axis = np.argwhere(wrong)[0]
+        raise InputError(
+            f"{name}: {key} holds {values[row, particle, axis]} in frame {frames[row]}, particle {particle}; expected "
+            "finite numbers over the one unbroken stretch of frames in which a particle is present, and NaN in the rest"
+        )
