@@ -35,7 +35,8 @@ def read_npz(path: Path, skip: Collection[str] = (), requests: FieldRequests | N
             else:
                 entries = [_read_member(archive, member) for member in archive.namelist()]
             members = set(archive.namelist())
-            extras = [_read_extras(archive, members, index) for index in range(len(entries))]
+            extra_members = members if "gns_data.npy" in members else ()  # or else each is a trajectory
+            extras = [_read_extras(archive, extra_members, index) for index in range(len(entries))]
             fields = _read_fields(archive) if "gns_data.npy" in members else {}
     except Exception as error:  # a damaged archive or pickle can raise nearly anything
         raise InputError(f"{path}: cannot be read as npz: {first_line(error)}") from None
