@@ -43,6 +43,10 @@ def _measured(name: str, trajectories: Sequence[Trajectory]) -> Field:
         frames = trajectory.fields[name]
         length = VALUES_AT_A_TIME // (frames.shape[1] * width) + 1
         for first in range(0, len(frames), length):
-            moments += Moments.of(frames[first : first + length][:, trajectory.moving].reshape(-1, width))
+            values = frames[first : first + length][:, trajectory.moving].reshape(-1, width)
+            if trajectory.has_gaps:
+                values = values[~np.isnan(values[:, 0])]
+            if len(values):
+                moments += Moments.of(values)
     std = np.sqrt(moments.squares / max(moments.count, 1))
     return Field(name, "predicted", width, moments.mean.tolist(), std.tolist())

@@ -35,6 +35,17 @@ def lifetimes_within(lifetimes: np.ndarray, frames: range) -> np.ndarray:
     return rounded_up.clip(0, len(frames))
 
 
+def window_totals(lifetimes: np.ndarray, frames: int, length: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each window of `length` frames among so many `frames`: the particles that are present throughout it.
+
+    Gives their number, or the sum of their `weights` [particles].
+    """
+    first = lifetimes[:, 0]
+    end = np.maximum(first, lifetimes[:, 1] - length + 1)
+    changes = np.bincount(first, weights, frames + 1) - np.bincount(end, weights, frames + 1)
+    return changes.cumsum()[: max(0, frames - length + 1)]
+
+
 def measure_lifetimes(name: str, positions: Any) -> np.ndarray:
     """Of `positions` [frames, particles, dim]. Refuses a particle that comes back, or lacks only some coordinates."""
     first = np.full(positions.shape[1], len(positions))

@@ -1,5 +1,6 @@
 """How many neighbours a radius gives, and which radius gives enough, from a sample of frames and particles."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,9 +16,9 @@ WANTED = {2: 8, 3: 18}
 def _samples(trajectories: Sequence[Trajectory], box: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """A k-d tree of a frame, and some of its moving particles. Counting in a tree builds no edges, however many."""
     for trajectory in trajectories[:: len(trajectories) // 8 + 1]:
-        for frame in {0, len(trajectory.positions) // 2, len(trajectory.positions) - 1}:
+        for frame in {0, len(trajectory.positions) // 2, len(trajectory.positions) - 1, trajectory.fullest_frame()}:
             points = trajectory.positions[frame].astype(np.float64)
-            there = ~np.isnan(points[:, 0])  # in a rollout with inlets or outlets
+            there = ~np.isnan(points[:, 0])
             chosen = np.random.default_rng(0).permutation(np.flatnonzero(trajectory.moving[there]))[:1000]
             tree = point_tree(points[there], box)
             yield tree, tree.data[chosen]
@@ -33,7 +34,9 @@ def suitable_radius(trajectories: Sequence[Trajectory], box: np.ndarray) -> floa
     """Halfway between the typical distances of the last wanted neighbour and the next, so no lattice lies on it."""
     distances = []
     for tree, points in _samples(trajectories, box):
+        if not len(points):
+            continue
         last = min(WANTED[len(box)] + 1, tree.n)
         found = tree.query(points, [last, min(last + 1, tree.n)])[0]
         distances.append(found.mean(axis=1) * (1.2 if last == tree.n else 1))
-    return float(f"{np.median(np.concatenate(distances)):.3g}")
+    return float(f"{np.median(np.concatenate(distances)):.3g}") if distances else math.nan

@@ -16,9 +16,9 @@ def rounding_step(trajectories: Sequence[Trajectory]) -> float:
     steps = [0.0]
     for trajectory in trajectories[:: len(trajectories) // 100 + 1]:
         last = len(trajectory.positions) - 1
-        sample = np.flatnonzero(trajectory.moving)[:: int(trajectory.moving.sum()) // 1000 + 1]
         # Not the first frame, which is often a lattice of round numbers.
-        points = np.concatenate([trajectory.positions[last * part // 4][sample] for part in (1, 2, 3, 4)])
+        frames = [trajectory.moving_points(last * part // 4) for part in (1, 2, 3, 4)]
+        points = np.concatenate([frame[:: len(frame) // 1000 + 1] for frame in frames])
         steps += [_grid(coordinates) for coordinates in points.T]
     return max(steps)
 

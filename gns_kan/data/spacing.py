@@ -33,7 +33,8 @@ def point_tree(points: np.ndarray, box: np.ndarray) -> Any:
 
 
 def nearest_distance(points: np.ndarray) -> float:
-    """The median distance from a particle to the next, or 0 if there is only one."""
+    """The median distance from a particle to the next, or 0 if there is only one. Absent ones are NaN."""
+    points = points[~np.isnan(points[:, 0])]
     if len(points) < 2:
         return 0.0
     distances = point_tree(points, np.zeros(points.shape[1])).query(points[:: len(points) // 1000 + 1], [2])[0]
@@ -88,15 +89,14 @@ def _densities(distances: np.ndarray, width: float, dim: int) -> np.ndarray:
 
 
 def starting_packing(trajectory: Trajectory) -> Packing | None:
-    """Of the moving particles in the first frame, if there are enough of them to judge by."""
-    if trajectory.moving.sum() < FEWEST_PARTICLES:
-        return None
-    return measure_packing(trajectory.positions[0][trajectory.moving], samples=300)
+    """Of the moving particles in the first of the fullest frames, if there are enough of them to judge by."""
+    points = trajectory.moving_points(trajectory.fullest_frame())
+    return measure_packing(points, samples=300) if len(points) >= FEWEST_PARTICLES else None
 
 
 def particle_spacing(trajectories: Sequence[Trajectory]) -> float | None:
-    """The typical spacing of the moving particles at the start."""
+    """The typical spacing of the moving particles at the start, or when most of them have come."""
     chosen = trajectories[:: len(trajectories) // 8 + 1]
-    packings = [measure_packing(trajectory.positions[0][trajectory.moving]) for trajectory in chosen]
+    packings = [measure_packing(trajectory.moving_points(trajectory.fullest_frame())) for trajectory in chosen]
     spacings = [packing.spacing for packing in packings if packing]
     return float(f"{np.median(spacings):.4g}") if spacings else None

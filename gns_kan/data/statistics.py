@@ -36,7 +36,7 @@ def motion_statistics(trajectories: Sequence[Trajectory], box: np.ndarray | None
     cached_statistics = statistics_of(trajectories, box)
     statistics: dict[str, list[float]] = {}
     for name, field in {"vel": "velocity", "acc": "acceleration"}.items():
-        count = sum(run.moving * len(getattr(run, field)) for run in cached_statistics)
+        count = sum(getattr(run, f"{field}_counts").sum() for run in cached_statistics)
         mean, square = np.sum([getattr(run, field).sum(axis=0) for run in cached_statistics], axis=0) / max(1, count)
         statistics |= {f"{name}_mean": mean.tolist(), f"{name}_std": np.sqrt(np.maximum(square - mean**2, 0)).tolist()}
     return statistics
@@ -55,11 +55,12 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
     for trajectory in trajectories[:: len(trajectories) // 100 + 1]:
         frames, count, _ = trajectory.positions.shape
         if trajectory.moving.any() and frames > 2:
-            sample = np.flatnonzero(trajectory.moving)[:: max(1, int(trajectory.moving.sum()) // 256)]
-            first = trajectory.positions[: max(8, 2**21 // count)]
-            acceleration = np.diff(velocities(first[:, sample], metadata.box), axis=0)
-            median = np.median(acceleration, axis=1)
-            spread = np.quantile(np.linalg.norm(acceleration - median[:, None], axis=2), 0.9, axis=1)
+            lifetimes = trajectory.lifetimes_of(trajectory.moving)
+            start = int(lifetimes[:, 0].min())
+            first = trajectory.positions[start : start + max(8, 2**21 // count)]
+            early = np.flatnonzero(trajectory.moving)[lifetimes[:, 0] < start + len(first)]
+            sample = early[:: max(1, len(early) // 256)]
+            median, spread = _median_and_spread(np.diff(velocities(first[:, sample], metadata.box), axis=0))
             even = np.flatnonzero(spread < 0.05 * np.linalg.norm(median, axis=1))
             even = even[:: len(even) // 32 + 1]
             shared.append(median[[k for k in even if not _slides(first[k + 1], median[k], trajectory, metadata)]])
@@ -71,19 +72,32 @@ def gravity_per_frame(trajectories: Sequence[Trajectory], metadata: Metadata) ->
     return agreeing.mean(axis=0) if len(agreeing) >= max(5, len(flight) / 2) else None
 
 
+def _median_and_spread(acceleration: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of [frames, particles, dim]: each frame's median, and how far from it 90 % of its particles lie at most.
+
+    A frame without particles gets 0 for both.
+    """
+    absent = np.isnan(acceleration)
+    median, quantile = (np.nanmedian, np.nanquantile) if absent.any() else (np.median, np.quantile)  # which are faster
+    acceleration = np.where(absent.all(axis=1, keepdims=True), 0, acceleration)
+    centre = median(acceleration, axis=1)
+    return centre, quantile(np.linalg.norm(acceleration - centre[:, None], axis=2), 0.9, axis=1)
+
+
 def _slides(frame: np.ndarray, acceleration: np.ndarray, trajectory: Trajectory, metadata: Metadata) -> bool:
     """Whether the moving particles touch a wall or kinematic particles, and their `acceleration` points along those."""
     from scipy.spatial import KDTree
 
-    points = frame[trajectory.moving]
+    present = ~np.isnan(frame[:, 0])
+    points = frame[present & trajectory.moving]
     direction = acceleration / np.linalg.norm(acceleration)
     lower, upper = metadata.wall_positions.T
     touched = np.minimum(points.min(axis=0) - lower, upper - points.max(axis=0)) < 0.4 * metadata.radius
     if (touched & (metadata.box == 0) & (np.abs(direction) < 0.02)).any():
         return True
-    if trajectory.moving.all():
+    obstacles = frame[present & ~trajectory.moving]
+    if not len(obstacles):
         return False
-    obstacles = frame[~trajectory.moving]
     pairs = KDTree(points).sparse_distance_matrix(KDTree(obstacles), metadata.radius, output_type="ndarray")
     normal = (points[pairs["i"]] - obstacles[pairs["j"]]).sum(axis=0)
     return bool(abs(normal @ direction) < 0.3 * np.linalg.norm(normal))

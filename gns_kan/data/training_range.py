@@ -38,12 +38,12 @@ def measure_training_range(
     lower, upper = metadata.wall_positions.T
     furthest = np.full((metadata.dim, 2), -np.inf)  # past each wall
     speed = rise = 0.0
-    for statistics in statistics_of(trajectories, metadata.box):
+    for trajectory, statistics in zip(trajectories, statistics_of(trajectories, metadata.box), strict=True):
         furthest = np.maximum(
             furthest, np.stack([lower - statistics.span[:, 0], statistics.span[:, 1] - upper], axis=1)
         )
         speed = max(speed, statistics.top_speed)
-        if statistics.moving and has_floor(gravity, metadata):
+        if statistics.moving and has_floor(gravity, metadata) and not trajectory.has_gaps:  # newcomers bring energy
             energy = mechanical_energy(statistics.centre, statistics.square_speed, gravity, metadata)
             if energy[0] > 0:
                 rise = max(rise, float((energy - np.minimum.accumulate(energy)).max() / energy[0]))

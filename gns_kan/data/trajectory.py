@@ -9,7 +9,7 @@ import numpy as np
 
 from gns_kan.boundary.solid import Solid
 from gns_kan.data.field_names import check_field_name
-from gns_kan.data.lifetimes import check_presence, lifetimes_within, measure_lifetimes, present_in
+from gns_kan.data.lifetimes import check_presence, lifetimes_within, measure_lifetimes, present_in, window_totals
 from gns_kan.data.stored import StoredFrames
 from gns_kan.runtime.errors import InputError
 
@@ -70,6 +70,20 @@ class Trajectory:
         if self.lifetimes is None:
             return np.ones(len(self.particle_types), bool)
         return present_in(self.lifetimes, range(len(self.positions))[frame])
+
+    def lifetimes_of(self, particles: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """[particles, 2]: the `lifetimes` of these particles, whether or not there are gaps."""
+        if self.lifetimes is None:
+            return np.tile([0, len(self.positions)], (len(self.particle_types), 1))[particles]
+        return self.lifetimes[particles]
+
+    def moving_points(self, frame: int) -> np.ndarray:
+        """[points, dim]: the positions of the moving particles that are in that frame."""
+        return self.positions[frame][self.moving & self.present(frame)]
+
+    def fullest_frame(self) -> int:
+        """The first of the frames that have the most moving particles."""
+        return int(window_totals(self.lifetimes_of(self.moving), len(self.positions), 1).argmax())
 
     @property
     def weights(self) -> np.ndarray:

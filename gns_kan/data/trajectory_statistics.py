@@ -7,22 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from gns_kan.data.lifetimes import stretches, window_totals
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.graph.periodic import nearest_image
 from gns_kan.runtime.progress import progress_bar
 
-STRETCH = 2**23
-"""Coordinates read at a time."""
-
 
 class TrajectoryStatistics(NamedTuple):
-    """Of the moving particles. Velocities and accelerations are per frame."""
+    """Of the moving particles, in the frames that have them. Velocities and accelerations are per frame."""
 
     moving: int
     centre: np.ndarray
-    """[frames, dim]: the centre of mass."""
+    """[frames, dim]: the centre of mass. NaN in a frame that has none."""
     square_speed: np.ndarray
-    """[frames - 1]: its mean, weighted by mass."""
+    """[frames - 1]: its mean, weighted by mass. 0 where no particle is in both frames."""
     velocity: np.ndarray
     """[frames - 1, 2, dim]: the sum, and the sum of squares."""
     acceleration: np.ndarray
@@ -30,6 +28,10 @@ class TrajectoryStatistics(NamedTuple):
     spans: np.ndarray
     """[frames, dim, 2]: the lowest and highest coordinate."""
     top_speed: float
+    velocity_counts: np.ndarray
+    """[frames - 1]: the particles in each sum of `velocity`."""
+    acceleration_counts: np.ndarray
+    """[frames - 2]: the same."""
 
     @property
     def span(self) -> np.ndarray:
@@ -52,44 +54,64 @@ def field_ranges(trajectories: Sequence[Trajectory]) -> dict[str, tuple[float, f
     ranges: dict[str, tuple[float, float]] = {}
     for trajectory in trajectories:
         for name, values in trajectory.fields.items():
-            length = max(1, STRETCH // math.prod(values.shape[1:]))
-            for first in range(0, len(values), length):
-                stretch = values[first : first + length]
+            for _, stretch in stretches(values):
                 lowest, highest = ranges.get(name, (math.inf, -math.inf))
-                ranges[name] = min(lowest, float(stretch.min())), max(highest, float(stretch.max()))
+                lowest = float(np.fmin.reduce(stretch, axis=None, initial=lowest))  # which passes over NaN
+                highest = float(np.fmax.reduce(stretch, axis=None, initial=highest))
+                ranges[name] = lowest, highest
     return ranges
 
 
 def _measure(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> TrajectoryStatistics:
-    frames, count, dim = trajectory.positions.shape
+    frames, _, dim = trajectory.positions.shape
     moving = np.flatnonzero(trajectory.moving)
     sums = np.zeros((frames, 6, dim))
     span = np.tile([np.inf, -np.inf], (frames, dim, 1))
     speed = 0.0
     weights = trajectory.weights / max(1, len(moving))
+    lifetimes = trajectory.lifetimes_of(moving)
     last = np.zeros((len(moving), 2, dim))
-    length = max(1, STRETCH // (count * dim))
-    for first in range(0, frames, length):
-        stretch = np.ascontiguousarray(trajectory.positions[first : first + length])
-        speed = max(speed, _add(stretch, first, moving, weights, periods, last, sums, span))
+    for first, stretch in stretches(trajectory.positions):
+        stretch = np.ascontiguousarray(stretch)
+        speed = max(speed, _add(stretch, first, moving, lifetimes, weights, periods, last, sums, span))
         bar.update(stretch.size)
+    centre = sums[:, 0]
+    square_speed = sums[1:, 5].sum(axis=1)
+    velocity_counts = window_totals(lifetimes, frames, 2)
+    if trajectory.has_gaps:  # the weights are shares of all the mass that there will be
+        occupied = window_totals(lifetimes, frames, 1) > 0
+        centre = centre / np.where(occupied, window_totals(lifetimes, frames, 1, weights), np.nan)[:, None]
+        square_speed /= np.where(velocity_counts > 0, window_totals(lifetimes, frames, 2, weights), 1)
     return TrajectoryStatistics(
-        len(moving), sums[:, 0], sums[1:, 5].sum(axis=1), sums[1:, 1:3], sums[2:, 3:5], span, speed
+        moving=len(moving),
+        centre=centre,
+        square_speed=square_speed,
+        velocity=sums[1:, 1:3],
+        acceleration=sums[2:, 3:5],
+        spans=span,
+        top_speed=speed,
+        velocity_counts=velocity_counts,
+        acceleration_counts=window_totals(lifetimes, frames, 3),
     )
 
 
 @njit(cache=True, nogil=True)
-def _add(positions: Any, first: int, moving: Any, weights: Any, periods: Any, last: Any, sums: Any, span: Any) -> float:
+def _add(
+    positions: Any, first: int, moving: Any, lifetimes: Any, weights: Any, periods: Any, last: Any, sums: Any, span: Any
+) -> float:
     """Returns the top speed. `last` carries each particle's position and velocity from one stretch to the next."""
     fastest = 0.0
     for row in range(len(positions)):
         frame = first + row
         for k, particle in enumerate(moving):
+            age = frame - lifetimes[k, 0]
+            if age < 0 or frame >= lifetimes[k, 1]:
+                continue
             square = 0.0
             for axis in range(len(periods)):
                 x = np.float64(positions[row, particle, axis])
-                v = nearest_image(x - last[k, 0, axis], periods[axis]) if frame > 0 else 0.0
-                a = v - last[k, 1, axis]
+                v = nearest_image(x - last[k, 0, axis], periods[axis]) if age > 0 else 0.0
+                a = v - last[k, 1, axis] if age > 1 else 0.0
                 last[k, 0, axis] = x
                 last[k, 1, axis] = v
                 square += v * v

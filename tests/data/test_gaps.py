@@ -6,9 +6,16 @@ import h5py
 import numpy as np
 import pytest
 
+from gns_kan.data.checks import statistics_findings
+from gns_kan.data.fields import predicted_fields
 from gns_kan.data.formats.hdf5 import read_hdf5, write_hdf5
 from gns_kan.data.formats.npz import read_npz, write_npz
+from gns_kan.data.neighbours import suitable_radius
+from gns_kan.data.rounding import rounding_step
+from gns_kan.data.spacing import nearest_distance, particle_spacing
+from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.trajectory import Trajectory, refuse_unmodelled
+from gns_kan.data.trajectory_statistics import field_ranges, statistics_of
 from gns_kan.runtime.errors import InputError
 from tests import helpers
 
@@ -81,3 +88,40 @@ def test_a_chute_takes_little_more_room_than_its_present_particles(tmp_path):
 def test_advice_to_skip_keeps_what_was_skipped():
     with pytest.raises(InputError, match=r"holds step_context, .* --skip force step_context$"):
         refuse_unmodelled("train.tfrecord", ["force", "step_context"], ["force"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_statistics_are_those_of_the_particles_that_are_there(seed):
+    whole = helpers.trajectory(12, kinematic=2, seed=seed)
+    trajectory = replace(with_gaps(whole, seed), mass=np.arange(1.0, 13))
+    positions = trajectory.positions[:, trajectory.moving].astype(np.float64)
+    measured = motion_statistics([trajectory])
+    for order, name in enumerate(["vel", "acc"], start=1):
+        differences = np.diff(positions, order, axis=0)
+        assert measured[f"{name}_mean"] == pytest.approx(np.nanmean(differences, axis=(0, 1)))
+        assert measured[f"{name}_std"] == pytest.approx(np.nanstd(differences, axis=(0, 1)))
+    [found] = statistics_of([trajectory])
+    mass = trajectory.mass[trajectory.moving]
+    centre = np.ma.average(np.ma.masked_invalid(positions), axis=1, weights=mass)
+    squares = np.ma.masked_invalid(np.square(np.diff(positions, axis=0)).sum(axis=2))
+    np.testing.assert_allclose(found.centre, centre.filled(np.nan))
+    np.testing.assert_allclose(found.square_speed, np.ma.average(squares, axis=1, weights=mass).filled(0))
+    np.testing.assert_array_equal(found.span.T, [np.nanmin(positions, (0, 1)), np.nanmax(positions, (0, 1))])
+    pressure = trajectory.fields["pressure"]
+    assert field_ranges([trajectory]) == {"pressure": (np.nanmin(pressure), np.nanmax(pressure))}
+    assert predicted_fields([trajectory])[0].std == pytest.approx([np.nanstd(pressure[:, trajectory.moving])])
+
+
+def test_a_rain_of_rounded_lattices_shows_its_gravity_spacing_and_rounding():
+    lattice = np.stack(np.meshgrid(np.arange(12), np.arange(12)), axis=2).reshape(-1, 2) * 0.0123 + 0.4
+    age = np.arange(40.0)[:, None] - np.repeat([3, 21], len(lattice))  # some frames are empty, the first and last too
+    age[(age < 0) | (age > 14)] = np.nan
+    positions = np.tile(lattice, (2, 1)) + age[..., None] ** 2 / 2 * [0, -1e-3]
+    rain = Trajectory.checked("rain", positions.round(6), 6, gaps=True)
+    metadata = helpers.metadata(gravity=None, radius=0.02, **motion_statistics([rain]))
+    assert gravity_per_frame([rain], metadata) == pytest.approx([0, -1e-3], abs=1e-6)
+    assert nearest_distance(rain.positions[5]) == pytest.approx(0.0123)
+    assert particle_spacing([rain]) == pytest.approx(0.0123, rel=0.02)
+    assert suitable_radius([rain], np.zeros(2)) == pytest.approx(0.0123 * (2**0.5 + 2) / 2, rel=0.01)
+    assert rounding_step([replace(rain, positions=rain.positions.round(3))]) == pytest.approx(1e-3)
+    assert not list(statistics_findings([rain], metadata))

@@ -127,7 +127,7 @@ def test_overshoot_counts_moving_particles():
 
 
 def test_statistics_are_numpys_whatever_is_read_at_a_time(monkeypatch):
-    monkeypatch.setattr("gns_kan.data.trajectory_statistics.STRETCH", 500)
+    monkeypatch.setattr("gns_kan.data.lifetimes.STRETCH", 500)
     scene = helpers.trajectory(frames=23, kinematic=9)
     velocity = np.diff(scene.positions[:, 9:].astype(float), axis=0)
     found = motion_statistics([scene])
