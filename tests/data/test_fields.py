@@ -236,7 +236,6 @@ def test_what_cannot_be_a_field_is_named(words, cause, capsys, tmp_path):
 
 
 def test_converting_holds_a_few_frames_of_a_field_in_memory(monkeypatch):
-    monkeypatch.setattr("gns_kan.data.formats.hdf5.VALUES_PER_WRITE", 2**14)
     monkeypatch.setattr("gns_kan.data.lifetimes.STRETCH", 2**14)
     table = np.zeros(36, [("coord_x", "f8"), ("coord_y", "f8"), ("wide", "f4", 1000)])
     Path("in").mkdir()
