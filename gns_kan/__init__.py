@@ -17,18 +17,24 @@ __all__ = [
     "Callback",
     "Dataset",
     "Simulator",
+    "Table",
     "Trainer",
+    "convert",
     "evaluate",
     "load",
     "new_simulator",
     "nn",
     "radius_graph",
+    "register_reader",
     "register_updater",
     "save",
 ]
 
 if TYPE_CHECKING:
     from gns_kan import nn
+    from gns_kan.data.conversion.interface import convert
+    from gns_kan.data.conversion.readers import register_reader
+    from gns_kan.data.conversion.table import Table
     from gns_kan.data.dataset import Dataset
     from gns_kan.evaluation.interface import evaluate
     from gns_kan.graph.radius import radius_graph
@@ -46,12 +52,15 @@ else:
             "Callback": "gns_kan.train.callbacks",
             "Dataset": "gns_kan.data.dataset",
             "Simulator": "gns_kan.model.simulator",
+            "Table": "gns_kan.data.conversion.table",
             "Trainer": "gns_kan.train.trainer",
+            "convert": "gns_kan.data.conversion.interface",
             "evaluate": "gns_kan.evaluation.interface",
             "load": "gns_kan.model.loading",
             "new_simulator": "gns_kan.train.untrained",
             "nn": "gns_kan.nn",
             "radius_graph": "gns_kan.graph.radius",
+            "register_reader": "gns_kan.data.conversion.readers",
             "register_updater": "gns_kan.model.updaters",
             "save": "gns_kan.model.saving",
         },

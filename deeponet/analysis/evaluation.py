@@ -10,7 +10,7 @@ import numpy as np
 from deeponet.analysis.errors import percent, predict, summary
 from deeponet.analysis.figures import fields_figure, loss_curves
 from deeponet.analysis.studies import LOAD_FACTOR, run_studies
-from deeponet.data.splits import Split
+from deeponet.data.samples import Split
 from deeponet.model.checking import matched_split, warn_if_unfamiliar
 from deeponet.model.network import DeepONet
 from gns_kan.runtime.errors import InputError
@@ -23,13 +23,13 @@ FILES = "metrics.json", "loss.png", "fields.png"
 def evaluate(model: DeepONet, record: Mapping[str, Any], split: Split, folder: Path, studies: bool) -> dict[str, Any]:
     """Write the files, and return the metrics. Errors are shares, not percentages."""
     split = matched_split(model, split)
-    if not split.outputs.any():
-        raise InputError(f"{split.where}: the outputs are all zero, so there is no relative error")
+    if not (abs(split.outputs) > 0).any():
+        raise InputError(f"{split.where}: the outputs are all zero or NaN, so there is no relative error")
     settings = record["settings"]
     points = split.points.coordinates
     warn_if_unfamiliar(model, split.flat_inputs(), points)
     predicted = predict(model, split.flat_inputs(), points)
-    if not np.isfinite(predicted).all():
+    if not (np.isfinite(predicted) | np.isnan(split.outputs)).all():
         raise InputError(f"{split.where}: the predictions are not finite; the inputs are far too large for the model")
     metrics = {
         "format_version": FORMAT_VERSION,
@@ -58,10 +58,11 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     median = percent(metrics["median_relative_l2"])
     worst = percent(metrics["worst_relative_l2"])
     lines = [f"Relative L2 error on {metrics['samples']} samples: mean {mean} %, median {median} %, worst {worst} %"]
+    lines.append(f"Of all their values together: {percent(metrics['overall_relative_l2'])} %")
     if len(metrics["fields"]) > 1:
         lines += [f"  {name}: {percent(error)} %" for name, error in metrics["fields"].items()]
     if metrics["zero_samples"]:
-        lines.append(f"{metrics['zero_samples']} samples are all zero, and are left out")
+        lines.append(f"{metrics['zero_samples']} samples are all zero or NaN, and are left out")
     lines += [f"With {level} % input noise: {percent(error)} %" for level, error in metrics.get("noise", {}).items()]
     if "tenfold_load" in metrics:
         lines.append(f"With {LOAD_FACTOR} times the load: {percent(metrics['tenfold_load'])} %")

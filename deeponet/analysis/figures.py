@@ -10,6 +10,8 @@ from deeponet.analysis.errors import percent, relative_errors
 
 MOST_POINTS = 20_000
 MOST_FIELDS = 4
+FEWEST_FOR_LINES = 16
+"""Fewer points than this are marked."""
 
 
 def loss_curves(history: Mapping[str, Sequence[float]], loss: str) -> Figure:
@@ -23,43 +25,47 @@ def loss_curves(history: Mapping[str, Sequence[float]], loss: str) -> Figure:
 
 
 def fields_figure(points: np.ndarray, truth: np.ndarray, predicted: np.ndarray, fields: Sequence[str]) -> Figure:
-    """A row for each field of the samples with the median and the largest error."""
+    """A row for each field of the samples with the median and the largest error, where they have values.
+
+    `points` are [points, dim], or each sample's own as [samples, points, dim].
+    """
     errors = relative_errors(predicted, truth)
     order = np.argsort(errors)[: np.count_nonzero(~np.isnan(errors))]
     samples = {"median": order[len(order) // 2], "worst": order[-1]}
-    rows = [(kind, field) for kind in samples for field in range(min(len(fields), MOST_FIELDS))]
-    shown = np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]
-    shown = shown[np.argsort(points[shown, 0], kind="stable")]
-    points = points[shown]
-    mesh = _triangles(points) if points.shape[1] == 2 else None
+    measured = {kind: np.flatnonzero(~np.isnan(truth[sample]).all(axis=0)) for kind, sample in samples.items()}
+    rows = [(kind, field) for kind in samples for field in measured[kind][:MOST_FIELDS]]
+    shuffled = np.random.default_rng(0).permutation(truth.shape[1])
 
     figure = Figure(figsize=(11, 3 * len(rows)), layout="constrained")
     for subfigure, (kind, field) in zip(figure.subfigures(len(rows), 1, squeeze=False).flat, rows, strict=True):
         sample = samples[kind]
+        all_points = points[sample] if points.ndim == 3 else points
+        shown = shuffled[~np.isnan(truth[sample, shuffled, field])][:MOST_POINTS]
+        shown = shown[np.argsort(all_points[shown, 0], kind="stable")]
         true = truth[sample, shown, field]
         prediction = predicted[sample, shown, field]
         title = f"{fields[field]} of the {kind} sample (number {sample}, error {percent(errors[sample])} %)"
         subfigure.suptitle(title, parse_math=False)
-        if points.shape[1] == 1:
-            _lines(subfigure, points[:, 0], true, prediction)
+        if points.shape[-1] == 1:
+            _lines(subfigure, all_points[shown, 0], true, prediction)
         else:
-            _maps(subfigure, points, mesh, true, prediction)
+            _maps(subfigure, all_points[shown], true, prediction)
     return figure
 
 
 def _lines(subfigure: SubFigure, x: np.ndarray, true: np.ndarray, prediction: np.ndarray) -> None:
     left, right = subfigure.subplots(1, 2)
-    left.plot(x, true, color="0.6", linewidth=3, label="truth")
-    left.plot(x, prediction, "--", label="prediction")
+    marker = "o" if len(x) < FEWEST_FOR_LINES else ""
+    left.plot(x, true, color="0.6", linewidth=3, marker=marker, markersize=9, label="truth")
+    left.plot(x, prediction, "--", marker=marker, label="prediction")
     left.legend()
-    right.plot(x, prediction - true, color="C3", label="prediction - truth")
+    right.plot(x, prediction - true, color="C3", marker=marker, label="prediction - truth")
     right.legend()
 
 
-def _maps(
-    subfigure: SubFigure, points: np.ndarray, mesh: Triangulation | None, true: np.ndarray, prediction: np.ndarray
-) -> None:
+def _maps(subfigure: SubFigure, points: np.ndarray, true: np.ndarray, prediction: np.ndarray) -> None:
     """Points of three or more coordinates are drawn as dots by their first three."""
+    mesh = _triangles(points) if points.shape[1] == 2 else None
     shared = {"vmin": true.min(), "vmax": true.max()}
     signed = {"vmin": -abs(prediction - true).max(), "vmax": abs(prediction - true).max(), "cmap": "RdBu_r"}
     panels = {

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from deeponet.analysis.errors import mean_error, predict
-from deeponet.data.splits import Split
+from deeponet.data.samples import Split
 from deeponet.model.network import DeepONet
 from deeponet.problems import problem_named
 from deeponet.problems.problem import Problem
@@ -36,6 +36,9 @@ def with_noise(values: np.ndarray, level: float, rng: np.random.Generator) -> np
 def run_studies(model: DeepONet, split: Split, predicted: np.ndarray, problem_name: str) -> dict[str, Any]:
     """Run the studies on the first samples. Those that need new solutions run if a built-in solver made the data."""
     inputs = [values[:MOST_SAMPLES].astype(np.float64) for values in split.flat_inputs()]
+    if not split.is_complete() or any(np.isnan(values).any() for values in inputs):
+        log.warning("The studies need samples on shared points without gaps, so they are left out")
+        return {}
     outputs = {"model": predicted[:MOST_SAMPLES], "true": split.outputs[:MOST_SAMPLES]}
     results: dict[str, Any] = {
         "lipschitz": {name: lipschitz_constant(np.hstack(inputs), values) for name, values in outputs.items()}

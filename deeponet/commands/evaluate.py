@@ -42,7 +42,7 @@ def run(given: dict[str, Any]) -> None:
     with open_results(folder, FILES, job.overwrite) as results:
         model, record = load_with_record(path)
         data = data_to_evaluate(record["settings"], given)
-        split = read_split(data, job.split)
+        split = read_split(data, job.split, model.dim)
         log_unused_data(data, [job.split])
         metrics = evaluate(model.to(device_of(given)), record, split, results.staging, job.studies)
         results.publish()

@@ -42,6 +42,7 @@ def run(given: dict[str, Any]) -> None:
     for group in (Architecture, Recipe):
         build(group, values)  # refuses bad settings before anything is made
 
+    from deeponet.data.sources import has_points
     from deeponet.model.checkpoint import MODEL_FILE
     from deeponet.train.loop import STATE_FILE, Trainer, resumed_state
 
@@ -55,8 +56,10 @@ def run(given: dict[str, Any]) -> None:
             values = state["record"]["settings"]
         elif values["data_path"] is None and job.problem != "custom":
             values["data_path"] = str(ensure_dataset(job.problem, folder / f"{job.problem}-data"))
-        _warn_of_ineffective_flags(values, given)
+        elif job.problem == "custom" and "points" not in given and not has_points(build(Data, values)):
+            values["points"] = []
         trainer = Trainer(folder, values, device, state)
+        _warn_of_ineffective_flags(trainer.record["settings"], given)
         trainer.fit()
     record = trainer.record
     log.info(

@@ -1,35 +1,38 @@
-"""Named arrays in .npz, .mat and HDF5 files."""
+"""Reading and writing named arrays of real numbers."""
 
+import math
 import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.io import loadmat, savemat, whosmat
+import torch
+from scipy.io import savemat
 
+from deeponet.data.formats import TORCH_SUFFIXES, entries_of
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
-from gns_kan.runtime.pickles import load_arrays, read_npy_header
 
-SUFFIXES = ".npz", ".mat", ".h5", ".hdf5"
+WRITTEN_SUFFIXES = ".npz", ".mat", ".h5", ".hdf5"
+SUFFIXES = *WRITTEN_SUFFIXES, ".npy", *TORCH_SUFFIXES
 FORMAT_VERSION = 1
 VERSION_KEY = "deeponet_format_version"
 MATLAB_NAME_LENGTH = 63
-MOST_PICKLED_ITEMS = 16
-"""A longer object array in a .npz file is not a tuple of inputs and points, and is refused."""
+MOST_NAMES = 100_000
+"""No more of a file's names are listed: dicts that repeat each other could give endless ones."""
 MOST_VALUES = 2**30
 """The most numbers in the arrays that one command makes."""
 
 
-def check_suffix(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{path}: expected a file that ends in {', '.join(SUFFIXES)}")
+def check_suffix(path: Path, suffixes: Sequence[str] = WRITTEN_SUFFIXES) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: expected a file that ends in {', '.join(suffixes)}")
 
 
 def check_size(values: int, advice: str) -> None:
@@ -38,60 +41,39 @@ def check_size(values: int, advice: str) -> None:
 
 
 class ArrayFile:
-    """Reads arrays one at a time, and runs nothing from the file. MATLAB's arrays have the axes that MATLAB shows."""
+    """The arrays of a file, or of a folder of .npy files. Nothing from a file is run."""
 
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
+        if not path.exists():
             raise InputError(f"{path}: no such file")
-        check_suffix(path)
+        if not path.is_dir():
+            check_suffix(path, SUFFIXES)
         self.path = path
-        self.names: list[str] = []
-        self._pickled: dict[str, tuple[str, int]] = {}
-        """For each item of an object array in a .npz file: the archive's member, and the item's index in it."""
         with self._reading("cannot be read"):
-            self.kind = ".h5" if h5py.is_hdf5(path) else path.suffix.lower()  # MATLAB's v7.3 is HDF5
-            if self.kind == ".npz":
-                self._list_npz()
-            elif self.kind == ".mat":
-                self.names = [name for name, *_ in whosmat(path)]
-            else:
-                with h5py.File(path) as file:
-                    file.visit_links(self.names.append)
-                    self.names = [name for name in self.names if isinstance(file.get(name), h5py.Dataset)]
+            self._loaders = dict(islice(entries_of(path), MOST_NAMES))
+        self.names = list(self._loaders)
         if VERSION_KEY in self.names and (self.read(VERSION_KEY) != FORMAT_VERSION).any():
             raise InputError(f"{path}: its format version needs a newer gns-kan")
 
-    def read(self, name: str) -> np.ndarray:
-        """The array, in float32 or float64. Anything but finite real numbers is refused."""
+    def read(self, name: str, samples_axis: str = "first", ragged: bool = True) -> np.ndarray:
+        """The array, in float32 or float64. Anything but finite real numbers and NaN is refused.
+
+        A list of arrays becomes one, with an item for each sample. If it may be `ragged`, NaN pads the short items.
+        """
         with self._reading(f"{name} cannot be read"):
-            array = np.asarray(self._stored(name))
-        if array.dtype.kind not in "fiub" or not array.size:
-            raise InputError(f"{self.path}: {name} must hold real numbers, but is {list(array.shape)} of {array.dtype}")
-        array = array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64, copy=False)
-        if not (finite := np.isfinite(array)).all():
-            first = [int(index) for index in np.unravel_index(finite.argmin(), array.shape)]
-            raise InputError(f"{self.path}: {name} holds NaN or infinite values, the first at {first} (counted from 0)")
+            stored = self._loaders[name]()
+            if isinstance(stored, list):
+                array = np.moveaxis(_stacked(stored, ragged), 0, 0 if samples_axis == "first" else -1)
+            else:
+                array = _real_array(stored)
+        if (infinite := np.isinf(array)).any():
+            first = [int(index) for index in np.unravel_index(infinite.argmax(), array.shape)]
+            raise InputError(
+                f"{self.path}: {name} holds infinite values, the first at {first} (counted from 0); mark gaps with NaN"
+            )
+        if np.isnan(array).all():
+            raise InputError(f"{self.path}: {name} holds only NaN")
         return array
-
-    def _list_npz(self) -> None:
-        """DeepXDE saves the inputs and the points as one object array `X`. Its items get the names X/0 and X/1."""
-        with zipfile.ZipFile(self.path) as archive:
-            for member in archive.namelist():
-                name = member.removesuffix(".npy")
-                items = {f"{name}/{index}": (member, index) for index in range(_pickled_items(archive, member))}
-                self._pickled |= items
-                self.names += list(items) or [name]
-
-    def _stored(self, name: str) -> ArrayLike:
-        if name in self._pickled:
-            return _read_pickled(self.path, *self._pickled[name])
-        if self.kind == ".npz":
-            with np.load(self.path, allow_pickle=False) as archive:
-                return archive[name]
-        if self.kind == ".mat":
-            return loadmat(self.path, variable_names=[name])[name]
-        with h5py.File(self.path) as file:
-            return file[name][()].T if "MATLAB_class" in file[name].attrs else file[name][()]
 
     @contextmanager
     def _reading(self, failure: str) -> Iterator[None]:
@@ -101,25 +83,41 @@ class ArrayFile:
             raise InputError(f"{self.path}: {failure}: {first_line(error)}") from None
 
 
-def _pickled_items(archive: zipfile.ZipFile, member: str) -> int:
-    """The length of a short object array, or 0 for anything else. Only the header is read."""
-    with archive.open(member) as file:
-        try:
-            shape, dtype = read_npy_header(file)
-        except ValueError:  # it is no array, which matters only if it is asked for
-            return 0
-    if dtype == np.object_ and len(shape) == 1 and shape[0] <= MOST_PICKLED_ITEMS:
-        return shape[0]
-    return 0
+def _real_array(value: Any, may_be_empty: bool = False) -> np.ndarray:
+    if isinstance(value, torch.Tensor):
+        if value.numel() * value.element_size() > value.untyped_storage().nbytes():  # as `expand` makes
+            check_size(value.numel(), "save a smaller tensor")
+        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+        value = np.array(value)
+    if not isinstance(value, np.ndarray | np.generic | int | float):
+        raise ValueError(f"it is a {type(value).__name__}, expected an array")
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiub" or not (array.size or may_be_empty):
+        raise ValueError(f"it must hold real numbers, but is {list(array.shape)} of {array.dtype}")
+    return array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64, copy=False)
 
 
-def _read_pickled(path: Path, member: str, index: int) -> np.ndarray:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-        read_npy_header(file)
-        item = load_arrays(file)[index]
-    if not isinstance(item, np.ndarray):
-        raise ValueError(f"it is a {type(item).__name__}, expected an array")
-    return item
+def _stacked(items: list[Any], ragged: bool) -> np.ndarray:
+    """[items, ...], each item padded with NaN to the size of the largest."""
+    arrays = [_real_array(item, may_be_empty=True) for item in items]
+    if all(array.squeeze().ndim <= 1 or not array.size for array in arrays):  # rows and columns are alike
+        arrays = [array.ravel() for array in arrays]
+    shapes = sorted({array.shape for array in arrays if array.size})
+    if not shapes:
+        raise ValueError("it is empty")
+    if len(shapes) > 1 and (not ragged or len({len(shape) for shape in shapes}) > 1):
+        raise ValueError(
+            f"its items differ in shape, as {list(shapes[0])} and {list(shapes[-1])} do. Only the outputs and the "
+            "points may differ in length: all samples share their sensors, with NaN where one has no value"
+        )
+    shape = [len(arrays), *map(max, zip(*shapes, strict=True))]
+    check_size(math.prod(shape), "give its largest items fewer points")
+    stacked = np.full(shape, np.nan, np.result_type(*{array.dtype for array in arrays}))
+    for row, array in zip(stacked, arrays, strict=True):
+        if array.size:
+            row[tuple(map(slice, array.shape))] = array
+    return stacked
 
 
 def storable_names(path: Path, names: Sequence[str], taken: Sequence[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from deeponet.data.arrays import VERSION_KEY
 from deeponet.data.settings import Data
-from deeponet.data.splits import SPELLINGS, ArraySource, array_files, is_named_for, locate, whole_file
+from deeponet.data.sources import SPELLINGS, ArraySource, array_files, has_split_files, is_named_for, locate, whole_file
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +17,12 @@ def log_unused_arrays(reads: Iterable[tuple[ArraySource, Sequence[str]]]) -> Non
     """Log what else the files hold. Each of `reads` is a source and the entries that are read from it."""
     unused: dict[Path, list[str]] = {}
     for source, entries in reads:
-        used = {VERSION_KEY, *map(source.stored_name, entries)}
+        used = {VERSION_KEY, *filter(None, map(source.stored_name, entries))}
+        lists = {name.rpartition("/")[0] for name in used}  # those with an item that is used
         names = unused.get(source.file.path, source.file.names)
-        unused[source.file.path] = [name for name in names if name not in used]
+        unused[source.file.path] = [
+            name for name in names if name not in used | lists and name.rpartition("/")[0] not in used
+        ]
     for path, names in unused.items():
         _log(path, names)
 
@@ -27,9 +30,9 @@ def log_unused_arrays(reads: Iterable[tuple[ArraySource, Sequence[str]]]) -> Non
 def log_unused_data(data: Data, splits: Sequence[str]) -> None:
     """Log the arrays and files that belong to no split. Of a folder, only the files of `splits` are opened."""
     path = data.path()
-    if path.is_dir():
+    if has_split_files(path):
         strays = [file for file in array_files(path) if not any(is_named_for(file, split) for split in SPELLINGS)]
-        _log(path, [file.name for file in strays])
+        _log(path, [file.name for file in [*strays, *path.glob("*.npy")]])
         sources = [locate(data, split) for split in splits]
     elif "all" in splits:
         sources = [whole_file(data, "all")]

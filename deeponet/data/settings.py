@@ -9,6 +9,7 @@ from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.settings import build
 
 BuiltIn = Literal["burgers", "darcy1d", "darcy2d", "elastic"]
+PointsLayout = Literal["shared", "own", "rows"]
 ProblemName = Literal["burgers", "darcy1d", "darcy2d", "elastic", "custom"]
 
 ARRAY_FLAGS = "inputs", "outputs", "points"
@@ -31,15 +32,20 @@ class Data:
     """Data"""
 
     data_path: str | None = None
-    """A .npz, .mat or HDF5 file, or a folder with one for each split."""
+    """A .npz, .mat, .pt or HDF5 file; a folder with one for each split; or a folder of .npy files."""
     inputs: list[str] = field(default_factory=lambda: ["f"])
     """The arrays of the input functions, [samples, sensors...] each. NAME=ARRAY reads one under another name."""
     outputs: list[str] = field(default_factory=lambda: ["u"])
     """The arrays of the output fields, [samples, points...] each, or with the fields on one more axis."""
     points: list[str] = field(default_factory=lambda: ["x"])
     """One [points, dim] array; or an array for each coordinate; or a grid's axes, in the order of the outputs' axes."""
+    points_layout: Literal["auto", "shared", "own", "rows"] = "auto"
+    """For shapes that leave it open: the samples share their points, or have their own, or each row has one point."""
     samples_axis: Literal["first", "last"] = "first"
     """`last` reads arrays such as [sensors, samples]."""
+
+    def allows(self, layout: PointsLayout) -> bool:
+        return self.points_layout in ("auto", layout)
 
     def path(self) -> Path:
         if self.data_path is None:
@@ -60,7 +66,17 @@ def data_to_evaluate(trained: Mapping[str, Any], given: Mapping[str, Any]) -> Da
     data = build(Data, {**trained, **given})
     if data.path().resolve() == Path(trained["data_path"]).resolve():
         return build(Data, {**trained, **without_reordering(trained, given)})
-    return data
+    return build(Data, {**trained, "points_layout": "auto", **given})
+
+
+def data_to_predict(trained: Mapping[str, Any], given: Mapping[str, Any]) -> Data:
+    """The given settings over those of training. Points from elsewhere need not have the layout of training."""
+    defaults = dict(trained)
+    if {"data_path", "points_path", "points"} & set(given):
+        defaults["points_layout"] = "auto"
+    if given.get("points_path") and not trained["points"]:
+        del defaults["points"]
+    return build(Data, {**defaults, **given})
 
 
 def data_of(problem: str, given: Mapping[str, Any]) -> Data:

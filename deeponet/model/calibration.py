@@ -1,12 +1,14 @@
 """Fitting all of a DeepONet that needs no gradients: scales, principal components, POD trunk and linear map."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from deeponet.data.splits import Split
+from deeponet.data.samples import Split
+from deeponet.model.filling import has_gaps
 from deeponet.model.network import DeepONet, as_tensor
 from deeponet.model.parts import span_gaps
 from deeponet.model.settings import Architecture, Layout
@@ -19,6 +21,8 @@ INPUT_TOLERANCE = 1e-4
 """An input's last principal components are dropped if together they are under this share of its root mean square."""
 OUTPUT_TOLERANCE = 1e-6
 """The same for the outputs' POD modes."""
+SMALLEST_NOISE = 1e-6
+"""A share of the first component's deviation. With less, the equations that fill gaps could be singular."""
 SPAN_DIRECTIONS = 128
 """The most directions that describe the training span of an input that is not reduced to components."""
 GRID_DEVIATIONS = 4
@@ -33,8 +37,19 @@ def principal_components(centred: Tensor, most: int, tolerance: float) -> tuple[
     return directions[:, :kept], singular[:kept] / len(centred) ** 0.5
 
 
+def field_moments(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """[fields] each: the mean and the standard deviation of `outputs` [samples, points, fields], without the gaps."""
+    if not has_gaps(outputs):
+        return outputs.mean((0, 1)), outputs.std((0, 1))
+    mean = outputs.nanmean((0, 1))
+    return mean, (outputs - mean).square_().nanmean((0, 1)).sqrt()
+
+
 def calibrated_model(architecture: Architecture, train: Split) -> tuple[DeepONet, Tensor | None]:
-    """A model with its scales and its POD trunk, and that trunk's mean and modes as [points * fields, 1 + modes]."""
+    """A model with its scales and its POD trunk, and that trunk's mean and modes as [points * fields, 1 + modes].
+
+    The inputs must have no gaps. A POD trunk also needs complete outputs.
+    """
     state: dict[str, Tensor] = {}
     features = []
     for index, (name, values) in enumerate(zip(train.inputs, train.flat_inputs(), strict=True)):
@@ -42,7 +57,8 @@ def calibrated_model(architecture: Architecture, train: Split) -> tuple[DeepONet
         state |= {f"encoders.{index}.{key}": value for key, value in encoder.items()}
         features.append(encoder["components"].shape[1] or values.shape[1])
 
-    points = as_tensor(train.points.coordinates)
+    points = as_tensor(train.points.coordinates).flatten(0, -2)
+    points = points[~points.isnan().any(dim=1)]
     outputs = as_tensor(train.outputs).to(torch.float64, copy=True)
     pod = architecture.trunk == "pod"
     lower, upper = points.aminmax(dim=0)
@@ -57,9 +73,7 @@ def calibrated_model(architecture: Architecture, train: Split) -> tuple[DeepONet
     state["point_shift"], state["point_scale"] = _scaling(
         (lower + upper) / 2, half_sides, architecture.normalise or pod
     )
-    state["field_shift"], state["field_scale"] = _scaling(
-        outputs.mean((0, 1)), outputs.std((0, 1)), architecture.normalise
-    )
+    state["field_shift"], state["field_scale"] = _scaling(*field_moments(outputs), architecture.normalise)
 
     basis = None
     if pod:
@@ -79,6 +93,8 @@ def calibrated_model(architecture: Architecture, train: Split) -> tuple[DeepONet
         dim=points.shape[1],
         coordinates=list(train.points.names),
         from_axes=train.points.from_axes,
+        points_layout=train.points.layout,
+        points_shape=list(train.points.shape),
         modes=architecture.modes if basis is None else basis.shape[1] - 1,
         centres=len(state.get("trunk.centres", [])),
         spans=[state[f"encoders.{index}.span"].shape[1] for index in range(len(features))],
@@ -96,7 +112,7 @@ def with_hidden(model: DeepONet, hidden: list[int]) -> DeepONet:
     return other
 
 
-def fit_linear(features: Tensor, targets: Tensor, valid_features: Tensor, valid_targets: Tensor) -> Tensor:
+def fit_linear(features: Tensor, targets: Tensor, validation_error: Callable[[Tensor], float]) -> Tensor:
     """The least-squares map [features, modes] from the fewest features that come within 2 % of the best on validation.
 
     Weak features would fit what is not linear with large weights, which the branches then have to undo.
@@ -112,7 +128,7 @@ def fit_linear(features: Tensor, targets: Tensor, valid_features: Tensor, valid_
         matrix = torch.zeros_like(moments)
         matrix[used] = inverse @ (moments[used] / scale) / scale
         maps.append(matrix)
-    errors = [float((valid_features @ matrix - valid_targets).norm(dim=1).mean()) for matrix in maps]
+    errors = [validation_error(matrix) for matrix in maps]
     return next(matrix for matrix, error in zip(maps, errors, strict=True) if error <= 1.02 * min(errors))
 
 
@@ -150,12 +166,18 @@ def _encoder_state(architecture: Architecture, values: Tensor, label: str) -> di
         components = values.new_zeros(values.shape[1], 0)
         values -= mean
         with torch.random.fork_rng(devices=[]):  # the networks' first weights do not depend on this
-            span, _ = principal_components(values, SPAN_DIRECTIONS, INPUT_TOLERANCE)
+            span, deviations = principal_components(values, SPAN_DIRECTIONS, INPUT_TOLERANCE)
+    gaps = span_gaps(values, components if architecture.components else span)
+    noise = (gaps.square().mean() / max(1, values.shape[1] - len(deviations))).sqrt()
+    if len(values) - 1 <= len(deviations) < values.shape[1]:  # so few samples leave nothing, but new ones will
+        noise = deviations[-1]
     return {
         "mean": mean,
         "scale": scale,
         "components": components,
         "reach": values.norm(dim=1).max(),
         "span": span,
-        "span_gap": span_gaps(values, components if architecture.components else span).max(),
+        "span_gap": gaps.max(),
+        "deviations": deviations,
+        "noise": noise.clamp(min=SMALLEST_NOISE * deviations[0]),
     }

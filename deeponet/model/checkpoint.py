@@ -13,7 +13,7 @@ from gns_kan.runtime.archives import read_torch, with_weights
 from gns_kan.runtime.errors import InputError
 
 MODEL_FILE = "model.pt"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def contents(model: DeepONet) -> dict[str, Any]:
@@ -27,6 +27,8 @@ def restore(content: dict[str, Any], whole: dict[str, Any], path: Path) -> DeepO
     try:
         if whole.get("format_version", 1) == 1:
             content = _from_version_1(content, whole["record"]["settings"]["points"])
+        if whole.get("format_version", 1) <= 2:
+            content = _from_version_2(content)
         model = DeepONet(Architecture(**content["architecture"]), Layout(**content["layout"]))
         return with_weights(model, content["weights"], path)
     except (KeyError, TypeError) as error:
@@ -50,6 +52,18 @@ def _from_version_1(content: dict[str, Any], points: list[str]) -> dict[str, Any
     return content | {"layout": layout, "weights": weights}
 
 
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 has shared points only, and lacks the deviations that fill the inputs' gaps, so it refuses gaps."""
+    layout = content["layout"] | {"points_layout": "shared", "points_shape": []}
+    weights = dict(content["weights"])
+    for index, (features, span) in enumerate(zip(layout["features"], layout["spans"], strict=False)):
+        weights[f"encoders.{index}.deviations"] = torch.zeros(
+            features if content["architecture"]["components"] else span
+        )
+        weights[f"encoders.{index}.noise"] = torch.tensor(0.0)
+    return content | {"layout": layout, "weights": weights}
+
+
 def model_file(path: str | Path) -> Path:
     """The file itself, or the one in a run's folder."""
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
@@ -68,8 +82,9 @@ def load(path: str | Path) -> DeepONet:
     """The model in a file, on the CPU. It needs no dataset, and nothing in the file is run.
 
     Call it as `model([f1, ...], points)`, with [samples, sensors] each and [points, dim], for
-    [samples, points, fields] in physical units. Its weights ask for no gradients. A call warns of inputs and points
-    that are unlike those of training, unless `model.warns` is set to False.
+    [samples, points, fields] in physical units. Points [samples, points, dim] are each sample's own. NaN in an input
+    is a gap, which is filled. The weights ask for no gradients. A call warns of gaps, and of inputs and points that
+    are unlike those of training, unless `model.warns` is set to False.
     """
     model, _ = load_with_record(path)
     model.warns = True

@@ -48,26 +48,47 @@ class DeepONet(nn.Module):
     def forward(self, inputs: list[Tensor], points: Tensor) -> Tensor:
         """[samples, sensors] each, [points, dim] -> [samples, points, fields], in the dtype of the first input.
 
-        Outside an export, either may be a dict, of the inputs or of the coordinates [points] by their names.
+        Points [samples, points, dim] are each sample's own; one with NaN gives NaN. NaN in an input is filled.
+        Outside an export, either may be a dict, of the inputs or of the coordinates by their names.
         The trunk sees each point once, whatever the number of samples, and a block of points at a time.
         """
         if not torch.jit.is_scripting():
             inputs, points = self._as_tensors(inputs, points)
-        if points.dim() != 2 or points.shape[1] != self.dim:
-            raise ValueError(f"the points must be [points, {self.dim}], got {list(points.shape)}")
         features = self.encode(inputs)
+        samples = features[0].shape[0]
+        own = points.dim() == 3 and points.shape[0] == samples
+        if not (own or points.dim() == 2) or points.shape[-1] != self.dim:
+            raise ValueError(
+                f"the points must be [points, {self.dim}] or [{samples}, points, {self.dim}], got {list(points.shape)}"
+            )
         if self.warns:
             findings = self.extrapolations(inputs, points)
             if len(findings) > 0:
                 warnings.warn("; ".join(findings), stacklevel=4)  # the caller, past nn.Module's two frames
         coefficients = self.branches([encoded.float() for encoded in features]).double() * self.branch_scale
-        prepared = self.trunk.prepare(coefficients + self.linear_part(features))
+        coefficients = coefficients + self.linear_part(features)
         dtype = inputs[0].dtype if inputs[0].is_floating_point() else torch.float32
-        result = prepared.new_empty([coefficients.shape[0], points.shape[0], len(self.fields)], dtype=dtype)
+        result = coefficients.new_empty([samples, points.shape[-2], len(self.fields)], dtype=dtype)
+        if own:
+            return self._on_own_points(coefficients, points, result)
+        prepared = self.trunk.prepare(coefficients)
         for start in range(0, points.shape[0], self.trunk.block):
             end = start + self.trunk.block
             scaled = self.trunk(prepared, self.scale_points(points[start:end]))
             result[:, start:end] = scaled * self.field_scale + self.field_shift
+        return result
+
+    def _on_own_points(self, coefficients: Tensor, points: Tensor, result: Tensor) -> Tensor:
+        """Fill `result` [samples, points, fields], for a block of samples and of their points at a time."""
+        block = self.trunk.block
+        rows = max(1, block // max(1, points.shape[1]))
+        for first in range(0, points.shape[0], rows):
+            for start in range(0, points.shape[1], block):
+                scaled = self.scale_points(points[first : first + rows, start : start + block])
+                absent = scaled.isnan().any(dim=2, keepdim=True)  # kept from the trunk, or all gradients would be NaN
+                values = self.trunk.paired(coefficients[first : first + rows], scaled.masked_fill(absent, 0.0))
+                values = values * self.field_scale + self.field_shift
+                result[first : first + rows, start : start + block] = values.masked_fill(absent, float("nan"))
         return result
 
     def encode(self, inputs: list[Tensor]) -> list[Tensor]:
@@ -88,6 +109,7 @@ class DeepONet(nn.Module):
             findings += encoder.extrapolations(inputs[index])  # type: ignore[operator]
         bounds = self.bounds.to(points.device)
         margin = 1e-3 * (bounds[1] - bounds[0])
+        points = points.reshape(-1, self.dim)
         outside = 0
         for block in points.split(65536):
             outside += int(((block < bounds[0] - margin) | (block > bounds[1] + margin)).any(dim=1).sum())
@@ -109,8 +131,9 @@ class DeepONet(nn.Module):
         if isinstance(points, Mapping):
             if not self.coordinates:
                 raise ValueError(f"the model's coordinates have no names; give the points as [points, {self.dim}]")
-            columns = match_by_name(self.coordinates, points, "points").values()
-            points = torch.column_stack([as_tensor(column) for column in columns])
+            columns = [as_tensor(column) for column in match_by_name(self.coordinates, points, "points").values()]
+            own = columns[0].dim() == 2 and columns[0].shape[1] > 1
+            points = torch.stack(columns, dim=2) if own else torch.column_stack(columns)
         if not isinstance(inputs, list | tuple):
             raise ValueError(f"expected a list of the inputs {self.inputs}, got a {type(inputs).__name__}")
         return [as_tensor(values) for values in inputs], as_tensor(points)

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from deeponet.model.filling import fill_gaps, has_gaps
 from deeponet.model.settings import Architecture, Layout
 from gns_kan.nn import MLP, KANLinear
 from gns_kan.nn.kernels.kan_numba_dense import dense_spline_product
@@ -39,7 +40,7 @@ def _network(architecture: Architecture, n_in: int, n_out: int, grid_size: int) 
 
 
 class Encoder(nn.Module):
-    """[samples, sensors] -> [samples, features]: shifted, scaled, and perhaps reduced to principal components."""
+    """[samples, sensors] -> [samples, features]: filled in, shifted, scaled, and perhaps reduced to components."""
 
     def __init__(self, name: str, sensors: int, features: int, span: int, reduced: bool) -> None:
         super().__init__()
@@ -52,16 +53,29 @@ class Encoder(nn.Module):
         self.reach = zero_buffer()  # the largest distance of a training sample from the mean
         self.span = zero_buffer(sensors, span)  # the principal directions of an input that is not reduced
         self.span_gap = zero_buffer()  # the largest distance of a training sample from the principal directions
+        self.deviations = zero_buffer(features if reduced else span)  # of the training samples along those directions
+        self.noise = zero_buffer()  # their deviation along the others; 0 if an older format did not record these
 
     def forward(self, values: Tensor) -> Tensor:
         if values.dim() < 2 or values.flatten(1).shape[1] != self.sensors:
             raise ValueError(f"input {self.name} must be [samples, {self.sensors}], got {list(values.shape)}")
-        centred = (values.flatten(1).to(self.mean) - self.mean) / self.scale
+        centred = self.centred(values) / self.scale
         return centred @ self.components if self.reduced else centred
+
+    def centred(self, values: Tensor) -> Tensor:
+        """[samples, sensors]: the values less the training mean, with their gaps filled."""
+        centred = values.flatten(1).to(self.mean) - self.mean
+        if not has_gaps(centred):
+            return centred
+        if float(self.noise) == 0:
+            raise ValueError(f"input {self.name} has gaps (NaN), and this model's format is too old to fill them")
+        if bool(centred.isnan().all(dim=1).any()):
+            raise ValueError(f"input {self.name} is all NaN in a sample")
+        return fill_gaps(centred, self.components if self.reduced else self.span, self.deviations, self.noise)
 
     def extrapolations(self, values: Tensor) -> list[str]:
         """A sentence for each way in which some of these samples are unlike those of training."""
-        centred = values.detach().flatten(1).to(self.mean) - self.mean
+        centred = self.centred(values.detach())
         distances = torch.linalg.vector_norm(centred, dim=1)
         gaps = span_gaps(centred, self.components if self.reduced else self.span)
         # A multiple of a training sample has that multiple of its gap, and still lies in the span.
@@ -69,6 +83,8 @@ class Encoder(nn.Module):
         outside = gaps > allowed
         far = distances > 1.5 * self.reach
         found: list[str] = []
+        if has_gaps(values):
+            found.append(self._some_samples(values.flatten(1).isnan().any(dim=1), "have gaps, which are filled in"))
         if bool(far.any()):
             found.append(self._some_samples(far, "lie far from all training samples"))
         if bool(outside.any()):
@@ -130,6 +146,11 @@ class NetworkTrunk(nn.Module):
         basis = self.network(points.float()).view(-1, self.modes)
         return (prepared @ basis.T).view(prepared.shape[0], points.shape[0], self.fields)
 
+    def paired(self, coefficients: Tensor, points: Tensor) -> Tensor:
+        """[samples, modes], and each sample's own points [samples, points, dim] -> [samples, points, fields]."""
+        basis = self.network(points.flatten(0, 1).float()).view(points.shape[0], -1, self.modes)
+        return (basis @ coefficients.float().unsqueeze(2)).view(points.shape[0], points.shape[1], self.fields)
+
 
 def spline_terms(points: Tensor, centres: Tensor) -> Tensor:
     """[points, centres + 1 + dim]: the cubed distance to each centre, 1, and the coordinates."""
@@ -162,3 +183,14 @@ class PodTrunk(nn.Module):
         if prepared.dim() == 3:
             return torch.tensordot(terms, prepared, 1).permute(2, 0, 1)
         return (torch.tensordot(terms, self.weights, 1) @ prepared.T).permute(2, 0, 1)
+
+    def paired(self, coefficients: Tensor, points: Tensor) -> Tensor:
+        """[samples, modes], and each sample's own points [samples, points, dim] -> [samples, points, fields]."""
+        terms = spline_terms(points.flatten(0, 1), self.centres).view(points.shape[0], points.shape[1], -1)
+        weights = self.weights[:, :, :1] + self.weights[:, :, 1:] @ coefficients.T
+        return terms @ weights.permute(2, 0, 1)
+
+    def basis(self, points: Tensor) -> Tensor:
+        """[points, dim] -> [points, fields, 1 + modes]: the mean and the modes."""
+        blocks = points.split(self.block)
+        return torch.cat([torch.tensordot(spline_terms(block, self.centres), self.weights, 1) for block in blocks])

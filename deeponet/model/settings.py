@@ -19,7 +19,8 @@ class Architecture:
     modes: int = 128
     """p, the number of terms in the sum. A POD trunk drops those that the data does not need."""
     trunk: Literal["pod", "network"] = "pod"
-    """`pod` is the training outputs' principal modes, with a spline between the points. `network` is trained."""
+    """`pod` is the training outputs' principal modes, with a spline between the points. `network` is trained,
+    and is the default for samples with too few points of their own."""
     centres: int = 4096
     """A POD trunk's spline goes through all points if there are at most this many, and is else a least-squares fit."""
     linear: bool = True
@@ -61,6 +62,10 @@ class Layout:
     """The names of the points' columns; empty if they were one array's, without names."""
     from_axes: bool
     """Whether the points were given as a grid's axes."""
+    points_layout: str
+    """How the training data had them: `shared`, `own` or `rows`."""
+    points_shape: list[int]
+    """The shape in the training data of one sample of one field."""
     modes: int
     centres: int
     spans: list[int]

@@ -12,11 +12,11 @@ ROWS_PER_CENTRE = 3
 """A least-squares fit uses at most this many points for each centre."""
 
 
-def farthest_point_sample(points: Tensor, most: int) -> Tensor:
+def farthest_point_sample(points: Tensor, most: int, label: str = "Placing the trunk's centres") -> Tensor:
     """The indices of at most `most` distinct points, each the farthest from those before it."""
     chosen = [0]
     gaps = (points - points[0]).square().sum(1)
-    with progress_bar("Placing the trunk's centres", min(most, len(points))) as bar:
+    with progress_bar(label, min(most, len(points))) as bar:
         while len(chosen) < most and gaps[farthest := int(gaps.argmax())] > CLOSEST**2:
             chosen.append(farthest)
             gaps = torch.minimum(gaps, (points - points[farthest]).square().sum(1))

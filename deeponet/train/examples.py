@@ -1,111 +1,133 @@
-"""A split in the form that steps need, and the losses on it.
+"""A split in the form that steps need, and the errors on it. Each output field is in units of `field_scale`."""
 
-With a POD trunk, a sample's target is its coefficients on the modes. The modes are orthonormal, so the squared error
-over all points is that of the coefficients plus the truncation error. A step then costs the same for any number of
-points.
-"""
-
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from deeponet.data.splits import Split
-from deeponet.model.calibration import fit_linear
-from deeponet.model.network import DeepONet, as_tensor
+from deeponet.model.network import DeepONet
 
-SMALLEST_NORM = 1e-3
-"""A share of the mean norm. Smaller norms are raised to it, so that a sample of zeros cannot swamp a relative loss."""
+BLOCK_POINTS = 2**14
+"""Validation gives the trunk about this many of the samples' own points at a time."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Examples:
-    """The encoded samples of a split. Each output field is in units of the model's `field_scale`."""
+class Examples(ABC):
+    """The encoded samples of a split."""
 
     features: list[Tensor]
     """[samples, features] for each input."""
     targets: Tensor
-    """[samples, modes] for a POD trunk, else [samples, points, fields]."""
-    points: Tensor
-    """[points, dim], scaled."""
     norms: Tensor
     """[samples]: the L2 norm of the true outputs, over all points and fields."""
-    truncation_errors: Tensor
-    """[samples]: the squared norm of what lies outside the POD modes, which no branch can remove."""
+    values_per_sample: float
+    """The mean number of output values."""
 
     def __len__(self) -> int:
         return len(self.norms)
 
-    def to(self, device: torch.device) -> "Examples":
+    def to(self, device: torch.device) -> Self:
         """In float32, on `device`."""
-        tensors = {name: tensor.float().to(device) for name, tensor in vars(self).items() if name != "features"}
-        return Examples(features=[features.float().to(device) for features in self.features], **tensors)
+        moved: dict[str, Any] = {"features": [features.float().to(device) for features in self.features]}
+        moved |= {name: value.float().to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **moved)
 
+    def coefficients(self, model: DeepONet, rows: Tensor) -> Tensor:
+        return model.branches([features[rows] for features in self.features])
+
+    def draw_points(self, rows: Tensor, most: int, seed: list[int]) -> Tensor | None:
+        """The indices of at most `most` random points for a step on the samples `rows`, or None for all points."""
+        return None
+
+    @abstractmethod
     def squared_errors(self, model: DeepONet, rows: Tensor, columns: Tensor | None = None) -> Tensor:
         """[rows], summed over points and fields; estimated from the points `columns`, if they are given."""
-        coefficients = model.branches([features[rows] for features in self.features])
-        if self.targets.dim() == 2:
-            return (coefficients - self.targets[rows]).square().sum(1) + self.truncation_errors[rows]
-        points = self.points if columns is None else self.points[columns]
-        targets = self.targets[rows] if columns is None else self.targets[rows[:, None], columns]
-        return (model.trunk(coefficients, points) - targets).square().sum((1, 2)) * (len(self.points) / len(points))
+
+    def block_size(self) -> int:
+        """How many samples to validate at a time."""
+        return 256
 
     @torch.no_grad()
     def relative_error(self, model: DeepONet) -> float:
         """The mean over the samples of the relative L2 error."""
-        blocks = torch.arange(len(self), device=self.norms.device).split(256)
+        blocks = torch.arange(len(self), device=self.norms.device).split(self.block_size())
         squares = torch.cat([self.squared_errors(model, rows) for rows in blocks])
         return float((squares.sqrt() / self.norms).mean())
 
 
-def encode_split(model: DeepONet, split: Split, basis: Tensor | None) -> Examples:
-    """The split as examples, a block of samples at a time. `basis` is a POD trunk's mean and modes."""
-    blocks = []
-    size = max(1, 2**22 // split.outputs[0].size)
-    all_inputs = [as_tensor(values) for values in split.flat_inputs()]
-    all_outputs = as_tensor(split.outputs)
-    for start in range(0, len(split), size):
-        inputs = [values[start : start + size] for values in all_inputs]
-        outputs = all_outputs[start : start + size]
-        norms = (outputs / model.field_scale).flatten(1).norm(dim=1)
-        scaled = (outputs - model.field_shift) / model.field_scale
-        if basis is None:
-            targets = scaled.float()
-            truncation_errors = torch.zeros_like(norms)
-        else:
-            centred = scaled.flatten(1) - basis[:, 0]
-            targets = centred @ basis[:, 1:]
-            truncation_errors = (centred - targets @ basis[:, 1:].T).square().sum(1)
-        blocks.append((targets, norms, truncation_errors, *model.encode(inputs)))
-    targets, norms, truncation_errors, *features = map(torch.cat, zip(*blocks, strict=True))
-    return Examples(
-        features=features,
-        targets=targets,
-        points=model.scale_points(as_tensor(split.points.coordinates)),
-        norms=norms.clamp(min=SMALLEST_NORM * (float(norms.mean()) or 1)),
-        truncation_errors=truncation_errors,
-    )
+@dataclass(frozen=True, kw_only=True)
+class ModalExamples(Examples):
+    """For a POD trunk. A step costs the same for any number of points.
+
+    A sample's `targets` [samples, modes] are its coefficients on the modes. The modes are orthonormal, so the squared
+    error over all points is that of the coefficients plus the truncation error.
+    """
+
+    truncation_errors: Tensor
+    """[samples]: the squared norm of what lies outside the POD modes, which no branch can remove."""
+    factors: Tensor | None = None
+    """[samples, targets, modes], for samples with gaps or other points, where the modes are not orthonormal.
+    It is R of the modes' QR decomposition on a sample's points, and the targets are then its coefficients on Q."""
+
+    def as_targets(self, coefficients: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """[rows, modes] -> [rows, targets]."""
+        return coefficients if self.factors is None else (self.factors[rows] @ coefficients[:, :, None])[:, :, 0]
+
+    def squared_errors(self, model: DeepONet, rows: Tensor, columns: Tensor | None = None) -> Tensor:
+        predicted = self.as_targets(self.coefficients(model, rows), rows)
+        return (predicted - self.targets[rows]).square().sum(1) + self.truncation_errors[rows]
 
 
-def fit_remainder(model: DeepONet, train: Examples, valid: Examples) -> None:
-    """Set a POD model's linear map, and the scale of what that leaves to the branches."""
-    if model.has_linear:
-        features = torch.cat(train.features, dim=1)
-        valid_features = torch.cat(valid.features, dim=1)
-        model.linear.copy_(fit_linear(features, train.targets, valid_features, valid.targets))
-    remainder = train.targets - model.linear_part(train.features)
-    model.branch_scale.copy_(remainder.std(0).max().clamp(min=1e-9 * float(train.targets.std(0).max())))
+@dataclass(frozen=True, kw_only=True)
+class SharedPointExamples(Examples):
+    """For a trunk that is a network. The `targets` are [samples, points, fields], with NaN in the gaps."""
+
+    points: Tensor
+    """[points, dim], scaled."""
+
+    def draw_points(self, rows: Tensor, most: int, seed: list[int]) -> Tensor | None:
+        if len(self.points) <= most:
+            return None
+        columns = np.random.default_rng(seed).choice(len(self.points), most, replace=False)
+        return torch.from_numpy(columns).to(rows.device)
+
+    def squared_errors(self, model: DeepONet, rows: Tensor, columns: Tensor | None = None) -> Tensor:
+        points = self.points if columns is None else self.points[columns]
+        targets = self.targets[rows] if columns is None else self.targets[rows[:, None], columns]
+        predicted = model.trunk(self.coefficients(model, rows), points)
+        return _squares_without_gaps(predicted, targets) * (len(self.points) / len(points))
 
 
-def in_branch_units(model: DeepONet, examples: Examples) -> Examples:
-    """For a POD trunk: the examples with the linear map subtracted, in the units of the branches' output."""
-    if examples.targets.dim() > 2:
-        return examples
-    scale = model.branch_scale
-    remainder = examples.targets - model.linear_part(examples.features)
-    return replace(
-        examples,
-        targets=remainder / scale,
-        norms=examples.norms / scale,
-        truncation_errors=examples.truncation_errors / scale**2,
-    )
+@dataclass(frozen=True, kw_only=True)
+class OwnPointExamples(Examples):
+    """For a trunk that is a network, and samples with their own points. The `targets` are as for shared ones."""
+
+    points: Tensor
+    """[samples, points, dim], scaled."""
+    counts: Tensor
+    """[samples]: how many points each sample has. They come first, and padding follows."""
+
+    def block_size(self) -> int:
+        return max(1, BLOCK_POINTS // self.points.shape[1])
+
+    def draw_points(self, rows: Tensor, most: int, seed: list[int]) -> Tensor | None:
+        """[rows, points]: the samples have equal shares of the points, and at least one each."""
+        share = max(1, most // len(rows))
+        if self.points.shape[1] <= share:
+            return None
+        draws = np.random.default_rng(seed).integers(2**62, size=(len(rows), share))
+        return torch.from_numpy(draws).to(rows.device) % self.counts[rows, None].long()
+
+    def squared_errors(self, model: DeepONet, rows: Tensor, columns: Tensor | None = None) -> Tensor:
+        chosen = (rows,) if columns is None else (rows[:, None], columns)
+        predicted = model.trunk.paired(self.coefficients(model, rows), self.points[chosen])
+        squares = _squares_without_gaps(predicted, self.targets[chosen])
+        return squares if columns is None else squares * self.counts[rows] / columns.shape[1]
+
+
+def _squares_without_gaps(predicted: Tensor, targets: Tensor) -> Tensor:
+    """[samples, points, fields] each -> [samples]."""
+    return (predicted - targets).masked_fill(targets.isnan(), 0).square().sum((1, 2))

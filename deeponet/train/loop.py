@@ -4,18 +4,22 @@ import logging
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
+from deeponet.data.hints import log_reading
 from deeponet.data.left_out import log_unused_data
+from deeponet.data.samples import Split
 from deeponet.data.settings import Data, without_reordering
-from deeponet.data.splits import Split, random_split, read_split
+from deeponet.data.splits import random_split, read_split
+from deeponet.gaps.completion import measured_part, suitable_trunk, with_complete_outputs, with_filled_inputs
 from deeponet.model import checkpoint
 from deeponet.model.settings import Architecture
+from deeponet.train.encoding import basis_for
 from deeponet.train.settings import Recipe
 from deeponet.train.start import new_model, prepare_examples
 from deeponet.train.stepper import Stepper
@@ -52,7 +56,7 @@ def resumed_state(folder: Path, given: Mapping[str, Any]) -> dict[str, Any]:
 def _read_splits(data: Data, state: Mapping[str, Any] | None) -> tuple[Split, Split]:
     """The training and validation samples. A run that held some training samples out resumes with the same ones."""
     train = read_split(data, "train")
-    valid = read_split(data, "valid")
+    valid = read_split(data, "valid", train.points.dim)
     if state and valid.checksum() != state["record"]["checksums"][1]:
         return random_split(data, "train"), random_split(data, "valid")
     return train, valid
@@ -72,14 +76,21 @@ class Trainer:
         data = build(Data, values)
         train, valid = _read_splits(data, state)
         checksums = [train.checksum(), valid.checksum()]
-        log.info("%d training and %d validation samples on %d points", len(train), *valid.outputs.shape[:2])
+        if state and checksums != state["record"]["checksums"]:
+            raise InputError(f"{data.data_path} is not the data that {folder} was trained on; it cannot resume")
+        log_reading(data, train, valid)
         log_unused_data(data, ["train", "valid"])
+        train = with_filled_inputs(measured_part(train))
+        valid = measured_part(valid)
+        if "trunk" not in values and suitable_trunk(train) == "network":
+            log.info("The trunk is a network, as the samples' own points are too few, or have too many coordinates")
+            architecture = replace(architecture, trunk="network")
+        if architecture.trunk == "pod":
+            train = with_complete_outputs(train)
         self.best: dict[str, Any] | None = None
         if state:
             self.record = state["record"]
             self.basis = state["basis"]
-            if checksums != self.record["checksums"]:
-                raise InputError(f"{data.data_path} is not the data that {folder} was trained on; it cannot resume")
             self.model = checkpoint.restore(state["model"], state, folder / STATE_FILE)
             self.best = checkpoint.contents(checkpoint.restore(state["best"], state, folder / STATE_FILE))
         else:
@@ -94,7 +105,7 @@ class Trainer:
                 "history": {"step": [], "loss": [], "error": []},
             }
         self.train = prepare_examples(self.model, train, self.basis, device)
-        self.valid = prepare_examples(self.model, valid, self.basis, device)
+        self.valid = prepare_examples(self.model, valid, basis_for(valid, train, self.basis), device)
         self.stepper = Stepper(self.model.to(device), self.train, self.recipe)
         if state:
             self.stepper.optimizer.load_state_dict(state["optimizer"])

@@ -35,9 +35,10 @@ class Stepper:
     def __call__(self, step: int, progress: float) -> Tensor:
         """Take the step, which starts when the share `progress` of the budget is used, and return its loss."""
         rows = self._batch_samples(step)
-        squares = self.examples.squared_errors(self.model, rows, self._batch_points(step))
+        columns = self.examples.draw_points(rows, self.recipe.batch_points, [self.recipe.seed, 1, step])
+        squares = self.examples.squared_errors(self.model, rows, columns)
         if self.recipe.loss == "mse":
-            loss = squares.mean() / (len(self.examples.points) * len(self.model.fields))
+            loss = squares.mean() / self.examples.values_per_sample
         else:
             loss = ((squares + 1e-20).sqrt() / self.examples.norms[rows]).mean()
         for group in self.optimizer.param_groups:
@@ -53,11 +54,3 @@ class Stepper:
         epoch, batch = divmod(step, max(1, len(self.examples) // size))
         order = _epoch_order(self.recipe.seed, epoch, len(self.examples), self.device)
         return order[batch * size : (batch + 1) * size]
-
-    def _batch_points(self, step: int) -> Tensor | None:
-        """The indices of the points that a trunk network sees in the step, or None for all of them."""
-        points = len(self.examples.points)
-        if self.examples.targets.dim() == 2 or points <= self.recipe.batch_points:
-            return None
-        rng = np.random.default_rng([self.recipe.seed, 1, step])
-        return torch.from_numpy(rng.choice(points, self.recipe.batch_points, replace=False)).to(self.device)

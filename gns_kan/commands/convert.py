@@ -15,9 +15,9 @@ GROUPS = (Conversion,)
 def run(given: dict[str, Any]) -> None:
     settings = build(Conversion, given)
 
-    from gns_kan.data.conversion.convert import convert
+    from gns_kan.data.conversion.convert import write_converted
     from gns_kan.pictures.inspection import describe_dataset
 
-    convert(settings)
+    write_converted(settings)
     log.info("Wrote %s", settings.output_path)
     log.info("%s", describe_dataset(Path(str(settings.output_path))).text())

@@ -129,6 +129,9 @@ def publish_dataset(
     source = {name: value for name, value in metadata.source.items() if value is not None}
     fields = {**source, **metadata.to_dict(), "format_version": FORMAT_VERSION}
     fields["sequence_length"] = lengths.pop() if len(lengths) == 1 else None
+    if kind == "npz":  # geoelements/gns needs these for data with features
+        features = max(trajectory.material.shape[1] for split in splits.values() for trajectory in split)
+        fields |= {"nnode_in": 7 * metadata.dim + 16 + features, "nedge_in": metadata.dim + 1}
     write_text(results.staging / "metadata.json", json.dumps(fields, indent=1))
     write = write_npz if kind == "npz" else write_hdf5
     for split, trajectories in splits.items():

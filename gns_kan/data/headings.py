@@ -15,7 +15,11 @@ _SYMMETRIC_ORDER = ("xx", "yy", "zz", "xy", "yz", "xz")  # as in VTK
 
 def plain_name(heading: str) -> str:
     """In lower case, with underscores for spaces, and without its unit."""
-    return "_".join(re.sub(_UNIT, "", heading).strip("#\"' ").lower().split())
+    return "_".join(without_unit(heading).lower().split())
+
+
+def without_unit(heading: str) -> str:
+    return re.sub(_UNIT, "", heading).strip("#\"' ")
 
 
 def unit_of(heading: str) -> str | None:

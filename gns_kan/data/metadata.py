@@ -229,6 +229,9 @@ def read_fields(path: Path, section: str) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise InputError(f"{path}: expected an object of fields such as bounds")
     fields = {name.lower() if name.lower() in KNOWN else name: value for name, value in fields.items()}
+    periodic = fields.get(PERIODIC)
+    if isinstance(periodic, list) and len(periodic) == 3 and isinstance(fields.get("bounds"), list):
+        fields[PERIODIC] = periodic[: len(fields["bounds"])]  # LagrangeBench has three in 2D too
     if "write_every" in fields and fields.get("dt") is not None:  # LagrangeBench's dt is its solver's
         if not all(isinstance(fields[name], int | float) for name in ("dt", "write_every")):
             raise InputError(f"{path}: dt and write_every must be numbers")

@@ -218,7 +218,7 @@ def refuse_unmodelled(name: str, inputs: Collection[str], skip: Collection[str],
     """What a source holds beside the positions may drive them, so it is never dropped unasked."""
     if left := " ".join(sorted(set(inputs) - set(skip))):
         keep = "--output_fields NAME to learn an output of each particle, or with " if arrays else ""
-        skipped = shlex.join(sorted({*inputs, *skip}))  # a second --skip would replace the first
+        skipped = shlex.join(sorted({*inputs, *skip}))
         raise InputError(
             f"{name}: holds {left}, which the simulator does not model; "
             f"if that is an output or does not matter, use gns-kan convert with {keep}--skip {skipped}"

@@ -26,6 +26,8 @@ from gns_kan.runtime.yaml_limits import refuse_oversized_flag
 SWITCH_VALUES = "true", "false", "yes", "no", "0", "1"
 PATH_ENDINGS = "_path", "_file", "_from"
 """A flag whose name ends in one of these takes a path."""
+ADDITIVE = "skip", "columns", "types", "kinematic_types", "parameters"
+"""Each mention of one of these lists adds to it, so that a message's advice can be put at the end of a command."""
 
 
 class _Parser(jsonargparse.ArgumentParser):
@@ -60,7 +62,7 @@ def parse_flags(program: str, description: str | None, groups: Sequence[type], a
         try:
             settings = read_config(Path(config).expanduser())
             words = [_as_flag(name, flags.get(name), value) for name, value in settings.items()]
-            given = _parse(parser, words, flags) | given
+            given = _merged(_parse(parser, words, flags), given)
         except (InputError, yaml.YAMLError) as error:
             raise InputError(f"{config}: {' '.join(str(error).split())}") from None
     for name in positionals:
@@ -92,7 +94,15 @@ def _parse(parser: _Parser, words: list[str], flags: Container[str]) -> dict[str
         if named and named[1] not in flags:  # argparse would take it for a positional if it has a space in it
             parser.error(f"unrecognized arguments: {word}")
     values = parser.parse_args(words, defaults=False).as_dict()
+    for name in set(ADDITIVE) & set(values):
+        mentions = [parser.parse_args([word], defaults=False)[name] for word in words if word.startswith(f"--{name}=")]
+        values[name] = [item for mention in mentions for item in mention or []]
     return {name: value for name, value in values.items() if value not in (None, [])}
+
+
+def _merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    added = {name: earlier[name] + later[name] for name in ADDITIVE if name in earlier and name in later}
+    return earlier | later | added
 
 
 def _join_values(argv: Sequence[str], types: Mapping[str, Any]) -> list[str]:

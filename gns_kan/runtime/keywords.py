@@ -23,10 +23,11 @@ def flag_types(groups: Sequence[type]) -> dict[str, Any]:
 def checked_flags(caller: str, types: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     """The `flags` as plain Python values, which a checkpoint can hold. A flag that is None counts as not given."""
     checked = {}
+    command = caller if caller in ("convert", "evaluate") else "train"
     for name, value in flags.items():
         if name not in types:
             near_misses = get_close_matches(name, types, n=3)
-            advice = f"did you mean {' or '.join(near_misses)}?" if near_misses else "see gns-kan train --help"
+            advice = f"did you mean {' or '.join(near_misses)}?" if near_misses else f"see gns-kan {command} --help"
             raise InputError(f"{caller} has no setting {name}; {advice}")
         if value is None:
             continue
@@ -49,9 +50,16 @@ def _converted(value: Any, kind: Any) -> Any:
     """`value` as that `kind`, or None if it is not one. As in a command, 2e6 is a whole number and 1 is true."""
     if isinstance(value, np.generic):
         value = value.item()
+    if get_origin(kind) in (Union, UnionType):
+        options = (_converted(value, option) for option in get_args(kind))
+        return next((option for option in options if option is not None), None)
     if get_origin(kind) is list:
+        if get_args(kind) == (str,) and isinstance(value, str | os.PathLike):
+            value = [value]
         if not isinstance(value, list | tuple):
             return None
+        if get_args(kind) == (str,):  # such as the types [1, 2]
+            value = [str(item) if type(item) is int else item for item in value]
         items = [_converted(item, get_args(kind)[0]) for item in value]
         return None if None in items else items
     if get_origin(kind) is Literal or kind is bool:
@@ -65,6 +73,8 @@ def _converted(value: Any, kind: Any) -> Any:
 
 
 def _in_words(kind: Any) -> str:
+    if get_origin(kind) in (Union, UnionType):
+        return " or ".join(map(_in_words, get_args(kind)))
     if get_origin(kind) is Literal:
         return f"one of {', '.join(map(repr, get_args(kind)))}"
     if get_origin(kind) is list:

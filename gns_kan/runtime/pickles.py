@@ -38,7 +38,7 @@ class _Array:
         if not isinstance(data, list):
             self.value = dtype.view(data).reshape(shape, order="F" if fortran else "C")
             return
-        self.value = _resolve(data, depth=3)  # an array of objects becomes nested lists
+        self.value = _resolve(data, depth=4)  # an array of objects becomes nested lists
         for length in reversed(shape[1:]):
             self.value = [self.value[start : start + length] for start in range(0, len(self.value), length)]
 

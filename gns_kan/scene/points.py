@@ -1,29 +1,29 @@
 """A file of points: a body's particles, a terrain or an observed deposit."""
 
-import csv
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from gns_kan.data.conversion.columns import ColumnPicker, ColumnRequest
 from gns_kan.data.conversion.frame import Frame
-from gns_kan.data.conversion.sources import Series
-from gns_kan.data.conversion.tables import read_text_table
+from gns_kan.data.conversion.readers import reader_of
+from gns_kan.data.conversion.readers.text import read_text, read_text_table
+from gns_kan.data.conversion.series import Series
+from gns_kan.data.conversion.table import NoPositions, Table
 from gns_kan.data.headings import plain_name
 from gns_kan.data.materials import RELATIVE_MASS
 from gns_kan.data.metadata import FRICTION, Metadata
-from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".xyz", ".dat"
 METRES = "m", "metre", "metres", "meter", "meters"
-NUMBER = r"\s*([-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?)?\s*"
-"""Or an empty cell."""
 
 
 class Points(NamedTuple):
@@ -37,18 +37,18 @@ class Points(NamedTuple):
 def read_points(path: Path, metadata: Metadata, features: Sequence[str] = ()) -> Points:
     """Read a file of one frame. Beside the positions it may have vx, vy and so on, and a model's `features`."""
     dim = metadata.dim
-    series = Series(str(path), [(None, path)])
-    frame = _checked(_only_frame(series, path), path, metadata)
+    read = partial(_only_frame, _series(path, metadata), path)
+    frame = _checked(read([]), path, metadata)
     velocity_headings = _velocity_headings(frame, dim)
     headings = {plain_name(heading): heading for heading in (*frame.headings.values(), *frame.unused)}
     names = [*features, "friction_angle"] if FRICTION in features else features
     feature_headings = {name: headings[plain_name(name)] for name in names if plain_name(name) in headings}
     if wanted := [*velocity_headings, *feature_headings.values()]:
-        frame = next(series.frames(wanted))
+        frame = read(wanted)
     if frame.unused:
         log.info("%s: these columns are not used: %s", path, ", ".join(frame.unused))
 
-    table = partial(_table, path, frame)
+    table = partial(_table, frame)
     positions = table("xyz"[:dim])
     velocities = table([f"material {heading}" for heading in velocity_headings]) if velocity_headings else None
     found = {name: table([f"material {heading}"])[:, 0] for name, heading in feature_headings.items()}
@@ -65,24 +65,25 @@ def read_points(path: Path, metadata: Metadata, features: Sequence[str] = ()) ->
 
 
 def read_coordinates(path: Path, metadata: Metadata) -> np.ndarray:
-    """[points, dim], of terrain or a surface. A text file may have no headings, or those of a survey."""
+    """[points, dim], of terrain or a surface."""
+    frame = _only_frame(_series(path, metadata), path, [])
+    return _table(_checked(frame, path, metadata), "xyz"[: metadata.dim])
+
+
+def _series(path: Path, metadata: Metadata) -> Series:
+    """A text file may have no headings, or those of a survey."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if reader_of(path) not in (None, read_text):
+        return Series.of_file(path)
     dim = metadata.dim
-    if path.suffix.lower() not in TEXT_SUFFIXES or not path.is_file():
-        return read_points(path, metadata).positions
-    try:
-        table = read_text_table(path)
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise InputError(f"{path}: cannot be read as UTF-8 text: {first_line(error)}") from None
-    cells = table.headings
-    if all(re.fullmatch(NUMBER, cell) for cell in cells):
-        if (count := sum(bool(cell.strip()) for cell in cells)) != dim:
-            raise InputError(f"{path}: has {count} columns and no headings, expected {' '.join('xyz'[:dim])}")
-        first_line_again = (table.delimiter or " ").join(cells)
-        headings = [*"xyz"[:dim], *(f"empty {column}" for column in range(dim, len(cells)))]
-        table = table._replace(headings=headings, lines=[first_line_again, *table.lines])
-    else:
-        table = table._replace(headings=_with_axis_names(cells, dim, metadata.down[0]))
-    return _table(path, _checked(table.frame(), path, metadata), "xyz"[:dim])
+    columns, _ = read_text_table(path)
+    headings = _with_axis_names(columns.headings, dim, metadata.down[0])
+    if columns.has_no_headings:
+        if len(headings) != dim:
+            raise InputError(f"{path}: has {len(headings)} columns and no headings, expected {' '.join('xyz'[:dim])}")
+        headings = list("xyz"[:dim])
+    return Series.of_file(path, lambda _: iter([Table(columns=replace(columns, headings=headings))]))
 
 
 def _with_axis_names(headings: list[str], dim: int, up: int) -> list[str]:
@@ -97,20 +98,20 @@ def _with_axis_names(headings: list[str], dim: int, up: int) -> list[str]:
     return headings
 
 
-def _table(path: Path, frame: Frame, roles: Sequence[str]) -> np.ndarray:
-    values = np.stack([frame.columns[role] for role in roles], axis=1).astype(np.float64)
-    if not len(values) or not np.isfinite(values).all():
-        raise InputError(f"{path}: holds {'values that are not finite' if len(values) else 'no points'}")
-    return values
+def _table(frame: Frame, roles: Sequence[str]) -> np.ndarray:
+    return np.stack([frame.columns[role] for role in roles], axis=1).astype(np.float64)
 
 
-def _only_frame(series: Series, path: Path) -> Frame:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
-    frames = series.frames([])
-    frame = next(frames)
+def _only_frame(series: Series, path: Path, wanted: Sequence[str]) -> Frame:
+    frames = series.frames(ColumnPicker(ColumnRequest(material=wanted)))
+    try:
+        frame = next(frames)
+    except NoPositions as error:
+        raise InputError(f"{error.cause}; head the coordinates x, y and z") from None
     if next(frames, None) is not None:
         raise InputError(f"{path}: holds several frames, expected one")
+    if not frame.count:
+        raise InputError(f"{path}: holds no points")
     return frame
 
 

@@ -1,5 +1,6 @@
 """The scene file, which docs/scenes.md describes."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,9 +22,13 @@ from gns_kan.scene.measured_entries import (
     read_gauges,
     read_walls,
 )
-from gns_kan.scene.scene import Part, Role, Scene
+from gns_kan.scene.points import Points
+from gns_kan.scene.refilling import MOST_RATIO, refilled
+from gns_kan.scene.scene import MOST_PARTICLES, Part, Role, Scene
 from gns_kan.scene.shape_entries import ShapeReader
 from gns_kan.scene.shapes import Cloud, Shape
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -136,12 +141,12 @@ def _read_part(
         fields["velocity"].refuse("an inlet's velocity cannot be 0")
     own_features: dict[int, np.ndarray] = {}
     if kind == "points":
-        points, own_velocities, own_features = shapes.points(fields["points"])
+        points, own_velocities, own_features = _at_spacing(entry, shapes.points(fields["points"]), spacing)
         if own_velocities is not None:
             if "velocity" in fields:
                 fields["velocity"].refuse("the file has velocities too; give them once")
             velocity = own_velocities
-        shape = _cloud(entry, points, spacing)
+        shape: Shape = Cloud(points, spacing or 0.0)
     else:
         shape = shapes.shape(kind, fields[kind], bounds, role == "obstacle", velocity)
     material = ""
@@ -166,8 +171,16 @@ def _read_part(
     )
 
 
-def _cloud(entry: Entry, points: np.ndarray, spacing: float | None) -> Shape:
-    packing = measure_packing(points) if len(points) > 100 and spacing else None
-    if packing and spacing and not 0.8 < packing.spacing / spacing < 1.25:
-        entry.refuse(f"its points are {packing.spacing:.4g} apart, and the model's {spacing:g}; check their unit")
-    return Cloud(points, spacing or 0.0)
+def _at_spacing(entry: Entry, points: Points, spacing: float | None) -> Points:
+    packing = measure_packing(points.positions) if len(points.positions) > 100 and spacing else None
+    if not (packing and spacing) or 0.8 < packing.spacing / spacing < 1.25:
+        return points
+    apart = f"its points are {packing.spacing:.4g} apart, and the model's {spacing:g}"
+    has_room = np.prod(np.ptp(points.positions, axis=0) / spacing + 1) <= MOST_PARTICLES
+    if not (1 / MOST_RATIO < packing.spacing / spacing < MOST_RATIO and has_room):
+        entry.refuse(f"{apart}; check their unit")
+    new = refilled(points, packing.spacing, spacing)
+    if not len(new.positions):
+        entry.refuse(f"{apart}, at which it is too thin to hold any; check their unit")
+    log.info("%s: %s, so their space is refilled with %d particles", entry.place, apart, len(new.positions))
+    return new

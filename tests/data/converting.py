@@ -46,3 +46,32 @@ def write_frames(folder, positions, headings=("x", "y"), columns=None, every=1, 
     header = ",".join([*headings, *columns])
     for frame, table in enumerate(np.dstack([positions, *further])):
         np.savetxt(f"{folder}/p{frame * every}.csv", table, number_format, ",", header=header, comments="")
+
+
+def dump_of(positions, steps, ids=None, styles="ff ff pp", **columns):
+    """Of [frames, particles, 2], in which an absent particle is NaN. The rows are shuffled in each frame."""
+    ids = np.arange(1, positions.shape[1] + 1) if ids is None else ids
+    texts = []
+    for points, step in zip(positions, steps, strict=True):
+        present = np.random.default_rng(step).permutation(np.flatnonzero(~np.isnan(points[:, 0])))
+        rows = [(ids[k], *points[k], *(values[k] for values in columns.values())) for k in present]
+        texts.append(dump(step, rows, " ".join(["id x y", *columns]), styles))
+    return "".join(texts)
+
+
+def only_run(*words, output="out"):
+    [run] = converted(*words, "--split=train", output=output).read("train")
+    return run
+
+
+def write_vtk(path, points, arrays, kind="POINT"):
+    """A legacy file with a vertex for each point. The cells are in the reverse order of the points."""
+    count = len(points)
+    lines = ["# vtk DataFile Version 3.0", "x", "ASCII", "DATASET UNSTRUCTURED_GRID", f"POINTS {count} double"]
+    lines += [f"{x} {y} 0" for x, y in points]
+    lines += [f"CELLS {count} {2 * count}", *(f"1 {k}" for k in reversed(range(count)))]
+    lines += [f"CELL_TYPES {count}", *["1"] * count, f"{kind}_DATA {count}", f"FIELD FieldData {len(arrays)}"]
+    for name, values in arrays.items():
+        lines += [f"{name} 1 {count} double", " ".join(map(str, values[::-1] if kind == "CELL" else values))]
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("\n".join([*lines, ""]))

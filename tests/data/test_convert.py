@@ -96,14 +96,11 @@ def test_a_lammps_dump_is_unscaled_and_its_type_3_moves(tmp_path):
 
 def test_unsteady_frames_are_named_with_a_way_on(tmp_path, capsys):
     write_csv(tmp_path / "in", numbers=[1, 2, *range(4, 14)])
-    assert re.search(r"unevenly.*frame2\.csv and .*frame4\.csv.*--frames 4 13", refusal(capsys, tmp_path, "in"))
-    write_csv(tmp_path / "in", POSITIONS[:, :39], numbers=[13])
-    line = refusal(capsys, tmp_path, "in", "--frames", 4, 13)
-    assert re.search(r"from 40 to 39 between .*frame12\.csv and .*frame13\.csv.*--frames 4 12", line)
-    assert "--split train, valid or test" in refusal(capsys, tmp_path, "in", "--frames", 4, 12)
-    np.testing.assert_array_equal(
-        converted("in", "--frames", 4, 12, "--split=test").split("test")[0].positions, POSITIONS[2:11]
-    )
+    assert "--split train, valid or test" in refusal(capsys, tmp_path, "in")
+    line = refusal(capsys, tmp_path, "in", "--split=test")
+    assert re.search(r"unevenly.*frame2\.csv and .*frame4\.csv.*--frames 4 13", line)
+    [run] = converted("in", "--frames", 4, 13, "--split=test").split("test")
+    np.testing.assert_array_equal(run.positions, POSITIONS[2:])
     assert "out exists" in refusal(capsys, tmp_path, "in")
 
 
@@ -112,12 +109,11 @@ def test_unsteady_frames_are_named_with_a_way_on(tmp_path, capsys):
     [
         ("frame5.csv", b"", "frame5.csv: is empty"),
         ("frame5.csv", b"id,a,b\n1,2,3\n", "frame5.csv: has no column x"),
-        ("frame5.csv", b"id,x,y\n1,0,5,0,7\n", "frame5.csv: .*3 columns but 5"),
-        ("frame5.csv", b"id,x,y\n1,0.5,\n", "frame5.csv: could not convert"),
-        ("frame5.csv", b"id,x,y\n1,0.5,nan\n", "frame5.csv: y is nan in row 1"),
+        ("frame5.csv", b"id,x,y\n1,0,5,0,7\n", "frame5.csv, line 2: has 5 cells, and there are 3 columns"),
+        ("frame5.csv", b"id,x,y\n1,0.5,\n", "frame5.csv, line 2: y is empty"),
+        ("frame5.csv", b"id,x,y\n1,0.5,nan\n", "frame5.csv, line 2: y is nan"),
         ("frame5.csv", b"id,x,y\n1,0,0\n1,1,1\n", "frame5.csv: the id 1 is given twice"),
         ("frame5.csv", "id,x,y\n".encode("utf-16"), "frame5.csv: is not UTF-8"),
-        ("stress5.csv", b"x,y\n", r"several series \(frame\*.csv, stress\*.csv\)"),
         ("../a.dump", dump(0, [(1, 1, 0, 0, 0)] * 3).encode()[:-10], "a.dump, step 0: is cut short"),
         ("../a.dump", b"hello\n", "a.dump: expected a line"),
         ("../a.npy", b"\x93NUMPY", "a.npy: cannot be read"),
@@ -138,8 +134,12 @@ def test_shuffled_particles_without_ids_are_refused(tmp_path, capsys):
 
 
 def liggghts(folder):
-    tables = [np.loadtxt(folder / f"particles{step}.dump", skiprows=9) for step in range(1000, 20001, 1000)]
-    return np.stack([table[table[:, 0].argsort(), 2:5] for table in tables])
+    tables = [np.loadtxt(folder / f"particles{step}.dump", skiprows=9) for step in range(1000, 30001, 1000)]
+    ids = np.sort(tables[0][:, 0])
+    positions = np.full((len(tables), len(ids), 3), np.nan)
+    for frame, table in zip(positions, tables, strict=True):
+        frame[np.searchsorted(ids, table[:, 0])] = table[:, 2:5]
+    return positions
 
 
 def raw_floats(file, shape, first):
@@ -162,7 +162,7 @@ def cbgeo(folder):
         ("deepmind_sand", [], lambda folder: raw_floats(folder / "test.tfrecord", (256, 2), b"\x83\x10\x0a\x80\x10")),
         ("deepmind_excavation", ["--skip force", "--recompute_statistics"], None),
         ("lagrangebench", [], lambda folder: h5py.File(folder / "train.h5")["00000/position"][()]),
-        ("liggghts", ["--frames 1000 20000"], liggghts),
+        ("liggghts", [], liggghts),
     ],
 )
 def test_other_peoples_files_convert_train_and_roll_out(shared, tmp_path, capsys, name, asked, truth):

@@ -102,8 +102,8 @@ def test_particles_are_matched_by_the_id_that_stays_with_them(capsys, true_id, r
 
 def test_a_row_number_named_id_is_refused_until_the_true_id_is_named(tmp_path, capsys):
     write_shuffled("tag", "id")
-    assert re.search("frames 4 and 5.*--id_column", refusal(capsys, tmp_path, "in", "--split=train"))
-    [run] = converted("in", "--split=train", "--id_column=tag").read("train")
+    assert re.search("frames 4 and 5.*--columns id=NAME", refusal(capsys, tmp_path, "in", "--split=train"))
+    [run] = converted("in", "--split=train", "--columns", "id=tag").read("train")
     np.testing.assert_array_equal(run.positions, flight())
 
 

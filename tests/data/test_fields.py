@@ -218,8 +218,8 @@ def test_our_datasets_keep_their_fields_unless_told_otherwise(kind, capsys, tmp_
     ("words", "cause"),
     [
         (["heat"], r"in/a/p0.csv: has no heat for --output_fields; it has x, y, p, s_xx, s_yy$"),
-        (["s"], "s would be s_xx, s_yy in in/a and s_xx, s_xy in in/b"),
-        (["p"], r"in/b/p7.csv: output p is nan in row 3"),
+        (["s"], "s would be s_xx, s_yy in in/a/p0.csv and s_xx, s_xy in in/b/p0.csv"),
+        (["p"], r"in/b/p7.csv, line 4: p is nan"),
         (["velocity"], "uses that name itself; NAME=velocity gives it another name"),
         (["c_s[1]"], r"a name is a letter.*NAME=c_s\[1\]"),
         (["p", "p=s"], "names p twice"),

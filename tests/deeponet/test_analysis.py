@@ -9,8 +9,8 @@ import deeponet
 from deeponet.analysis.errors import summary
 from deeponet.analysis.figures import fields_figure
 from deeponet.analysis.studies import lipschitz_constant, run_studies, with_noise
+from deeponet.data.samples import Split
 from deeponet.data.shapes import Points
-from deeponet.data.splits import Split
 from deeponet.problems import problem_named
 
 

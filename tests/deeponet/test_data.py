@@ -61,7 +61,7 @@ def test_each_value_meets_its_own_point_in_every_format_and_layout(tmp_path, nam
 def test_points_are_read_either_way_round_and_fields_from_the_last_axis(count, dim, fields, transposed):
     points, outputs = np.arange(count * dim).reshape(count, dim), np.arange(2.0 * count * fields).reshape(2, count, -1)
     stored = outputs[..., 0] if fields == 1 else outputs
-    found, columns = fields_on_points({"u": stored}, {"x": points.T if transposed else points}, "here")
+    found, columns = fields_on_points({"u": stored}, {"x": points.T if transposed else points}, "here", Data())
     np.testing.assert_array_equal(found.coordinates, points)
     np.testing.assert_array_equal(np.stack(list(columns.values()), axis=2), outputs)
 
@@ -73,13 +73,12 @@ def test_points_are_read_either_way_round_and_fields_from_the_last_axis(count, d
         ({"f": F.T}, "--samples_axis"),
         ({"x": T}, r"u \[20, 4\], do not fit the points, x \[5\]"),
         ({"u": U, "x": np.ones((20, 2))}, "names its axes"),  # MATLAB and NumPy flatten a grid differently
-        ({"x": np.ones((20, 4, 2))}, "All samples share their points"),
+        ({"x": np.ones((19, 4, 2))}, r"--points is .* \[samples, points, dim\]"),
         ({"u": np.ones((20, 4, 101))}, "101 fields"),
-        ({"f": np.where(F[3, 2] == F, np.nan, F)}, r"f holds NaN .* \[3, 2\]"),
+        ({"f": np.where(F[3, 2] == F, np.inf, F)}, r"f holds infinite .* \[3, 2\]"),
         ({"f": F + 1j}, "real numbers"),
         ({"f": F[:0]}, "real numbers"),
-        ({"f": np.array([{}] * 20)}, "f cannot be read: Object arrays"),
-        ({"f": np.array([{}, {}])}, "no array 'f'; set --inputs. It holds f/0, f/1, u, x"),
+        ({"f": np.array([{}] * 20)}, "f cannot be read: it is a dict"),
         ({"deeponet_format_version": 2}, "newer"),
     ],
 )

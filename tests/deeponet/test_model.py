@@ -127,9 +127,16 @@ def test_principal_components_are_the_singular_vectors_down_to_the_tolerance():
 def test_the_linear_map_uses_a_weak_feature_only_if_that_helps_on_validation():
     features = torch.randn(2, 200, 2).double() * torch.tensor([1, 1e-4])
     exact = features @ torch.tensor([[2.0], [3.0]]).double()
-    assert fit_linear(features[0], exact[0], features[1], exact[1]).flatten().tolist() == pytest.approx([2, 3])
+
+    def fitted(targets):
+        def error(matrix):
+            return float((features[1] @ matrix - targets[1]).norm(dim=1).mean())
+
+        return fit_linear(features[0], targets[0], error).flatten().tolist()
+
+    assert fitted(exact) == pytest.approx([2, 3])
     bent = exact + features[..., :1] ** 2 / 10
-    assert fit_linear(features[0], bent[0], features[1], bent[1]).flatten().tolist() == pytest.approx([2, 0], abs=0.1)
+    assert fitted(bent) == pytest.approx([2, 0], abs=0.1)
 
 
 @pytest.mark.parametrize("preset", ["kan", "kan-shallow", "mlp-deep"])

@@ -29,22 +29,30 @@ def train(run, folder, arrays, *flags):
     return folder
 
 
-def as_version_1(path):
-    """Take from a model's file, or a run's state, what version 2 added."""
+ADDED_IN_VERSION = {
+    2: ("coordinates", "spans", "span", "span_gap"),
+    3: ("points_layout", "points_shape", "deviations", "noise"),
+}
+
+
+def as_version(path, version):
+    """Take from a model's file, or a run's state, what later versions added."""
+    added = {key for later, keys in ADDED_IN_VERSION.items() if later > version for key in keys}
     content = torch.load(path)
     for model in [content] if "weights" in content else [content["model"], content["best"]]:
-        model["layout"] = {key: value for key, value in model["layout"].items() if key not in ("coordinates", "spans")}
-        model["weights"] = {key: value for key, value in model["weights"].items() if ".span" not in key}
-    torch.save(content | {"format_version": 1}, path)
+        for part in ("layout", "weights"):
+            model[part] = {key: value for key, value in model[part].items() if key.split(".")[-1] not in added}
+    if version < 3:
+        del content["record"]["settings"]["points_layout"]
+    torch.save(content | {"format_version": version}, path)
 
 
-@pytest.fixture(scope="module", params=["version 1", "version 2"])
+@pytest.fixture(scope="module", params=[1, 2, 3], ids="version {}".format)
 def on_grid(request, tmp_path_factory, run):
     """A run on a square grid of (t, x), where shapes cannot show a wrong order."""
     folder = train(run, tmp_path_factory.mktemp("grid"), GRID, *NAMES)
-    if request.param == "version 1":
-        as_version_1(folder / "model.pt")
-        as_version_1(folder / "train_state.pt")
+    as_version(folder / "model.pt", request.param)
+    as_version(folder / "train_state.pt", request.param)
     return folder
 
 

@@ -84,3 +84,24 @@ def test_the_examples_are_scenes_for_the_pretrained_model():
     assert len(files) >= 4
     for file in files:
         assert len(load_scene(file, gns_kan.load("pretrained")).initial_particles(10).born) > 100
+
+
+@pytest.mark.parametrize("own", [0.005, 0.04])
+def test_points_at_another_spacing_are_refilled_at_the_models(tmp_path, own):
+    sites = (np.indices([round(0.8 / own)] * 2).reshape(2, -1).T + 0.5) * own
+    sites = sites[sites.sum(axis=1) < 0.8]
+    table = np.c_[sites, np.where(sites[:, 1] < 0.2, 1.0, 2.0), 0 * sites[:, 0]]
+    np.savetxt(tmp_path / "points.csv", table, delimiter=",", header="x,y,vx,vy", comments="")
+    particles = load_scene(
+        scene_file(tmp_path, "bodies: {a: {points: points.csv}}"), scene_simulator()
+    ).initial_particles(1)
+    assert len(particles.origin) * 0.02**2 == pytest.approx(len(sites) * own**2, rel=0.04)
+    assert particles.origin.mean(axis=0) == pytest.approx(sites.mean(axis=0), abs=0.01)
+    np.testing.assert_allclose(particles.velocity[:, 0] / 0.01, np.where(particles.origin[:, 1] < 0.2, 1, 2))
+
+
+def test_a_surface_may_be_two_bare_columns(tmp_path):
+    scene = load_scene(scene_file(tmp_path, "bodies: {a: {box: {x: [0, 0.2], y: [0, 0.2]}}}"), scene_simulator())
+    (tmp_path / "surface.txt").write_text("0.6 0\n0 0.3\n")
+    points = read_deposit(tmp_path / "surface.txt", scene, 0, surface=True)
+    assert points.mean(axis=0) == pytest.approx([0.2, 0.1], abs=0.005)

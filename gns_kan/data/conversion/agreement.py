@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gns_kan.data.conversion.gather import Gathered
+from gns_kan.data.conversion.gathered import Gathered
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def with_same_features(gathered: Sequence[Gathered], settings: Conversion) -> list[Gathered]:
-    """Features are put in one order by their names: that of --material_fields, or else that of the first source."""
+def with_same_features(gathered: Sequence[Gathered], settings: Conversion, parameters: Sequence[str]) -> list[Gathered]:
+    """Features are put in one order by their names: that of --material_fields, or else that of the first source.
+
+    The features that are `parameters` always stay.
+    """
     first = gathered[0]
-    wanted = settings.material_fields or _feature_names(first)
+    wanted = list(dict.fromkeys([*(settings.material_fields or _feature_names(first)), *parameters]))
     results = []
     left_out = set()
     for item in gathered:
@@ -51,8 +54,8 @@ def require_same_frame_time(gathered: Sequence[Gathered], settings: Conversion) 
                 f"frames are {timed[0].fields['dt']:g} apart in time in {timed[0].source} and {item.fields['dt']:g} in "
                 f"{item.source}; convert them separately, or if those times are wrong, pass --skip time and --dt"
             )
-    counted = [item for item in gathered if item.from_frames and not item.fields["dt"]]
-    gaps = [(item.frame_numbers[-1] - item.frame_numbers[0]) / (len(item.frame_numbers) - 1) for item in counted]
+    counted = [item for item in gathered if item.step_gap]
+    gaps = [item.step_gap or 1 for item in counted]
     for item, gap in zip(counted, gaps, strict=True):
         if abs(gap / gaps[0] - 1) >= 1e-3 and "step" not in skip:
             raise InputError(

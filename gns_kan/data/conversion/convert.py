@@ -12,13 +12,17 @@ from gns_kan.data.checks import statistics_findings
 from gns_kan.data.conversion.agreement import agreed, require_same_frame_time, with_same_features
 from gns_kan.data.conversion.axes import axis_flags, kept_axes
 from gns_kan.data.conversion.bounds import finite_bounds, given_sides, gravity_before_walls, with_walls
-from gns_kan.data.conversion.gather import Gathered, gather
+from gns_kan.data.conversion.exits import passed_sides
+from gns_kan.data.conversion.features import with_parameters, with_radii
+from gns_kan.data.conversion.gather import gather
+from gns_kan.data.conversion.gathered import Gathered
+from gns_kan.data.conversion.parameters import ParameterTable
 from gns_kan.data.conversion.scratch import open_scratch
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.splits import deal
 from gns_kan.data.conversion.swaps import first_swap
 from gns_kan.data.dataset import check_alike, new_dataset, publish_dataset
-from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata
+from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata, side_name
 from gns_kan.data.neighbours import suitable_radius
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import Trajectory
@@ -31,11 +35,13 @@ _FLAGS = {"dt": "dt", "gravity": "gravity", RADIUS: "radius", "bounds": "bounds"
 """The flag for each field that has one."""
 
 
-def convert(settings: Conversion) -> None:
+def write_converted(settings: Conversion) -> None:
     """Write the dataset, whole or not at all."""
     path = Path(str(settings.output_path))
     with new_dataset(path) as results, open_scratch(path) as scratch:
-        gathered = with_same_features(gather(settings, scratch), settings)
+        table = ParameterTable(settings)
+        gathered = with_parameters(with_radii(gather(settings, scratch, table), settings), table.names)
+        gathered = with_same_features(gathered, settings, table.names)
         check_alike([item.trajectory for item in gathered], settings.dim or gathered[0].trajectory.positions.shape[2])
         require_same_frame_time(gathered, settings)
         splits = deal(gathered, settings)
@@ -58,6 +64,8 @@ def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], setti
     for field, flag in _FLAGS.items():
         fields[field] = agreed(gathered, field, flag) if flags[field] is None else flags[field]
     sides = given_sides(fields["bounds"], dim, origin)
+    if settings.bounds is None:
+        sides = _with_exits(sides, [item.trajectory for item in gathered if item.from_frames], fields, dropped)
     radius = fields[RADIUS]
     stated = set(STATISTICS) <= set(fields) and not settings.recompute_statistics
     fields |= {"bounds": finite_bounds(sides, trajectories).tolist(), RADIUS: radius or 1.0}
@@ -81,6 +89,20 @@ def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], setti
     return with_walls(_with_gravity(metadata, first_split, sides), sides, trajectories, kept_axes(dim, dropped))
 
 
+def _with_exits(
+    sides: np.ndarray, trajectories: Sequence[Trajectory], fields: dict[str, Any], dropped: str | None
+) -> np.ndarray:
+    """The `sides`, with those open through which particles come or go."""
+    if not any(trajectory.has_gaps for trajectory in trajectories):
+        return sides
+    passed = passed_sides(trajectories, finite_bounds(sides, trajectories))
+    passed[np.flatnonzero(fields[PERIODIC] or [])] = False
+    if passed.any():
+        names = [side_name(axis, end, kept_axes(len(sides), dropped)) for axis, end in np.argwhere(passed).tolist()]
+        log.info("Open sides, as particles come or go through them: %s", ", ".join(names))
+    return np.where(passed, [-np.inf, np.inf], sides)
+
+
 def _shared_fields(gathered: Sequence[Gathered]) -> dict[str, Any]:
     """Those that all sources have alike. One source's statistics or solver say nothing of another's runs."""
     first, *others = {item.source: item.fields for item in gathered}.values()
@@ -92,12 +114,12 @@ def _shared_fields(gathered: Sequence[Gathered]) -> dict[str, Any]:
 
 
 def _refuse_swaps(item: Gathered, box: np.ndarray) -> None:
-    if not (swap := first_swap(item.trajectory, box)):
+    if not (swap := first_swap(item.written, box)):
         return
     frame, count = swap
     numbers = item.frame_numbers
     ids = f"has the ids {item.id_heading}" if item.id_heading else "has no ids"
-    advice = "write a column of ids that stay with the particles, and name it with --id_column"
+    advice = "write a column of ids that stay with the particles, and name it with --columns id=NAME"
     longest = max(numbers[:frame], numbers[frame:], key=len)
     if frame > 1 and len(longest) >= 3:  # otherwise it is likely to happen in every frame
         advice += f", or pass --frames {longest[0]:.15g} {longest[-1]:.15g}"

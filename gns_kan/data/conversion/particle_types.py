@@ -1,19 +1,22 @@
 """Which of our particle types stands for each of the source's."""
 
 import logging
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES
+from gns_kan.data.trajectory import KINEMATIC, PARTICLE_TYPES, SAND, WATER
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MOVING_TYPES = [number for number in range(PARTICLE_TYPES) if number != KINEMATIC]
+WORDS = {"water": WATER, "fluid": WATER, "sand": SAND, "soil": SAND}
 
 
 class SourceTypes(NamedTuple):
@@ -21,9 +24,11 @@ class SourceTypes(NamedTuple):
 
     origin: str
     numbers: np.ndarray
-    """[particles]: in a column of frames, any numbers; otherwise our types."""
+    """[particles]: in a column of frames, any numbers or words; otherwise our types."""
     stored: dict[str, int] | None
     """None for a column of frames. Otherwise the `type_names` of the run's dataset, which may be none."""
+    moved: Collection[float | str] = ()
+    """Those types in a column of frames of which any particle moves."""
 
 
 def default_type(number: float) -> int:
@@ -42,7 +47,9 @@ def default_type(number: float) -> int:
 def our_types(runs: Sequence[SourceTypes], settings: Conversion) -> list[tuple[np.ndarray, dict[str, int]]]:
     """For each run, its particles' types, and the type for each name that its source has."""
     chosen = _chosen(settings)
-    defaults = [_defaults(run) for run in runs]
+    still = _still(runs) - set(chosen)
+    words = _types_of_words(_labels(runs) - still, chosen)
+    defaults = [_defaults(run, words | dict.fromkeys(still, KINEMATIC)) for run in runs]
     known = {name for names in defaults for name in names}
     found = known | {_name(number) for run in runs for number in np.unique(run.numbers)}
     for name in sorted(set(chosen) - found):
@@ -55,12 +62,37 @@ def our_types(runs: Sequence[SourceTypes], settings: Conversion) -> list[tuple[n
             f"{name} becomes {'kinematic' if ours == KINEMATIC else ours}" for name, ours in merged.items()
         )
         advice = "" if KINEMATIC in merged.values() else " All move; name any that are walls with --kinematic_types."
+        if still:
+            advice = f" No particle of type {' or '.join(sorted(still))} moves, as in a wall; --types changes that."
         log.info("Of the source's particle types, %s.%s", told, advice)
     return results
 
 
-def _name(number: float) -> str:
-    return f"{number:.15g}"
+def _name(label: float | str) -> str:
+    return str(label) if isinstance(label, str) else f"{label:.15g}"
+
+
+def _labels(runs: Sequence[SourceTypes]) -> set[str]:
+    """Of the types in columns of frames."""
+    return {_name(label) for run in runs if run.stored is None for label in np.unique(run.numbers).tolist()}
+
+
+def _still(runs: Sequence[SourceTypes]) -> set[str]:
+    """The types of frames that move in no run, if others do."""
+    moved = {_name(label) for run in runs for label in run.moved}
+    return _labels(runs) - moved if moved else set()
+
+
+def _types_of_words(labels: set[str], chosen: dict[str, int]) -> dict[str, int]:
+    """Other words than our `WORDS` take the free types in their alphabetical order. Models match them by the word."""
+    words = sorted(label for label in labels if not re.fullmatch(r"-?\d+(\.\d+)?", label))
+    taken = {default_type(float(label)) for label in labels - set(words)} | set(chosen.values())
+    types = {}
+    for word in sorted(words, key=lambda word: word.lower() not in WORDS):
+        free = [number for number in (WORDS.get(word.lower()), *MOVING_TYPES) if number is not None]
+        types[word] = next((number for number in free if number not in taken), 0)
+        taken.add(types[word])
+    return types
 
 
 def _chosen(settings: Conversion) -> dict[str, int]:
@@ -73,13 +105,13 @@ def _chosen(settings: Conversion) -> dict[str, int]:
     return chosen
 
 
-def _defaults(run: SourceTypes) -> dict[str, int]:
+def _defaults(run: SourceTypes, decided: dict[str, int]) -> dict[str, int]:
     if run.stored is not None:
         return run.stored
     numbers = np.unique(run.numbers).tolist()
     if len(numbers) > 1000:
-        raise InputError(f"{run.origin}: its column of types has {len(numbers):,} different values; rename it")
-    return {_name(number): default_type(number) for number in numbers}
+        raise InputError(f"{run.origin}: its column of types has {len(numbers):,} different values; pass --skip type")
+    return {name: decided[name] if name in decided else default_type(float(name)) for name in map(_name, numbers)}
 
 
 def _apply(
@@ -135,4 +167,4 @@ def _advice(merged: dict[str, int], chosen: dict[str, int]) -> str:
             if not free:
                 advice[holders[ours]] = ours
             advice[name] = free.pop(0) if free else ours
-    return " ".join(f"{name}={ours}" for name, ours in advice.items())
+    return shlex.join(f"{name}={ours}" for name, ours in advice.items())

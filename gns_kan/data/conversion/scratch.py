@@ -1,51 +1,120 @@
 """Room on the output's disk for positions and fields, which may be larger than memory or than /tmp."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.runtime.errors import InputError
 
 
-class ScratchFrames(NamedTuple):
-    """Where one quantity of a run lies in the file, in which the quantities of each frame follow each other."""
+class Stored(NamedTuple):
+    """Where an array lies in the file."""
 
-    shape: tuple[int, ...]
-    """[frames, particles, width]."""
-    dtype: np.dtype
     offset: int
-    """Of the first frame, in bytes."""
-    stride: int
-    """From one frame to the next, in bytes."""
-
-    def view(self, mapped: np.ndarray) -> np.ndarray:
-        """The array, from the bytes that `Scratch.mapped` gives."""
-        strides = self.stride, self.shape[2] * self.dtype.itemsize, self.dtype.itemsize
-        return np.ndarray(self.shape, self.dtype, mapped, self.offset, strides)
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
-class Scratch(NamedTuple):
+class Record(NamedTuple):
+    """One frame of a source, with a row for each particle that it has."""
+
+    numbers: Stored
+    """Of those particles, in rising order. Frames with the same particles share it."""
+    arrays: dict[str, Stored]
+    """The "positions", and the output fields."""
+
+
+Blend = Sequence[tuple[Record, float]]
+"""A frame of a trajectory, as a weighted sum of the source's."""
+
+
+class Scratch(SharedFile):
     """One file for all runs, as a process may have only so many open."""
 
-    file: IO[bytes]
-    output: Path
+    def __init__(self, file: IO[bytes], output: Path) -> None:
+        super().__init__(output)
+        self.file = file
+        self.output = output
+        self._arrays: dict[str, _Frames] = {}
 
-    def append(self, array: np.ndarray) -> int:
-        """Returns the byte at which the array begins, which is aligned for any type."""
-        offset = self.file.seek(-self.file.tell() % 8, 1)
-        rest = memoryview(array.tobytes())
+    def get(self) -> Any:
+        return self._arrays
+
+    def append(self, array: np.ndarray) -> Stored:
+        offset = self.file.seek(0, 2)
+        rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         with _naming(self.output):
             while rest:  # an unbuffered file may take only a part at a time
                 rest = rest[self.file.write(rest) :]
-        return offset
+        return Stored(offset, array.shape, array.dtype)
 
-    def mapped(self) -> np.ndarray:
-        """All the bytes. They stay readable after the file is closed."""
-        return np.memmap(self.file, np.uint8, "c")
+    def read(self, stored: Stored) -> np.ndarray:
+        array = np.empty(stored.shape, stored.dtype)
+        self.file.seek(stored.offset)
+        rest = array.reshape(-1).view(np.uint8).data
+        while rest:
+            rest = rest[self.file.readinto(rest) :]  # type: ignore[attr-defined]
+        return array
+
+    def frames(self, name: str, blends: Sequence[Blend], numbers: np.ndarray, components: slice) -> StoredFrames:
+        """The quantity `name` of the particles with those `numbers`, which is NaN where one is absent."""
+        like = next(record.arrays[name] for blend in blends for record, _ in blend if record.arrays)
+        shape = len(numbers), len(range(like.shape[1])[components])
+        key = f"{name} {len(self._arrays)}"
+        self._arrays[key] = _Frames(self, name, blends, numbers, components, shape, like.dtype)
+        return StoredFrames(self, key, range(len(blends)), None, shape, like.dtype, gaps=True)
+
+
+@dataclass(frozen=True)
+class _Frames:
+    """Stands in for an array of an HDF5 file."""
+
+    scratch: Scratch
+    name: str
+    blends: Sequence[Blend]
+    numbers: np.ndarray
+    components: slice
+    frame_shape: tuple[int, int]
+    dtype: np.dtype
+
+    def __getitem__(self, frames: slice) -> np.ndarray:
+        blends = self.blends[frames]
+        values = np.empty((len(blends), *self.frame_shape), self.dtype)
+        places: dict[int, tuple[Any, Any]] = {}
+        for frame, blend in enumerate(blends):
+            if len(blend) == 1:
+                values[frame] = self._filled(blend[0][0], places)
+            else:
+                values[frame] = sum(weight * self._filled(record, places).astype(float) for record, weight in blend)
+        return values
+
+    def _filled(self, record: Record, places: dict[int, tuple[Any, Any]]) -> np.ndarray:
+        """`places` remembers which rows of the last record went where."""
+        if not record.arrays:
+            return np.full(self.frame_shape, np.nan, self.dtype)
+        rows = self.scratch.read(record.arrays[self.name])[:, self.components]
+        if record.numbers.offset not in places:
+            places.clear()
+            places[record.numbers.offset] = self._places(self.scratch.read(record.numbers))
+        own, ours = places[record.numbers.offset]
+        if own is None:
+            return rows
+        values = np.full(self.frame_shape, np.nan, self.dtype)
+        values[ours] = rows[own]
+        return values
+
+    def _places(self, numbers: np.ndarray) -> tuple[Any, Any]:
+        if np.array_equal(numbers, self.numbers):
+            return None, None
+        nearest = np.searchsorted(self.numbers, numbers).clip(max=len(self.numbers) - 1)
+        is_ours = self.numbers[nearest] == numbers
+        return is_ours, nearest[is_ours]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from gns_kan.data.conversion.names import ROLES
 from gns_kan.data.field_names import check_field_name
 from gns_kan.runtime.errors import InputError, require_positive
 
@@ -26,7 +27,7 @@ class Conversion:
     frames: list[float] | None = None
     """The first and last frame to keep, by the numbers in their names or steps; in an array, counted from 0."""
     dt: float | None = None
-    """The time between frames (not the solver's step), where the source does not give it."""
+    """The time between frames (not the solver's step), where the source does not give it or its frames are uneven."""
     dim: Literal[2, 3] | None = None
     """3 keeps an axis along which all positions are equal. Files of DeepMind need it if they lack metadata.json."""
     bounds: list[float | Literal["-inf", "inf"]] | None = None
@@ -40,21 +41,44 @@ class Conversion:
     """By default the source's, or one that gives about 8 neighbours in 2D and 18 in 3D."""
     recompute_statistics: bool = False
     """Take the statistics from the positions, though the source has its own."""
-    kinematic_types: list[int] | None = None
-    """The types in frame files that are walls, or otherwise follow a given path."""
+    kinematic_types: list[str] | None = None
+    """The types in frame files that follow a given path. One whose particles never move is a wall without this."""
     types: list[str] | None = None
     """The particle type, from 0 to 8, to give each of the source's, such as 1=6 9=2."""
-    id_column: str | None = None
-    """The column that tells which particle a row is, if its name does not end in id."""
+    columns: list[str] | None = None
+    """Columns whose names are not known, such as x=PosX id=tag. The roles are x, y, z, id, type, mass, radius,
+    diameter, density, time and step. In a file without headings, the columns are 1, 2 and so on."""
+    parameters: list[str] | None = None
+    """CSV files with a row for each run: its folder or file, and then its features, such as a friction coefficient.
+    A name that is no file here is looked for in the sources."""
+    join: bool = False
+    """The series of frames in a folder are the parts of one run, such as its phases, and not a run each."""
     grains: Literal["spheres", "discs"] = "spheres"
     """For masses that follow from radii. In LAMMPS and LIGGGHTS, grains are by default spheres in 2D too."""
     material_fields: list[str] | None = None
-    """Columns of frame files, or features of datasets, to give the network, such as a friction angle or a radius."""
+    """Columns of frame files, or features of datasets, to give the network, such as a friction angle. By default a
+    dataset's own, and of frames the radii if they differ."""
     output_fields: list[str] | None = None
     """Columns or arrays of each frame for the model to predict, such as pressure. `stress` gathers stress_xx, stress_yy
     and so on; `force=fx,fy` names a field and its columns. By default a dataset keeps its own."""
     skip: list[str] | None = None
-    """Arrays, columns, fields, files or folders of the source to leave out."""
+    """Arrays, columns, fields, parameters, files or folders of the source to leave out."""
+
+    @property
+    def window(self) -> tuple[float, float]:
+        """The numbers of the first and the last frame to keep."""
+        return (self.frames[0], self.frames[1]) if self.frames else (-math.inf, math.inf)
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """The column for each role that --columns names. Of two for one role, the later counts."""
+        named = {}
+        for word in self.columns or []:
+            role, _, column = word.partition("=")
+            if role.lower() not in ROLES or not column.strip():
+                raise InputError(f"--columns takes ROLE=NAME, where ROLE is one of {', '.join(ROLES)}; got {word}")
+            named[role.lower()] = column
+        return named
 
     @property
     def field_requests(self) -> dict[str, list[str]]:
@@ -89,6 +113,8 @@ class Conversion:
                 raise InputError(f"--bounds takes the lower side of an axis before its upper, got {lower} and {upper}")
         for name in sorted(set(self.field_requests) & set(self.skip or [])):
             raise InputError(f"--output_fields and --skip both name {name}; leave it out of one")
+        if len(set(self.named_columns.values())) < len(self.named_columns):
+            raise InputError(f"--columns gives one column two roles: {' '.join(self.columns or [])}")
         for pair in self.types or []:
             if not re.fullmatch(r"[^=]+=[0-8]", pair):
                 raise InputError(f"--types takes pairs such as 9=2, the source's type and one from 0 to 8, got {pair}")

@@ -2,20 +2,25 @@
 
 import glob
 import logging
-import re
+import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import h5py
-
-from gns_kan.data.conversion.frame import NoPositions
-from gns_kan.data.conversion.series import Series, name_without_rank, pieces, reader_of
-from gns_kan.data.conversion.vtk import listed_files
+from gns_kan.data.conversion.columns import ColumnPicker, ColumnRequest
+from gns_kan.data.conversion.numbering import cbgeo_pieces, namesakes
+from gns_kan.data.conversion.readers import Read, known_files, reader_of
+from gns_kan.data.conversion.readers.text import read_text
+from gns_kan.data.conversion.readers.vtk import listed_files
+from gns_kan.data.conversion.recognition import listed_series, series_in
+from gns_kan.data.conversion.relations import are_pieces, chained, differ_in_words, joined, without_copies
+from gns_kan.data.conversion.series import Series
+from gns_kan.data.conversion.settings import Conversion
+from gns_kan.data.conversion.table import NoPositions
 from gns_kan.data.dataset import SPLITS, SUFFIXES, split_file
 from gns_kan.data.formats.hdf5 import natural_order
-from gns_kan.runtime.errors import InputError, first_line
+from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -23,27 +28,40 @@ Source = Path | Series
 """A path is a dataset's folder, or a file of trajectories."""
 
 
-def resolve(names: Sequence[str], skip: Collection[str] = ()) -> list[Source]:
-    """All that the paths and patterns in `names` hold, but for those in `skip`. Logs the files that are left out."""
-    search = _Search(skip)
-    found = search.named(names)
+def resolve(settings: Conversion, tables: Sequence[Path]) -> list[Source]:
+    """All that the sources hold, but for what --skip names. Logs the files that are left out, but for `tables`."""
+    search = _Search(settings)
+    found = search.named(settings.sources)
     if not found:
-        raise InputError(f"--skip leaves nothing of {' '.join(names)}")
-    if unused := [path for path in search.seen if path.resolve() not in search.used]:
+        raise InputError(f"--skip leaves nothing of {' '.join(settings.sources)}")
+    sources: list[Source] = [source for source in found if isinstance(source, Path)]
+    series = [source for source in found if isinstance(source, Series)]
+    if sources or not all(one.is_mesh for one in series):
+        series = [one for one in series if not one.is_mesh]
+    sources += _whole_runs(series, search, settings.join)
+    used = search.lists | {file.resolve() for source in sources for file in _files_of(source)}
+    used |= {table.resolve() for table in tables}
+    if unused := [path for path in search.seen if path.resolve() not in used]:
         log.info("Files not used: %s", _summary(unused))
-    return found
+    return sources
 
 
 class _Search:
     """Keeps account of the files that it comes across."""
 
-    def __init__(self, skip: Collection[str]) -> None:
-        self.skip = [pattern for pattern in skip if Path(pattern).parts]
+    def __init__(self, settings: Conversion) -> None:
+        self.skip = [pattern for pattern in settings.skip or [] if Path(pattern).parts]
+        self.picker = ColumnPicker(ColumnRequest(named=settings.named_columns, skip=settings.skip or []))
+        self.join = settings.join
         self.seen: list[Path] = []
-        self.used: set[Path] = set()
-        """Resolved files, and the folders that have been searched."""
+        self.lists: set[Path] = set()
+        """The folders that have been searched, and the files that list others, resolved."""
+        self.listed: set[Path] = set()
+        """The files that those list."""
         self.passed_over: list[InputError] = []
         """Why files that looked like frames were not."""
+        self.unsettled: list[set[str]] = []
+        """The names of numbered series that were found together, and so may be runs or pieces of one."""
 
     def named(self, names: Sequence[str]) -> list[Source]:
         found: list[Source] = []
@@ -55,133 +73,132 @@ class _Search:
             elif path.is_file():
                 loose[path.parent].append(path)
             elif path.is_dir():
-                found += self._named_folder(path)
+                found += [] if path.resolve() in self.lists else self._required(path, self._in_folder(path))
             elif matches := sorted(glob.glob(str(path)), key=natural_order):  # noqa: PTH207
                 found += self.named(matches)
             else:
                 raise InputError(f"{name}: no such file or folder")
         for folder, files in loose.items():
-            sources = _in_files(files)
-            found += self._use(sources)
-            if any(isinstance(source, Series) and len(source.files) > 1 for source in sources):
-                self.seen += [entry for entry in folder.iterdir() if entry.is_file() and reader_of(entry)]
+            sources = self._required(files[0], self._in_files(files, are_named=True))
+            self.seen += files
+            if any(isinstance(source, Series) and len(source.sets) > 1 for source in sources):
+                beside = namesakes(entry for entry in folder.iterdir() if entry.is_file())
+                self.seen += [file for group in beside if reader_of(group[0]) for file in group]
+            found += sources
         return found
 
-    def _named_folder(self, folder: Path) -> list[Source]:
-        if folder.resolve() in self.used:
-            return []
-        self.passed_over.clear()
-        if found := self._in_folder(folder):
-            return found
-        if self.passed_over:
-            raise self.passed_over[0]
-        raise InputError(f"{folder}: holds no dataset, and no frames (.csv, .dump, .h5, .npy, .vtk, .vtp, .vtu, .pvd)")
+    def _required(self, path: Path, found: list[Source]) -> list[Source]:
+        causes = self.passed_over
+        self.passed_over = []
+        if not found:
+            raise (causes or [InputError(f"{path}: holds no dataset, and no frames (dumps, {known_files()})")])[0]
+        return found
 
     def _in_folder(self, folder: Path) -> list[Source]:
         """Its own run or dataset, and those of its folders at any depth."""
-        if folder.resolve() in self.used:  # reached again, by a link
+        if folder.resolve() in self.lists:  # reached again, by a link
             return []
-        self.used.add(folder.resolve())
+        self.lists.add(folder.resolve())
         entries = sorted(folder.iterdir(), key=lambda entry: natural_order(entry.name))
         self.seen += entries
         if any(split_file(folder, split) for split in SPLITS):
-            return self._use([folder])
+            return [folder]
         entries = [entry for entry in entries if entry.name[0] != "." and not self._skipped(entry)]
-        found = self._use(self._own_files([entry for entry in entries if entry.is_file()]))
+        found = self._in_files([entry for entry in entries if entry.is_file()], are_named=False)
         return found + [source for entry in entries if entry.is_dir() for source in self._in_folder(entry)]
 
-    def _own_files(self, files: list[Path]) -> list[Source]:
-        files = [file for file in files if reader_of(file) or file.suffix in SUFFIXES]
-        files = [file for file in files if file.suffix.lower() == ".pvd"] or files
-        listed = {path.resolve() for file in files for path in listed_files(file)}
-        files = [file for file in files if file.resolve() not in listed and file.resolve() not in self.used]
-        files = [file for group in _by_pattern(files).values() for file in group if self._may_be_a_run(file, group)]
-        if len(files) == 1 and not _holds_trajectories(files[0]) and not _has_several_frames(files[0]):
-            self.passed_over.append(InputError(f"{files[0]}: has 1 frame, expected 3 or more"))  # such as a mesh
-            return []
-        return _in_files(files) if files else []
-
-    def _may_be_a_run(self, file: Path, namesakes: Sequence[Path]) -> bool:
-        """False for a table without positions, such as a list of the runs, unless it is one of a numbered series."""
-        if len(namesakes) > 1 or file.suffix.lower() not in (".csv", ".tsv"):
-            return True
-        try:
-            _has_several_frames(file)
-        except NoPositions as error:
-            self.passed_over.append(error)
-            return False
-        return True
+    def _in_files(self, files: list[Path], are_named: bool) -> list[Source]:
+        """Files of one folder. Where some are frames, the others are passed over."""
+        lists = [file for file in files if file.suffix.lower() == ".pvd"]
+        self.lists.update(file.resolve() for file in lists)
+        self.listed.update(path.resolve() for file in files for path in listed_files(file))
+        series = [listed_series(file, self.picker) for file in lists]
+        files = [] if lists and not are_named else [file for file in files if file not in lists]
+        stored: list[Source] = []
+        damaged: list[InputError] = []
+        for group in namesakes(file for file in files if not self.listed or file.resolve() not in self.listed):
+            read = _reader(group, are_named)
+            if not read:
+                stored += [file for file in group if file.suffix in SUFFIXES]
+                continue
+            try:
+                series += series_in(group, read, self.picker, may_be_lone=are_named and self.join)
+            except NoPositions as error:
+                self.passed_over.insert(0 if len(group) > 2 else len(self.passed_over), error)
+            except InputError as error:
+                if len(group) > 1:
+                    raise
+                damaged.append(error)
+        if damaged and not any(len(one.sets) > 1 for one in series):  # it may be a run, which must not be lost
+            raise damaged[0]
+        series = without_copies([one for one in series if not one.is_mesh] or series, self.picker)
+        numbered = [one for one in series if len(one.sets) > 1 and "*" in one.name]
+        self.unsettled.append({one.name for one in numbered})
+        return [*series, *([] if numbered else stored)]
 
     def _skipped(self, path: Path) -> bool:
         return any(path.match(pattern) for pattern in self.skip)
 
-    def _use(self, sources: list[Source]) -> list[Source]:
-        for source in sources:
-            if isinstance(source, Series):
-                files = [file for _, path in source.files for file in (*pieces(path), *listed_files(path))]
-            elif source.is_dir():
-                files = [source / "metadata.json", *filter(None, (split_file(source, split) for split in SPLITS))]
-            else:
-                files = [source, source.parent / "metadata.json"]
-            self.used.update(file.resolve() for file in files)
-        return sources
+
+def _reader(group: Sequence[Path], are_named: bool) -> Read | None:
+    """A log may end in .txt, so such files are frames only if they are named."""
+    is_text = are_named and group[0].suffix.lower() in (".txt", ".dat", ".xyz")
+    return reader_of(group[len(group) // 2]) or (read_text if is_text else None)
 
 
-def _in_files(files: list[Path]) -> list[Source]:
-    """Files of one folder: each a trajectory or more, or else all the frames of one."""
-    files = sorted(set(files), key=lambda file: natural_order(file.name))
-    if all(map(_holds_trajectories, files)):
-        return list(files)
-    for file in files:
-        if not reader_of(file) and file.suffix.lower() not in (".txt", ".dat"):
-            raise InputError(f"{file}: not a known kind of frame file; name the others with a pattern")
-    files = list({pieces(file)[0]: file for file in reversed(files)}.values())[::-1]  # one piece of each frame
-    if len(files) == 1 or _has_several_frames(files[0]):
-        return [Series(str(file), [(None, file)]) for file in files]
-    stems = [re.sub(r"\.h(df)?5$", "", name_without_rank(file)) for file in files]
-    for number in (r"\d+", r"\d+\.\d+"):
-        parts = [re.fullmatch(rf"(.*?)({number})(\D*)", stem) for stem in stems]
-        patterns = sorted(
-            {f"{part[1]}*{part[3]}" if part else file.name for part, file in zip(parts, files, strict=True)}
-        )
-        if len(patterns) == 1:
-            return [
-                Series(str(files[0].parent), sorted((float(p[2]), f) for p, f in zip(parts, files, strict=True) if p))
-            ]
-        if number == r"\d+":
-            kinds = patterns
-    example = files[0].parent / re.sub(r"-?\*+", "*", f"{kinds[0]}*")
-    raise InputError(
-        f"{files[0].parent}: the frame files are of several series ({', '.join(kinds[:4])}); "
-        f"name each one that you want by a quoted pattern, such as '{example}', or the others with --skip"
-    )
+def _whole_runs(series: Sequence[Series], search: _Search, join: bool) -> list[Series]:
+    """Join what belongs to one run within each folder, and then among folders that lie side by side."""
+    picker = search.picker
+    in_folders = _grouped(series, lambda one: Path(one.name).parent)
+    runs: list[Series] = []
+    for group in in_folders:
+        if are_pieces(group, picker):
+            group = [joined(group, differ_in_words(group))]
+        elif join and len(group) > 1:
+            group = [joined(group, has_phases=True)]
+        elif len(group) > 1 and all(len(one.sets) == 1 for one in group) and (chain := chained(group, picker)):
+            group = [chain]
+        for names in search.unsettled if len(group) > 1 else []:
+            if len(several := [one.name for one in group if one.name in names]) > 1:
+                raise InputError(
+                    f"{Path(several[0]).parent}: the frame files are of several series. If they are parts of one run, "
+                    f"pass --join; if each is a run, name them by quoted patterns: {shlex.join(several)}"
+                )
+        runs += group
+    if all(len(group) == 1 for group in in_folders):
+        neighbours = _grouped(runs, lambda one: Path(one.name).absolute().parent.parent)
+        runs = []
+        for group in neighbours:
+            if are_pieces(group, picker):
+                group = [joined(group, differ_in_words(group))]
+            elif join and len(group) > 1:
+                group = [joined(group, has_phases=True)]
+            runs += group
+    folders = [Path(one.name).parent for one in runs]
+    alone = [folders.count(folder) == 1 and "*" in one.name for one, folder in zip(runs, folders, strict=True)]
+    return [
+        replace(one, name=str(folder)) if is_alone else one
+        for one, folder, is_alone in zip(runs, folders, alone, strict=True)
+    ]
 
 
-def _has_several_frames(file: Path) -> bool:
-    return len(list(islice(Series(str(file), [(None, file)]).frames([]), 2))) > 1
+def _grouped(series: Iterable[Series], key: Callable[[Series], Path]) -> list[list[Series]]:
+    groups: dict[Path, list[Series]] = defaultdict(list)
+    for one in series:
+        groups[key(one)].append(one)
+    return list(groups.values())
 
 
-def _holds_trajectories(path: Path) -> bool:
-    if path.suffix not in (".h5", ".hdf5"):
-        return path.suffix in SUFFIXES
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return "table" not in file
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read as HDF5: {first_line(error)}") from None
-
-
-def _by_pattern(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """Paths that differ only in their numbers go together."""
-    groups: dict[str, list[Path]] = defaultdict(list)
-    for path in dict.fromkeys(paths):
-        groups[re.sub(r"\d+", "*", str(path))].append(path)
-    return groups
+def _files_of(source: Source) -> list[Path]:
+    if isinstance(source, Series):
+        return [file for path in source.files for file in (*cbgeo_pieces(path), *listed_files(path))]
+    if source.is_dir():
+        return [source / "metadata.json", *filter(None, (split_file(source, split) for split in SPLITS))]
+    return [source, source.parent / "metadata.json"]
 
 
 def _summary(paths: Iterable[Path]) -> str:
     names: list[str] = []
-    for group in _by_pattern(paths).values():
-        group.sort(key=lambda path: natural_order(str(path)))
+    for group in namesakes(paths):
         names += map(str, group) if len(group) <= 3 else [f"{group[0]} to {group[-1]} ({len(group):,} files)"]
-    return ", ".join(names)
+    return ", ".join(names[:40]) + (f", and {len(names) - 40:,} more" if len(names) > 40 else "")

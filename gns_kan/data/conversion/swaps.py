@@ -1,39 +1,63 @@
 """Finding the frame at which particles trade places, as they seem to when a solver reorders its rows."""
 
+from itertools import chain
+
 import numpy as np
 
 from gns_kan.data.spacing import nearest_distance, point_tree
 from gns_kan.data.statistics import nearest_image
-from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.stored import StoredFrames
 
 
-def first_swap(trajectory: Trajectory, box: np.ndarray) -> tuple[int, int] | None:
+def first_swap(positions: np.ndarray | StoredFrames, box: np.ndarray) -> tuple[int, int] | None:
     """The first frame in which particles have traded places, and how many. `box` [dim] has each axis's period, or 0.
 
     Such particles leave their paths for one step, and each lands just where another of them was heading.
     Collisions change a velocity for good, and a particle that wraps round a box takes no other's place.
     """
-    positions = trajectory.positions
-    if positions.shape[1] < 2:
-        return None
-    spacing = nearest_distance(positions[0])
-    points = positions[1].astype(np.float64)
-    step = nearest_image(points - positions[0], box)
-    before = np.broadcast_to(step.mean(axis=0), step.shape)  # the drift of the whole, which no order changes
-    for frame in range(1, len(positions)):
-        following = positions[frame + 1].astype(np.float64) if frame + 1 < len(positions) else None
-        after = before if following is None else nearest_image(following - points, box)
-        # The first step has none before it to go by, so the one after it is tried too.
-        for usual in (before, after) if frame == 1 else (before,):
-            if count := _swapped(points, step - usual, step - after, spacing, box):
+    frames = (points.astype(np.float64, copy=False) for points in positions)
+    last = next(frames)
+    points = next(frames)
+    step = nearest_image(points - last, box)
+    before = None
+    spacing = 0.0
+    for frame, following in enumerate(chain(frames, [None]), start=1):
+        after = None if following is None else nearest_image(following - points, box)
+        known = [values for values in (step, before, after) if values is not None]
+        absent = np.isnan(sum(values[:, 0] for values in known))
+        rows = ~absent if absent.any() else slice(None)
+        if len(absent) - absent.sum() >= 2:
+            if not spacing or (absent.any() and frame % 16 == 0):
+                spacing = nearest_distance(last[rows])
+            around = [None if values is None else values[rows] for values in (before, after)]
+            if count := _traded(last[rows], points[rows], step[rows], around[0], around[1], spacing, box):
                 return frame, count
-        if count := _shuffled(trajectory, frame, before, step, after, spacing):
-            return frame, count
-        if following is not None:
+        if following is not None and after is not None:
+            last = points
             points = following
             before = step
             step = after
     return None
+
+
+def _traded(
+    last: np.ndarray,
+    points: np.ndarray,
+    step: np.ndarray,
+    before: np.ndarray | None,
+    after: np.ndarray | None,
+    spacing: float,
+    box: np.ndarray,
+) -> int:
+    """In the `step` from `last` to `points`, which has a step `before` and `after` it unless it is at an end."""
+    is_first = before is None
+    if before is None:
+        before = np.broadcast_to(step.mean(axis=0), step.shape)  # the drift of the whole, which no order changes
+    after = before if after is None else after
+    for usual in (before, after) if is_first else (before,):
+        if count := _swapped(points, step - usual, step - after, spacing, box):
+            return count
+    return _shuffled(last, points, before, step, after, spacing)
 
 
 def _swapped(points: np.ndarray, jump: np.ndarray, back: np.ndarray, spacing: float, box: np.ndarray) -> int:
@@ -52,15 +76,14 @@ def _swapped(points: np.ndarray, jump: np.ndarray, back: np.ndarray, spacing: fl
 
 
 def _shuffled(
-    trajectory: Trajectory, frame: int, before: np.ndarray, step: np.ndarray, after: np.ndarray, spacing: float
+    last: np.ndarray, points: np.ndarray, before: np.ndarray, step: np.ndarray, after: np.ndarray, spacing: float
 ) -> int:
     """Where paths are too rough to follow: most particles take one far longer `step`, and the whole keeps its shape."""
     if (spread := _spread(step)) <= spacing:
         return 0
     if spread < 2.5 * (usual := max(_spread(before), _spread(after))):
         return 0
-    last, now = np.sort(trajectory.positions[frame - 1 : frame + 1], axis=1)
-    if _spread(now - last) > 0.2 * spread:
+    if _spread(np.sort(points, axis=0) - np.sort(last, axis=0)) > 0.2 * spread:
         return 0
     return int((np.linalg.norm(step - step.mean(axis=0), axis=1) > usual).sum())
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,13 @@ _IN_SI: dict[str, dict[str, float]] = {
     "kg/m3": {"kg/m^3": 1, "kg/m³": 1, "g/cm3": 1e3, "g/cm^3": 1e3, "g/cm³": 1e3},
     "rad": {"deg": math.pi / 180, "°": math.pi / 180},
 }
+
+
+def is_unit(text: str) -> bool:
+    """Whether a cell under a heading looks like its unit."""
+    words = {word for base, others in _IN_SI.items() for word in (base, *others)} | {"-", "%", "K", "C", "°C", "N", "J"}
+    parts = re.split(r"[/*·]", re.sub(r"\^?-?\d|[²³]", "", text))
+    return bool(re.fullmatch(r"[\[(].*[\])]", text)) or (any(parts) and set(parts) <= words | {""})
 
 
 def stated_units(frame: Frame) -> dict[str, str]:
@@ -51,7 +59,7 @@ def scaled(frame: Frame, factors: Mapping[str, float]) -> Frame:
     if not factors:
         return frame
     by_role = dict(factors) | dict.fromkeys("xyz", factors.get("length", 1))
-    columns = {role: values * by_role.get(role, 1) for role, values in frame.columns.items()}
+    columns = {role: values * by_role[role] if role in by_role else values for role, values in frame.columns.items()}
     return replace(frame, columns=columns, time=frame.time and frame.time * factors.get("time", 1))
 
 

@@ -33,8 +33,9 @@ def likely_floor(trajectories: Sequence[Trajectory], gravity: np.ndarray | None)
         return Side(axis, int(gravity[axis] > 0)) if gravity.any() else None
     growth = np.zeros(trajectories[0].positions.shape[2])
     for trajectory in trajectories:
-        if trajectory.moving.any():
-            first, last = (trajectory.positions[frame][trajectory.moving].std(axis=0) for frame in (0, -1))
+        ends = [trajectory.moving_points(frame) for frame in (0, -1)]
+        if all(map(len, ends)):
+            first, last = (points.std(axis=0) for points in ends)
             growth += (last - first) / (last + first + np.finfo(np.float32).tiny)
     return Side(1 + int(growth[1:].argmin()), 0)
 
@@ -58,7 +59,7 @@ def is_wall(trajectories: Sequence[Trajectory], side: Side, floor: Side | None, 
             reach=reach,
             centre=side.outward * found.centre[:, side.axis],
             level=level,
-            spacing=nearest_distance(run.positions[0][run.moving]),
+            spacing=nearest_distance(run.moving_points(run.fullest_frame())),
         )
         if (not on_top and approach.lies_against()) or approach.bounces_softly():
             return True
@@ -113,9 +114,13 @@ class _Approach:
         if not near or self.reach[peak] < self.level - near or not len(before) or not len(after):
             return False
         points = self.run.positions[peak]
-        particle = np.where(self.run.moving, self.side.outward * points[:, self.side.axis], -np.inf).argmax()
+        particle = np.where(
+            self.run.moving & self.run.present(peak), self.side.outward * points[:, self.side.axis], -np.inf
+        ).argmax()
         frames = range(before[-1], peak + after[0] + 1)
         path = self.side.outward * np.array([self.run.positions[frame][particle, self.side.axis] for frame in frames])
+        if np.isnan(path).any():
+            return False
         steps = np.diff(path)
         coming = steps[: peak - frames[0]][path[: peak - frames[0]] < self.reach[peak] - near]
         steady = self.is_floor or (len(coming) >= 3 and coming.min() > 0.9 * coming.max())
@@ -125,7 +130,7 @@ class _Approach:
     def hard_bounces(self) -> int:
         """How often a particle comes steadily up to the level and turns within a frame, counted up to 2."""
         count = 0
-        steps = np.abs(np.diff(self.reach))
+        steps = np.abs(np.diff(np.where(np.isfinite(self.reach), self.reach, self.level)))
         for frame in range(2, len(self.reach) - 3):
             if self.reach[frame] < self.level - MAX_PENETRATION * self.spacing - 2 * steps[frame - 2 : frame + 2].max():
                 continue
@@ -148,7 +153,8 @@ class _Approach:
         flat by themselves, the material must have lost its shape.
         """
         everything = self.run.positions[frame].astype(np.float64)
-        points = everything[self.run.moving]
+        rows = self.run.moving & self.run.present(frame)
+        points = everything[rows]
         outermost = points[self.side.outward * points[:, self.side.axis] >= self.reach[frame] - 0.5 * self.spacing]
         layer = self._unsheltered(outermost, everything)
         if len(layer) <= len(outermost) / 2:
@@ -156,13 +162,14 @@ class _Approach:
         if self.is_floor:
             return True
         wide = np.ptp(layer, axis=0) >= np.minimum(2.5 * self.spacing, 0.5 * np.ptp(points, axis=0))
-        moved = points - self.run.positions[0][self.run.moving]
-        deformed = np.quantile(np.linalg.norm(moved - moved.mean(axis=0), axis=1), 0.95) > self.spacing
+        moved = points - self.run.positions[0][rows]
+        has_grown = np.isnan(moved).any()
+        deformed = has_grown or np.quantile(np.linalg.norm(moved - moved.mean(axis=0), axis=1), 0.95) > self.spacing
         return bool(len(layer) >= 4 and np.delete(wide, self.side.axis).all() and deformed)
 
     def _unsheltered(self, points: np.ndarray, everything: np.ndarray) -> np.ndarray:
         """Those of the `points` that have no kinematic particle near them, among `everything` in their frame."""
-        obstacles = everything[~self.run.moving]
+        obstacles = everything[~self.run.moving & ~np.isnan(everything[:, 0])]
         if not len(obstacles):
             return points
         distances = point_tree(obstacles, np.zeros(points.shape[1])).query(points)[0]

@@ -83,8 +83,7 @@ def _read_npz_arrays(path: Path) -> _ParticleArrays:
     for name, entry in _read_pickled(path, "particles.npy").items():
         if not isinstance(entry, dict) or not isinstance(entry.get("arrays"), dict):
             raise InputError(f"{path}: {name} is not a particle array")
-        # This deep in a pickle, `load_arrays` leaves each array in the `value` of its stand-in.
-        arrays[name] = {key: np.asarray(getattr(values, "value", values)) for key, values in entry["arrays"].items()}
+        arrays[name] = {key: np.asarray(values) for key, values in entry["arrays"].items()}
     return arrays
 
 

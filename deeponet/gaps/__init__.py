@@ -1,0 +1,1 @@
+"""Completing samples that have gaps, or their own points, from what all samples have in common."""
