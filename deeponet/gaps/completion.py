@@ -24,6 +24,8 @@ FEWEST_OWN_POINTS = 32
 NODES = {1: 512, 2: 4096, 3: 4096}
 """For each number of coordinates: how many shared points the samples' own are carried to."""
 CANDIDATES_PER_NODE = 8
+MOST_UNDETERMINED = 0.02
+"""A share of the samples that is too small to mislead a relative loss."""
 
 
 def measured_part(split: Split) -> Split:
@@ -44,6 +46,20 @@ def measured_part(split: Split) -> Split:
     return replace(split, outputs=split.outputs[:, used], points=points)
 
 
+def require_all_fields(train: Split) -> None:
+    for index, name in enumerate(train.fields):
+        if np.isnan(train.outputs[:, :, index]).all():
+            raise InputError(f"{train.where}: the field {name} is all NaN in the training samples; remove it")
+
+
+def determines_modes(train: Split, modes: int) -> bool:
+    """Whether nearly all samples have a value for each mode, in each field. If not, their completion is a guess."""
+    if train.is_complete():
+        return True
+    counts = (~np.isnan(train.outputs)).sum(axis=1).min(axis=1)
+    return bool((counts < modes).mean() <= MOST_UNDETERMINED)
+
+
 def suitable_trunk(train: Split) -> Literal["pod", "network"]:
     """`pod`, unless the samples cannot be completed well."""
     if not train.points.own:
@@ -56,7 +72,6 @@ def with_filled_inputs(train: Split) -> Split:
     inputs = dict(train.inputs)
     for name, values in zip(train.inputs, train.flat_inputs(), strict=True):
         if np.isnan(values).any():
-            _require_values(values, name, train)
             filled, error = fill_columns(values, f"Filling in {name}")
             _log_error(name, error / (np.nanstd(values) or 1))
             inputs[name] = filled.reshape(inputs[name].shape)
@@ -67,8 +82,6 @@ def with_complete_outputs(train: Split) -> Split:
     """The samples with every field at every one of some shared points."""
     if train.is_complete():
         return train
-    for index, name in enumerate(train.fields):
-        _require_values(train.outputs[:, :, index], name, train)
     outputs = train.outputs.astype(np.float64)
     mean, deviation = (moment.numpy() for moment in field_moments(as_tensor(outputs)))
     outputs -= mean
@@ -111,11 +124,6 @@ def _on_nodes(train: Split) -> Split:
         _log_error(name, error)
         fields.append(values)
     return replace(train, outputs=np.stack(fields, axis=2), points=replace(train.points, coordinates=nodes))
-
-
-def _require_values(values: np.ndarray, name: str, train: Split) -> None:
-    if np.isnan(values).all():
-        raise InputError(f"{train.where}: {name} is all NaN in the {len(train)} training samples; leave it out")
 
 
 def _log_error(name: str, share: float) -> None:

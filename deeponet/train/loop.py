@@ -16,7 +16,14 @@ from deeponet.data.left_out import log_unused_data
 from deeponet.data.samples import Split
 from deeponet.data.settings import Data, without_reordering
 from deeponet.data.splits import random_split, read_split
-from deeponet.gaps.completion import measured_part, suitable_trunk, with_complete_outputs, with_filled_inputs
+from deeponet.gaps.completion import (
+    determines_modes,
+    measured_part,
+    require_all_fields,
+    suitable_trunk,
+    with_complete_outputs,
+    with_filled_inputs,
+)
 from deeponet.model import checkpoint
 from deeponet.model.settings import Architecture
 from deeponet.train.encoding import basis_for
@@ -80,13 +87,13 @@ class Trainer:
             raise InputError(f"{data.data_path} is not the data that {folder} was trained on; it cannot resume")
         log_reading(data, train, valid)
         log_unused_data(data, ["train", "valid"])
-        train = with_filled_inputs(measured_part(train))
+        require_all_fields(train)
+        measured = with_filled_inputs(measured_part(train))
         valid = measured_part(valid)
-        if "trunk" not in values and suitable_trunk(train) == "network":
+        if "trunk" not in values and suitable_trunk(measured) == "network":
             log.info("The trunk is a network, as the samples' own points are too few, or have too many coordinates")
             architecture = replace(architecture, trunk="network")
-        if architecture.trunk == "pod":
-            train = with_complete_outputs(train)
+        train = with_complete_outputs(measured) if architecture.trunk == "pod" else measured
         self.best: dict[str, Any] | None = None
         if state:
             self.record = state["record"]
@@ -104,7 +111,10 @@ class Trainer:
                 "setup_seconds": time.monotonic() - started,
                 "history": {"step": [], "loss": [], "error": []},
             }
-        self.train = prepare_examples(self.model, train, self.basis, device)
+        if determines_modes(measured, self.model.layout.modes):
+            self.train = prepare_examples(self.model, train, self.basis, device)
+        else:
+            self.train = prepare_examples(self.model, measured, None, device)
         self.valid = prepare_examples(self.model, valid, basis_for(valid, train, self.basis), device)
         self.stepper = Stepper(self.model.to(device), self.train, self.recipe)
         if state:

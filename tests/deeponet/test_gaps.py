@@ -137,6 +137,7 @@ def test_a_papers_preset_trains_and_predicts_with_gaps(tmp_path, run):
     [
         ({"f": np.where(np.arange(120)[:, None] == 7, np.nan, F[:120])}, "f is all NaN in sample 7"),
         ({"u": np.full((120, 24), np.nan)}, "u holds only NaN"),
+        ({"u": np.stack([U[:120], np.nan * U[:120]], axis=2)}, "the field u_1 is all NaN"),
         ({"x": np.where(X == 0, np.nan, X)}, "the points hold NaN"),
         ({"f": with_gaps(np.full((120, 24), 2.0))}, "f is the same in all"),
         ({"u": with_gaps(np.full((120, 24), 2.0))}, "outputs are the same in all"),
@@ -144,6 +145,12 @@ def test_a_papers_preset_trains_and_predicts_with_gaps(tmp_path, run):
 )
 def test_gaps_that_leave_nothing_to_learn_are_refused(tmp_path, refused, arrays, message):
     assert message in refused(*train_flags(tmp_path, **arrays))
+
+
+@pytest.mark.filterwarnings("ignore:.*have gaps")
+def test_a_stored_version_3_model_fills_gaps():
+    predicted = deeponet.load(STORED / "v3-gaps.pt")([with_gaps(F[120:], 0.3)], X[:, None])
+    np.testing.assert_allclose(predicted[..., 0], U[120:], atol=1e-4)
 
 
 def test_a_model_of_an_older_format_refuses_gaps(tmp_path, refused):

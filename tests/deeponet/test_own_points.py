@@ -152,6 +152,15 @@ def test_noisy_values_are_smoothed_and_the_reported_error_is_the_noise():
     assert (values - (solution(F, GRID) - 100) / truth.std()).std() < 0.02
 
 
+def test_a_field_that_many_samples_lack_is_learned_from_the_others_only(tmp_path, run):
+    second = F[:, :1] * X
+    second[::2] = np.nan
+    sizes = "--hidden", 16, "--ntraining_steps", 300, "--lr_init", 0.02
+    model = deeponet.load(train(run, tmp_path, {"f": F, "x": X, "u": U, "v": second}, "--outputs", "u", "v", *sizes))
+    truth = F[::2, :1] * GRID
+    assert (model([F[::2]], GRID[:, None]).numpy()[..., 1] - truth).std() < 0.03 * truth.std()
+
+
 def test_one_point_for_each_function_trains_a_network_trunk(tmp_path, run):
     rng = np.random.default_rng(0)
     f = rng.uniform(-1, 1, (2000, 3))

@@ -80,7 +80,7 @@ def _share_a_frame(readers: Sequence[Iterator[Frame]]) -> bool | None:
         role = next(filter(is_id, frame.columns), None)
         if len(numbers) > 1 or (frame.count and not role):
             return False
-        if role:
+        if role and frame.count:
             own = dict(zip(frame.columns[role].tolist(), map(bytes, frame.points), strict=True))
             both = own.keys() & places.keys()
             if any(own[key] != places[key] for key in both) or len(both) == len(own) == len(places):
