@@ -1,4 +1,4 @@
-"""Reading pickled NumPy arrays and tensors without running anything that the pickle names.
+"""Writing pickled arrays that any NumPy reads, and reading them without running anything that the pickle names.
 
 NumPy's own constructors are not offered to the pickle either: given an object dtype and raw bytes, they
 would take those bytes for pointers. Stand-ins record what the pickle asks for, and plain arrays are built after.
@@ -100,6 +100,21 @@ class _ArrayUnpickler(pickle.Unpickler):
         if stand_in := _STAND_INS.get(f"{module}.{name}".replace("numpy._core", "numpy.core")):
             return lambda *arguments: stand_in(*arguments)  # a fresh function, so the pickle cannot alter ours
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only plain arrays are read")
+
+
+class _ArrayPickler(pickle.Pickler):
+    """NumPy 2 would name functions in `numpy._core`, which the NumPy 1.23 of geoelements/gns lacks."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return NotImplemented
+        state = np.asarray(value).__reduce__()[2]
+        return np.ndarray, ((0,), "b"), state
+
+
+def dump_arrays(content: Any, file: IO[bytes]) -> None:
+    """Pickle numbers, text, arrays and containers of them. A NumPy scalar becomes an array without axes."""
+    _ArrayPickler(file, protocol=4).dump(content)
 
 
 def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:

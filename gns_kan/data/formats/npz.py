@@ -18,7 +18,7 @@ from gns_kan.data.formats.labels import LABELS, labels_of, with_labels
 from gns_kan.data.headings import FieldRequests, field_headings
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.runtime.errors import InputError, first_line
-from gns_kan.runtime.pickles import load_arrays, read_npy_header
+from gns_kan.runtime.pickles import dump_arrays, load_arrays, read_npy_header
 
 MAX_BYTES = 256 * 2**30
 """A split is held in memory, so an archive that expands past this is refused unread."""
@@ -108,5 +108,10 @@ def write_npz(path: Path, trajectories: Sequence[Trajectory]) -> None:
                 further[f"{key}_{index}"] = value
         for name, values in trajectory.fields.items():
             further[f"field_{index}_{name}"] = values
-    with path.open("wb") as file:
-        np.savez(file, gns_data=entries, **further)
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open("gns_data.npy", "w", force_zip64=True) as member:
+            npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(entries))
+            dump_arrays(entries, member)
+        for key, value in further.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.asarray(value), allow_pickle=False)
