@@ -60,6 +60,26 @@ def falling(gravity=(0.0, -6e-5), speed=1e-3, frames=30, **scene):
     return replace(scene, positions=scene.positions[0] + speed * time + np.array(gravity) * time**2 / 2)
 
 
+CHUTE = {"walls": [[True, False], [True, True]], "gravity": [0.0, 0.0]}
+"""The metadata of `chute`, whose upper x is open."""
+
+
+def chute(particles=40, frames=30, seed=0, kinematic=4):
+    """Particles that come at any frame, coast along x, and go at x = 1.
+
+    The first few are kinematic, and go at any frame. So do the next few, as if they had evaporated.
+    """
+    random = np.random.default_rng(seed)
+    ages = np.arange(frames)[:, None] - random.integers(-10, frames, particles)
+    velocity = random.uniform([0.03, -0.002], [0.06, 0.002], (particles, 2))
+    positions = random.uniform([0.1, 0.3], [0.4, 0.7], (particles, 2)) + ages[..., None] * velocity
+    spans = np.where(np.arange(particles) < kinematic + 3, random.integers(1, 8, particles), frames + 10)
+    positions[(ages < 0) | (ages >= spans) | (positions[..., 0] > 1)] = np.nan
+    types = np.where(np.arange(particles) < kinematic, 3, 6)
+    fields = {"pressure": positions[..., 1]}
+    return Trajectory.checked("chute", positions, types, None, None, fields, radius=0.03, gaps=True)
+
+
 def simulator(data=None, calibration=None, **architecture):
     calibration = Calibration(metadata=data or metadata(), noise_std=1e-3, **calibration or {})
     result = build_simulator(Architecture(**TINY | architecture), calibration)

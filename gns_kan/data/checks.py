@@ -30,6 +30,12 @@ def findings(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator
         if (frames := len(trajectory.positions)) <= INITIAL_FRAMES:
             yield Finding(f"{trajectory.name} has {frames} frames; training needs over {INITIAL_FRAMES}", True)
             break
+    if any(trajectory.has_gaps for trajectory in trajectories):
+        if metadata.has_solids:
+            yield Finding("its particles come and go, which training does not take together with solids", True)
+        if not any(trajectory.counts(INITIAL_FRAMES + 1, moving=True).any() for trajectory in trajectories):
+            yield Finding(f"no moving particle stays for over {INITIAL_FRAMES} frames; save frames more often", True)
+            return
     for name, (lowest, highest) in field_ranges(trajectories).items():
         if lowest == highest:
             yield Finding(f"the output field {name} is {lowest:g} everywhere, so there is nothing to learn of it")

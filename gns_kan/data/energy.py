@@ -20,10 +20,16 @@ def heights(positions: np.ndarray, gravity: np.ndarray, bounds: list[list[float]
 
 
 def frame_velocities(positions: np.ndarray, box: np.ndarray | None = None) -> np.ndarray:
-    """[frames, particles, dim], by second-order differences, which are exact in free fall."""
+    """[frames, particles, dim], by second-order differences, which are exact in free fall.
+
+    In the first and the last frame of a particle that comes or goes, the difference is one-sided.
+    """
     steps = velocities(positions, box)
     steps = np.concatenate([2 * steps[:1] - steps[1:2], steps, 2 * steps[-1:] - steps[-2:-1]])
-    return (steps[1:] + steps[:-1]) / 2
+    before = steps[:-1]
+    after = steps[1:]
+    central = (after + before) / 2
+    return np.where(np.isnan(central), np.fmax(before, after), central)  # fmax takes the one that is not NaN
 
 
 def mechanical_energy(centre: np.ndarray, square_speed: Any, gravity: Any, metadata: Metadata) -> np.ndarray:

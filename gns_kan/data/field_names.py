@@ -15,7 +15,7 @@ RESERVED = frozenset(
         # Those of a training sample, which is a graph of PyTorch Geometric
         *("pos", "x", "y", "edge_attr", "ptr", "num_nodes"),
         *("cluster", "cluster_sizes", "coarse_edge_index", "loss_weight"),
-        *("cluster", "cluster_sizes"),
+        "has_target",
         # The other arrays of a VTU series
         *("velocity", "displacement", "type"),
     }

@@ -25,7 +25,7 @@ def stretches(values: Any) -> Iterator[tuple[int, np.ndarray]]:
 
 def present_in(lifetimes: np.ndarray, frames: Any) -> np.ndarray:
     """[particles] for one frame's number, and [frames, particles] for several."""
-    frames = np.asarray(frames)[..., None]
+    frames = np.asarray(frames, np.int64)[..., None]
     return (lifetimes[:, 0] <= frames) & (frames < lifetimes[:, 1])
 
 
@@ -65,13 +65,16 @@ def check_presence(name: str, key: str, values: Any, lifetimes: np.ndarray) -> N
         check_frames(name, key, stretch, range(offset, offset + len(stretch)), lifetimes)
 
 
-def check_frames(name: str, key: str, values: np.ndarray, frames: range, lifetimes: np.ndarray) -> None:
-    """As `check_presence`, for the `values` of some `frames`."""
-    present = present_in(lifetimes, frames)[..., None]
+def check_frames(
+    name: str, key: str, values: np.ndarray, frames: range, lifetimes: np.ndarray, first_particle: int = 0
+) -> None:
+    """As `check_presence`, for the `values` of some `frames`, and of the particles from one on."""
+    present = present_in(lifetimes[first_particle : first_particle + values.shape[1]], frames)[..., None]
     wrong = (np.isnan(values) == present) | np.isinf(values)
     if wrong.any():
         row, particle, axis = np.argwhere(wrong)[0]
+        place = f"frame {frames[row]}, particle {first_particle + particle}"
         raise InputError(
-            f"{name}: {key} holds {values[row, particle, axis]} in frame {frames[row]}, particle {particle}; expected "
+            f"{name}: {key} holds {values[row, particle, axis]} in {place}; expected "
             "finite numbers over the one unbroken stretch of frames in which a particle is present, and NaN in the rest"
         )

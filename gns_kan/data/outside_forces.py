@@ -16,6 +16,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.spacing import point_tree
 from gns_kan.data.statistics import velocities
 from gns_kan.data.trajectory import PARTICLE_TYPES, Trajectory
+from gns_kan.data.windows import present_throughout
 
 CLEARANCE = 3.0
 """In radii. An MPM grid joins particles to walls and to each other over about this distance."""
@@ -138,10 +139,11 @@ def free_fall(trajectory: Trajectory, metadata: Metadata, tolerance: float) -> n
 
     None unless at least three agree on it within `tolerance`, and the positions have the digits to show that.
     """
-    frames, particles, _ = trajectory.positions.shape
-    count = np.clip(MOST_POINTS // (10 * particles), 3, 8)
-    early = np.unique(np.geomspace(1, frames - 2, count).astype(int))  # most flights are at the start
-    chosen = [_frame_motion(trajectory, frame, metadata) for frame in early]
+    if not len(frames := _frames_with_motion(trajectory)):
+        return None
+    count = np.clip(MOST_POINTS // (10 * trajectory.most_present()), 3, 8)
+    early = np.unique(np.geomspace(1, len(frames), count).astype(int))  # most flights are at the start
+    chosen = [_frame_motion(trajectory, frame, metadata) for frame in frames[early - 1]]
     rounding = np.finfo(trajectory.positions.dtype).eps * np.abs(chosen[0].position).max()
     accelerations = np.concatenate([motion.means(motion.free_bodies).acceleration for motion in chosen])
     if len(accelerations) < 3 or rounding > tolerance:
@@ -152,7 +154,12 @@ def free_fall(trajectory: Trajectory, metadata: Metadata, tolerance: float) -> n
 
 
 def starts_in_flight(trajectory: Trajectory, metadata: Metadata) -> bool:
-    """Whether most of the moving particles of the first frame are in bodies that touch nothing."""
+    """Whether most of the moving particles, in the first frame that has any, are in bodies that touch nothing."""
+    if trajectory.has_gaps:
+        first = int((trajectory.counts(moving=True) > 0).argmax())
+        trajectory = present_throughout(trajectory, first, first + 1)
+    if not trajectory.moving.any():
+        return False
     points = trajectory.positions[0].astype(np.float64)
     clearance = CLEARANCE * metadata.radius
     _, body = _cells_and_bodies(points, metadata, clearance)
@@ -162,13 +169,18 @@ def starts_in_flight(trajectory: Trajectory, metadata: Metadata) -> bool:
 
 def sampled_frames(trajectories: Sequence[Trajectory], metadata: Metadata) -> Iterator[FrameMotion]:
     """A sample of frames, spread over the trajectories in which something moves."""
-    usable = [trajectory for trajectory in trajectories if trajectory.moving.any()]
+    usable = [trajectory for trajectory in trajectories if len(_frames_with_motion(trajectory))]
     chosen = usable[:: len(usable) // MOST_TRAJECTORIES + 1]
     for trajectory in chosen:
-        frames, particles, _ = trajectory.positions.shape
-        count = np.clip(MOST_POINTS // (particles * len(chosen)), 3, MOST_FRAMES)
-        for frame in np.unique(np.linspace(1, frames - 2, count).astype(int)):
-            yield _frame_motion(trajectory, frame, metadata)
+        frames = _frames_with_motion(trajectory)
+        count = np.clip(MOST_POINTS // (trajectory.most_present() * len(chosen)), 3, MOST_FRAMES)
+        for place in np.unique(np.linspace(1, len(frames), count).astype(int)):
+            yield _frame_motion(trajectory, frames[place - 1], metadata)
+
+
+def _frames_with_motion(trajectory: Trajectory) -> np.ndarray:
+    """The frames in which some moving particle has an acceleration."""
+    return np.flatnonzero(trajectory.counts(3, moving=True)) + 1
 
 
 def _joined(parts: Sequence[Groups]) -> Groups:
@@ -178,7 +190,8 @@ def _joined(parts: Sequence[Groups]) -> Groups:
 
 
 def _frame_motion(trajectory: Trajectory, frame: int, metadata: Metadata) -> FrameMotion:
-    window = trajectory.positions[frame - 1 : frame + 2]
+    trajectory = present_throughout(trajectory, frame - 1, frame + 2)
+    window = trajectory.positions[:]
     points = window[1].astype(np.float64)
     before, after = velocities(window, metadata.box)
     longest_move = np.linalg.norm([before, after], axis=2).max()  # nothing may be touched between the frames either

@@ -13,6 +13,7 @@ from gns_kan.data.state import new_state
 from gns_kan.data.statistics import nearest_image
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.data.trajectory_statistics import statistics_of
+from gns_kan.data.windows import read_particles, window_before
 from gns_kan.graph.building import build_graph, coarse_cell
 
 
@@ -32,6 +33,14 @@ class Sample(Data):
 class ParticleCounts(NamedTuple):
     all: int
     moving: int
+    """Those of them that have a loss."""
+
+
+def _windows(trajectory: Trajectory, history: int) -> np.ndarray:
+    """[windows, 3]: the first frame of each, and its `ParticleCounts`."""
+    with_loss = trajectory.counts(history + 1, moving=True)
+    first_frames = np.flatnonzero(with_loss) if trajectory.has_gaps else np.arange(len(with_loss))
+    return np.column_stack([first_frames, trajectory.counts()[first_frames + history - 1], with_loss[first_frames]])
 
 
 class Samples(torch.utils.data.Dataset[Data]):
@@ -44,6 +53,10 @@ class Samples(torch.utils.data.Dataset[Data]):
     - each of the trajectory's fields at the next frame, under its own name;
     - unless `graph` is false, `edge_index`;
     - unless `coarse` is false too, the coarse graph: `cluster`, `cluster_sizes` and `coarse_edge_index`.
+
+    Where particles come and go, a sample has those of its latest frame, and `has_target` [particles]. That is false
+    for the ones that lack a full history or the next frame, which are neighbours only and whose targets mean nothing.
+    A window in which no moving particle has a target is left out.
 
     A sample that is taken by its index also has the latest positions as `pos`, where PyTorch Geometric's transforms
     look for them, and `transform` is applied to it.
@@ -71,8 +84,10 @@ class Samples(torch.utils.data.Dataset[Data]):
         self.radius = metadata.radius
         self.box = metadata.box
         self.corner = np.array(metadata.bounds)[:, 0]
-        self.starts = np.cumsum([0] + [len(trajectory.positions) - history for trajectory in trajectories])
-        self._counts = [ParticleCounts(len(run.particle_types), int(run.moving.sum())) for run in trajectories]
+        self.has_gaps = any(trajectory.has_gaps for trajectory in trajectories)
+        windows = [_windows(trajectory, history) for trajectory in trajectories]
+        self.starts = np.cumsum([0, *map(len, windows)])
+        self._windows = np.concatenate([np.empty((0, 3), np.int64), *windows])
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -87,38 +102,47 @@ class Samples(torch.utils.data.Dataset[Data]):
     def trajectory_of(self, index: int) -> int:
         return int(np.searchsorted(self.starts, index, side="right")) - 1
 
+    def first_frame(self, index: int) -> int:
+        """Of that sample's history, in its trajectory."""
+        return int(self._windows[index, 0])
+
     def counts(self, index: int) -> ParticleCounts:
-        return self._counts[self.trajectory_of(index)]
+        return ParticleCounts(*self._windows[index, 1:].tolist())
 
     def impact_repeats(self) -> np.ndarray:
         """How often an epoch should hold each window: at least once, and far more with a strong acceleration.
 
         Impacts take a few frames of a trajectory and decide the rest of it.
         """
-        mean_squares = [
-            statistics.acceleration[self.history - 2 :, 1].sum(axis=1) / max(1, statistics.moving)
-            for statistics in statistics_of(self.trajectories, self.box)
-        ]
+        mean_squares = []
+        first_frames = np.split(self._windows[:, 0], self.starts[1:-1])
+        for statistics, first in zip(statistics_of(self.trajectories, self.box), first_frames, strict=True):
+            each_frame = statistics.acceleration[:, 1].sum(axis=1) / np.maximum(1, statistics.acceleration_counts)
+            mean_squares.append(each_frame[first + self.history - 2])
         strength = np.sqrt(np.concatenate(mean_squares))
         relative = np.minimum(strength / (strength.mean() or 1), 30)
         return np.round(np.maximum(1, 0.4 + 3.6 * relative) ** 1.5).astype(np.int64)
 
     def sample(self, index: int, random: np.random.Generator) -> Data:
         """The sample at `index`, with noise from `random`."""
-        number = self.trajectory_of(index)
-        trajectory = self.trajectories[number]
-        following = int(index - self.starts[number]) + self.history
-        window = self._wrapped(trajectory.positions[following - self.history : following + 1])
-        positions = (window[:-1] + self._noise(trajectory, random)).astype(window.dtype)
+        trajectory = self.trajectories[self.trajectory_of(index)]
+        following = self.first_frame(index) + self.history
+        particles, window, has_target = window_before(trajectory, following, self.history)
+        moving = trajectory.moving[particles]
+        window = self._wrapped(window)
+        positions = (window[:-1] + self._noise(moving, random)).astype(window.dtype)
         next_velocity = nearest_image(window[-1].astype(np.float64) - window[-2], self.box)
         last_velocity = nearest_image(positions[-1].astype(np.float64) - positions[-2], self.box)
 
-        fields = new_state("cpu", positions.swapaxes(0, 1).copy(), trajectory.particle_types, trajectory.material)
+        types = trajectory.particle_types[particles]
+        fields = new_state("cpu", positions.swapaxes(0, 1).copy(), types, trajectory.material[particles])
         fields["acceleration"] = torch.from_numpy((next_velocity - last_velocity).astype(np.float32))
         for name, frames in trajectory.fields.items():
-            fields[name] = torch.tensor(frames[following])
+            fields[name] = torch.tensor(read_particles(frames, following, following + 1, particles)[0]).nan_to_num()
+        if self.has_gaps:
+            fields["has_target"] = torch.from_numpy(has_target)
         if self.graph:
-            fields |= self._graph(positions[-1], trajectory.moving, random)
+            fields |= self._graph(positions[-1], moving, random)
         sample = Sample(num_nodes=positions.shape[1])
         for name, values in fields.items():
             sample[name] = values
@@ -131,11 +155,11 @@ class Samples(torch.utils.data.Dataset[Data]):
         turns = np.floor((window[-2] - self.corner) / np.where(self.box > 0, self.box, np.inf))
         return (window - turns * self.box).astype(window.dtype)
 
-    def _noise(self, trajectory: Trajectory, random: np.random.Generator) -> np.ndarray:
+    def _noise(self, moving: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """[history, particles, dim]: what a random walk of the moving particles' velocity adds to their positions."""
-        noise = np.zeros((self.history, *trajectory.positions.shape[1:]))
+        noise = np.zeros((self.history, len(moving), len(self.box)))
         steps = random.standard_normal(noise[1:].shape) * (self.noise_std / np.sqrt(self.history - 1))
-        noise[1:] = steps.cumsum(axis=0).cumsum(axis=0) * trajectory.moving[:, None]
+        noise[1:] = steps.cumsum(axis=0).cumsum(axis=0) * moving[:, None]
         return noise
 
     def _graph(self, points: np.ndarray, moving: np.ndarray, random: np.random.Generator) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.data.windows import window_before
 
 State = dict[str, Tensor]
 """Named fields with a row for each particle. A simulator declares its own in `Simulator.fields`.
@@ -53,11 +54,15 @@ def new_state(
 
 
 def state_before(device: torch.device, scenes: Sequence[tuple[Trajectory, int]]) -> State:
-    """The state from which to predict the given frame of each trajectory, with each as a scene of its own."""
+    """The state from which to predict the given frame of each trajectory, with each as a scene of its own.
+
+    It has the particles that are in the frame before.
+    """
     states = []
     for trajectory, frame in scenes:
-        positions = trajectory.positions[frame - INITIAL_FRAMES : frame].swapaxes(0, 1).copy()
-        states.append(new_state("cpu", positions, trajectory.particle_types, trajectory.material))
+        particles, window, _ = window_before(trajectory, frame, INITIAL_FRAMES)
+        positions = window[:-1].swapaxes(0, 1).copy()
+        states.append(new_state("cpu", positions, trajectory.particle_types[particles], trajectory.material[particles]))
     return {name: values.to(device) for name, values in batched(states).items()}
 
 

@@ -1,6 +1,6 @@
 """What can be measured on trajectories: velocities, their statistics, and gravity."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,13 +22,16 @@ def velocities(positions: np.ndarray, box: np.ndarray | None = None) -> np.ndarr
 
 
 def squared_error(predicted: np.ndarray, truth: np.ndarray, box: np.ndarray | None = None) -> np.ndarray:
-    """[..., particles, dim] -> [...]: the mean squared difference over all particles and axes."""
-    return np.square(nearest_image(predicted.astype(np.float64) - truth, box)).mean(axis=(-2, -1))
+    """[..., particles, dim] -> [...]: the mean squared difference over the axes and the particles that both have.
 
-
-def rollout_mse(predicted: Iterable[np.ndarray], truth: Iterable[np.ndarray], box: np.ndarray | None = None) -> float:
-    """The mean squared position error over frames, particles and axes. Takes one frame [particles, dim] at a time."""
-    return float(np.mean([squared_error(ours, true, box) for ours, true in zip(predicted, truth, strict=True)]))
+    NaN where they have none in common.
+    """
+    squares = np.square(nearest_image(predicted.astype(np.float64) - truth, box))
+    errors = squares.mean(axis=(-2, -1))
+    if not np.isnan(errors).any():
+        return errors
+    with np.errstate(invalid="ignore"):
+        return np.nansum(squares, axis=(-2, -1)) / np.count_nonzero(~np.isnan(squares), axis=(-2, -1))
 
 
 def motion_statistics(trajectories: Sequence[Trajectory], box: np.ndarray | None = None) -> dict[str, list[float]]:

@@ -14,6 +14,8 @@ from gns_kan.runtime.errors import InputError, first_line
 
 VALUES_TO_A_READ = 2**16
 """In a loop over small frames, so many values are read at once, as each call of HDF5 takes a while."""
+MOST_SKIPPED = 1024
+"""Particles that are read for nothing, where that saves a call."""
 
 
 class SharedFile:
@@ -80,19 +82,30 @@ class StoredFrames:
     def part(self, frames: slice) -> "StoredFrames":
         return replace(self, frames=self.frames[frames])
 
+    def of_particles(self, particles: np.ndarray) -> np.ndarray:
+        """`self[:, particles]`, for ascending numbers. Long runs of the other particles are not read."""
+        if self.lifetimes is None or self.particles is not None:
+            return self[:].take(particles, axis=1)
+        parts = [np.empty((len(self), 0, self.frame_shape[1]), self.dtype)]
+        for run in np.split(particles, np.flatnonzero(np.diff(particles) > MOST_SKIPPED) + 1):
+            if len(run):
+                parts.append(self._read(self.frames, slice(run[0], run[-1] + 1)).take(run - run[0], axis=1))
+        return np.concatenate(parts, axis=1)
+
     def after(self, before: np.ndarray) -> "StoredFrames":
         return replace(self, before=before, frames=range(-len(before), self.frames.stop))
 
-    def _read(self, frames: range) -> np.ndarray:
+    def _read(self, frames: range, particles: slice = slice(None)) -> np.ndarray:
         if self.before is not None and frames and frames[0] < 0:
             return np.concatenate([self.before[frames[0]][None], self._read(frames[1:])]).astype(self.dtype)
         if self.further_keys:
-            return np.concatenate([self._read_key(key, frames) for key in (self.key, *self.further_keys)], axis=2)
-        return self._read_key(self.key, frames)
+            keys = self.key, *self.further_keys
+            return np.concatenate([self._read_key(key, frames, particles) for key in keys], axis=2)
+        return self._read_key(self.key, frames, particles)
 
-    def _read_key(self, key: str, frames: range) -> np.ndarray:
+    def _read_key(self, key: str, frames: range, particles: slice) -> np.ndarray:
         try:
-            array = self.file.get()[key][frames.start : frames.stop : frames.step]
+            array = self.file.get()[key][frames.start : frames.stop : frames.step, particles]
         except OSError as error:
             raise InputError(f"{self.file.path}: {key} cannot be read: {first_line(error)}") from None
         array = array.reshape(*array.shape[:2], math.prod(array.shape[2:]))  # a scalar or a tensor becomes a row
@@ -102,7 +115,7 @@ class StoredFrames:
             with np.errstate(over="ignore"):  # what float32 cannot hold is refused below
                 array = array.astype(self.dtype)
         if self.lifetimes is not None:
-            check_frames(str(self.file.path), key, array, frames, self.lifetimes)
+            check_frames(str(self.file.path), key, array, frames, self.lifetimes, particles.start or 0)
         elif not self.gaps and not np.isfinite(array).all():
             frame, particle, axis = np.argwhere(~np.isfinite(array))[0]
             raise InputError(

@@ -38,14 +38,15 @@ def measure_training_range(
     lower, upper = metadata.wall_positions.T
     furthest = np.full((metadata.dim, 2), -np.inf)  # past each wall
     speed = rise = 0.0
-    for trajectory, statistics in zip(trajectories, statistics_of(trajectories, metadata.box), strict=True):
+    for statistics in statistics_of(trajectories, metadata.box):
         furthest = np.maximum(
             furthest, np.stack([lower - statistics.span[:, 0], statistics.span[:, 1] - upper], axis=1)
         )
         speed = max(speed, statistics.top_speed)
-        if statistics.moving and has_floor(gravity, metadata) and not trajectory.has_gaps:  # newcomers bring energy
+        if statistics.moving and has_floor(gravity, metadata):
             energy = mechanical_energy(statistics.centre, statistics.square_speed, gravity, metadata)
-            if energy[0] > 0:
+            energy = energy[statistics.velocity_counts == statistics.moving]  # those that come and go carry energy
+            if len(energy) and energy[0] > 0:
                 rise = max(rise, float((energy - np.minimum.accumulate(energy)).max() / energy[0]))
     material = np.concatenate([run.material[run.moving] for run in trajectories])
     spacings = [packing.spacing for packing in map(starting_packing, trajectories) if packing]

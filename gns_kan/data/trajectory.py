@@ -74,16 +74,24 @@ class Trajectory:
     def lifetimes_of(self, particles: np.ndarray | slice = slice(None)) -> np.ndarray:
         """[particles, 2]: the `lifetimes` of these particles, whether or not there are gaps."""
         if self.lifetimes is None:
-            return np.tile([0, len(self.positions)], (len(self.particle_types), 1))[particles]
+            return np.tile([0, len(self.positions)], (len(self.particle_types[particles]), 1))
         return self.lifetimes[particles]
 
     def moving_points(self, frame: int) -> np.ndarray:
         """[points, dim]: the positions of the moving particles that are in that frame."""
         return self.positions[frame][self.moving & self.present(frame)]
 
+    def counts(self, length: int = 1, moving: bool = False) -> np.ndarray:
+        """[frames - length + 1]: the particles, or the `moving` ones, that are in so many frames from each one on."""
+        return window_totals(self.lifetimes_of(self.moving if moving else slice(None)), len(self.positions), length)
+
+    def most_present(self) -> int:
+        """The most particles in any one frame."""
+        return int(self.counts().max())
+
     def fullest_frame(self) -> int:
         """The first of the frames that have the most moving particles."""
-        return int(window_totals(self.lifetimes_of(self.moving), len(self.positions), 1).argmax())
+        return int(self.counts(moving=True).argmax())
 
     @property
     def weights(self) -> np.ndarray:

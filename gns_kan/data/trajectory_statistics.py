@@ -32,6 +32,8 @@ class TrajectoryStatistics(NamedTuple):
     """[frames - 1]: the particles in each sum of `velocity`."""
     acceleration_counts: np.ndarray
     """[frames - 2]: the same."""
+    departures: np.ndarray
+    """[particles, 2, dim]: the last position and the last velocity of each that is not in the last frame."""
 
     @property
     def span(self) -> np.ndarray:
@@ -92,6 +94,7 @@ def _measure(trajectory: Trajectory, periods: tuple[float, ...], bar: Any) -> Tr
         top_speed=speed,
         velocity_counts=velocity_counts,
         acceleration_counts=window_totals(lifetimes, frames, 3),
+        departures=last[lifetimes[:, 1] < frames],
     )
 
 

@@ -18,7 +18,11 @@ STRAYS = 0.01
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """Curves [frames]. Those that need gravity are None without it."""
+    """Curves [frames]. Those that need gravity are None without it.
+
+    Where particles come and go, the curves are sums over those that are present, and the truth's highest potential
+    energy takes the place of the initial one. There is then a `mass`, and no `dissipated`, `runout` or `height`.
+    """
 
     time: np.ndarray
     """`t / tau_c`, with `tau_c = sqrt(H0 / g)`; without gravity, the frame."""
@@ -33,11 +37,15 @@ class Diagnostics:
     """`(L - L0) / L0`, with L the material's length along the level axis on which the truth spreads most."""
     height: np.ndarray | None = None
     """Of the material's top above the floor, over the first."""
+    mass: np.ndarray | None = None
+    """That is present, over the truth's highest."""
 
 
 def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity: np.ndarray | None) -> Diagnostics:
     """Of the moving particles in `frames` [frames, particles, dim], with the masses and scales of the `truth`."""
     positions = frames.compress(truth.moving, axis=1)
+    if truth.has_gaps:
+        return _open_diagnostics(positions, truth, metadata, gravity)
     true_ends = truth.positions[[0, -1]][:, truth.moving]
     mass = truth.weights
     velocity = frame_velocities(positions, metadata.box)
@@ -60,6 +68,37 @@ def diagnose(frames: np.ndarray, truth: Trajectory, metadata: Metadata, gravity:
         dissipated=kinetic[0] + potential[0] - kinetic - potential,
         runout=_runout(positions, true_ends, gravity, metadata),
         height=np.quantile(height, 1 - STRAYS, axis=1) / np.quantile(first, 1 - STRAYS),
+    )
+
+
+def _open_diagnostics(
+    positions: np.ndarray, truth: Trajectory, metadata: Metadata, gravity: np.ndarray | None
+) -> Diagnostics:
+    """Of the moving particles' `positions`, which are NaN where one is absent."""
+    mass = truth.weights
+    true_positions = truth.positions[:, truth.moving]
+    most_mass = (~np.isnan(true_positions[..., 0]) @ mass).max() or 1.0
+    present = ~np.isnan(positions[..., 0]) @ mass / most_mass
+    velocity = np.nan_to_num(frame_velocities(positions, metadata.box))
+    time = np.arange(len(positions), dtype=np.float64)
+    kinetic = _kinetic_energy(velocity, mass)
+    momentum = mass @ velocity
+    true_heights = np.zeros(true_positions.shape[:2])
+    if gravity is not None:
+        true_heights = heights(true_positions, gravity, metadata.bounds)
+    highest = (np.nan_to_num(true_heights) @ mass).max()
+    if gravity is None or highest <= 0:
+        true_velocity = np.nan_to_num(frame_velocities(true_positions, metadata.box))
+        most = _kinetic_energy(true_velocity, mass).max() or 1.0
+        return Diagnostics(time, kinetic / most, momentum / np.sqrt(2 * most * most_mass), mass=present)
+    g = float(np.linalg.norm(gravity))
+    thickness = np.nanmax(true_heights) - np.nanmin(true_heights) or np.nanmax(true_heights)
+    return Diagnostics(
+        time=time / np.sqrt(thickness / g),
+        kinetic=kinetic / (g * highest),
+        momentum=momentum / most_mass / np.sqrt(g * thickness),
+        potential=np.nan_to_num(heights(positions, gravity, metadata.bounds)) @ mass / highest,
+        mass=present,
     )
 
 

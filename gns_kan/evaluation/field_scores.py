@@ -49,7 +49,7 @@ def pooled(scores: Sequence[FieldScore]) -> FieldScore:
 
 
 class FieldScorer:
-    """Compares up to `frames` predicted frames with those of `truth`, on the moving particles.
+    """Compares up to `frames` predicted frames with those of `truth`, on the moving particles that both have.
 
     A field that the truth lacks, or has with another width, gets no score.
     """
@@ -64,9 +64,14 @@ class FieldScorer:
     def add(self, number: int, frame: Mapping[str, np.ndarray]) -> None:
         """`frame` has the prediction of the truth's frame `number`, with each field as [particles, width]."""
         for name, values in self.truth.fields.items():
-            if name in frame and frame[name].shape == values.shape[1:] and self._moving.any():
-                true = values[number][self._moving].astype(np.float64)
-                predicted = frame[name][self._moving]
+            if name not in frame or frame[name].shape != values.shape[1:]:
+                continue
+            scored = self._moving
+            if self.truth.has_gaps:
+                scored = scored & self.truth.present(number) & ~np.isnan(frame[name][:, 0])
+            if scored.any():
+                true = values[number][scored].astype(np.float64)
+                predicted = frame[name][scored]
                 chosen = self._random.random(true.shape) < SAMPLED_VALUES / (self.frames * true.size)
                 sample = np.column_stack([true[chosen], predicted[chosen]])
                 squared_error = float(np.square(predicted - true).sum())

@@ -10,10 +10,13 @@ from gns_kan.data.dataset import Dataset
 from gns_kan.data.energy import has_floor
 from gns_kan.data.field_names import describe_fields
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.statistics import gravity_per_frame, rollout_mse, squared_error, velocities
+from gns_kan.data.position_errors import frame_errors, mean_error
+from gns_kan.data.run_names import with_run
+from gns_kan.data.statistics import gravity_per_frame, velocities
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.evaluation.diagnostics import Diagnostics, diagnose
 from gns_kan.evaluation.field_scores import FieldScore, FieldScorer, pooled
+from gns_kan.evaluation.overlap import measure_overlap
 from gns_kan.evaluation.splines import LayerCurves, layer_curves, off_grid_shares
 from gns_kan.model.matching import check_conditions, matched_dataset
 from gns_kan.model.scoring import one_step_errors, one_step_predictions
@@ -39,9 +42,9 @@ class Scene:
 
     truth: Trajectory
     positions: np.ndarray
-    """[frames, particles, dim]: the true first frames, then the rollout."""
+    """[frames, particles, dim]: the true first frames, then the rollout. NaN where a particle is absent."""
     errors: np.ndarray
-    """[frames - 6]: the mean squared position error of each predicted frame."""
+    """[frames - 6]: the mean squared position error of each predicted frame. NaN for one without particles."""
     curves: Diagnostics
     true_curves: Diagnostics
     figures: dict[str, float | None]
@@ -58,7 +61,7 @@ class Scene:
     def metrics(self) -> dict[str, float | None]:
         """Those of the motion."""
         values: dict[str, float | None] = {}
-        for curve in (*ENERGIES, "dissipated", "momentum", "runout", "height"):
+        for curve in (*ENERGIES, "dissipated", "momentum", "runout", "height", "mass"):
             error = self.error(curve)
             frames = slice(-1, None) if curve in ("runout", "height") else slice(INITIAL_FRAMES, None)
             name = f"{curve}_energy_error" if curve in (*ENERGIES, "dissipated") else f"{curve}_error"
@@ -119,7 +122,8 @@ class Evaluation:
             "energy_errors": {kind: lists(band) for kind, band in self.energy_errors().items()},
             "off_grid": {layer.name: layer.off_grid for layer in self.layers},
             "trajectories": [
-                scene.metrics()
+                {"run": scene.truth.run, "parameters": dict(scene.truth.parameters)}
+                | scene.metrics()
                 | _field_metrics(scene.fields)
                 | {"warnings": scene.warnings}
                 | {"curves": lists(vars(scene.curves)), "true_curves": lists(vars(scene.true_curves))}
@@ -155,9 +159,10 @@ def with_input_noise(truth: Trajectory, metadata: Metadata, share: float, seed: 
     """With noise on the moving particles' first frames, `share` times their mean displacement per frame there."""
     positions = np.array(truth.positions)
     moving = truth.moving
-    if moving.any():
-        first = positions[:INITIAL_FRAMES, moving]
-        std = share * np.linalg.norm(velocities(first, metadata.box), axis=2).mean()
+    first = positions[:INITIAL_FRAMES, moving]
+    moves = np.linalg.norm(velocities(first, metadata.box), axis=2)
+    if not np.isnan(moves).all():
+        std = share * np.nanmean(moves)
         positions[:INITIAL_FRAMES, moving] = np.random.default_rng(seed).normal(first, std)
     return replace(truth, positions=positions)
 
@@ -186,7 +191,7 @@ def evaluate(
 
     scenes: list[Any] = (ranks or Ranks()).map_balanced(work, costs(trajectories))
     for scene in scenes:
-        warn(scene.truth.name, scene.warnings)
+        warn(with_run(scene.truth.name, scene.truth), scene.warnings)
     layers = layer_curves(simulator, off_grid_shares(simulator, trajectories[:8], metadata))
     evaluation = Evaluation(dataset, split, note, input_noise, scenes, layers)
     _log_fields(simulator, evaluation)
@@ -221,17 +226,21 @@ def _scenes(
         true_positions = truth.positions[:]
         positions, rollout_scores = _rolled_out(monitor, truth)
         notes = monitor.notes()
+        predicted = positions[INITIAL_FRAMES:]
+        true = true_positions[INITIAL_FRAMES:]
+        position_errors = np.array(list(frame_errors(predicted, true, metadata.box)))
         figures = {
-            "rollout_mse": rollout_mse(positions[INITIAL_FRAMES:], true_positions[INITIAL_FRAMES:], metadata.box),
+            "rollout_mse": mean_error(position_errors),
             "one_step_mse": errors[index],
             "noisy_rollout_mse": noisy_errors[index],
             "wall_escapes": notes.wall_escapes,
             "wall_limit_hits": notes.wall_limit_hits,
+            **_overlap_metrics(predicted, true, truth, metadata),
         }
         scene = Scene(
             truth=truth,
             positions=positions,
-            errors=squared_error(positions, true_positions, metadata.box)[INITIAL_FRAMES:],
+            errors=position_errors,
             curves=diagnose(positions, truth, metadata, per_frame),
             true_curves=diagnose(true_positions, truth, metadata, per_frame),
             figures=figures,
@@ -239,6 +248,7 @@ def _scenes(
             fields={
                 name: {"one_step": score, "rollout": rollout_scores[name]}
                 for name, score in one_step_scores[index].items()
+                if name in rollout_scores
             },
         )
         scenes.append(scene)
@@ -251,12 +261,12 @@ def _one_step(
     """The one-step MSE, and the fields' scores."""
     frames = len(truth.positions) - INITIAL_FRAMES
     scorer = FieldScorer(truth, min(frames, most_frames or frames))
-    errors = []
+    errors: list[float] = []
     for numbers, predicted in one_step_predictions(simulator, truth, metadata, most_frames):
-        errors.append(one_step_errors(predicted["positions"], truth, numbers, metadata))
+        errors.extend(one_step_errors(predicted["positions"], truth, numbers, metadata))
         for row, number in enumerate(numbers):
             scorer.add(number, {name: values[row] for name, values in predicted.items()})
-    return float(np.concatenate(errors).mean()), scorer.scores()
+    return mean_error(errors), scorer.scores()
 
 
 def _rolled_out(monitor: RolloutMonitor, truth: Trajectory) -> tuple[np.ndarray, dict[str, FieldScore]]:
@@ -267,6 +277,18 @@ def _rolled_out(monitor: RolloutMonitor, truth: Trajectory) -> tuple[np.ndarray,
         positions.append(frame["positions"])
         scorer.add(number, frame)
     return np.stack(positions), scorer.scores()
+
+
+def _overlap_metrics(
+    predicted: np.ndarray, true: np.ndarray, grains: Trajectory, metadata: Metadata
+) -> dict[str, float | None]:
+    """Of the `predicted` and the `true` frames [frames, particles, dim]. None unless the `grains` have radii."""
+    values = {}
+    for prefix, frames in {"": predicted, "true_": true}.items():
+        overlap = measure_overlap(frames, grains, metadata.box)
+        values[f"{prefix}overlapping_pairs"] = None if overlap is None else overlap.pairs
+        values[f"{prefix}overlapping_share"] = None if overlap is None else overlap.share
+    return values
 
 
 def _field_metrics(fields: FieldScores) -> dict[str, float | None]:

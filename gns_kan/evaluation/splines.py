@@ -32,7 +32,8 @@ def off_grid_shares(simulator: Simulator, trajectories: Sequence[Trajectory], me
     with record_off_grid(simulator) as shares:
         for trajectory in trajectories if simulator.architecture.use_kan else []:
             middle = (INITIAL_FRAMES + len(trajectory.positions)) // 2
-            step_once(simulator, [(trajectory, middle)], metadata)
+            if trajectory.present(middle - 1).any():
+                step_once(simulator, [(trajectory, middle)], metadata)
     return shares
 
 

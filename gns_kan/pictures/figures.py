@@ -20,6 +20,7 @@ TITLES = {
     "dissipated": "Dissipated energy, $E_d / E_{p0}$",
     "runout": "Runout, $(L - L_0) / L_0$",
     "height": "Height, $H / H(0)$",
+    "mass": "Mass present, $m / m_{max}$",
 }
 TIME = r"$t / \tau_c$"
 SCORE_TITLES = {"one_step": "One step from the truth", "rollout": "Along the rollout"}
@@ -73,7 +74,7 @@ def curves(truth: Diagnostics, models: Mapping[str, tuple[Diagnostics, np.ndarra
     """Diagnostics against the truth, and position error. Each model has its curves and its error per frame."""
     titles = {name: title for name, title in TITLES.items() if getattr(truth, name) is not None}
     if truth.potential is None:
-        titles = {"kinetic": "Kinetic energy over the truth's highest"}
+        titles["kinetic"] = "Kinetic energy over the truth's highest"
     momenta = [f"Momentum along {axis}" for axis in "xyz"[: truth.momentum.shape[1]]]
     figure, axes = panels(
         [*titles.values(), *momenta, "Mean squared position error"],

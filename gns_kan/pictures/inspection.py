@@ -12,6 +12,8 @@ from gns_kan.data.dataset import SPLITS, Dataset
 from gns_kan.data.field_names import describe_fields
 from gns_kan.data.metadata import Metadata, read_metadata, side_name
 from gns_kan.data.neighbours import neighbour_counts
+from gns_kan.data.outlets import find_outlets
+from gns_kan.data.run_names import describe_run
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.stored import StoredFrames
 from gns_kan.data.training_range import measure_training_range
@@ -58,9 +60,17 @@ def describe_dataset(path: Path) -> Description:
     metadata = dataset.metadata
     first = next(iter(splits.values()))
     found = list(findings(first, metadata))
-    facts = {split: _sizes(trajectories) for split, trajectories in splits.items()}
+    facts = {}
+    for split, trajectories in splits.items():
+        facts[split] = _sizes(trajectories)
+        facts |= {f"  {split} {index}": text for index, run in enumerate(trajectories) if (text := describe_run(run))}
     everything = [trajectory for split in splits.values() for trajectory in split]
-    facts |= _particle_facts(everything) | _field_facts(everything) | _metadata_facts(metadata)
+    facts |= (
+        _particle_facts(everything)
+        | _gap_facts(everything, metadata)
+        | _field_facts(everything)
+        | _metadata_facts(metadata)
+    )
     for split, trajectories in splits.items():
         if (widths := trajectories[0].field_widths) != first[0].field_widths:
             expected = describe_fields(first[0].field_widths)
@@ -71,7 +81,7 @@ def describe_dataset(path: Path) -> Description:
         facts["neighbours"] = f"{counts.mean():.1f} on average, {counts.min()} to {counts.max()}, in a sample"
         arrays = [array for trajectory in first for array in (trajectory.positions, *trajectory.fields.values())]
         held = sum(array.nbytes for array in arrays if not isinstance(array, StoredFrames))
-        edges = (counts.mean() + 1) * max(len(trajectory.particle_types) for trajectory in first)
+        edges = (counts.mean() + 1) * max(trajectory.most_present() for trajectory in first)
         needs = [f"{_gigabytes(Architecture(**sizes), edges, held)} for {name}" for name, sizes in PRESET_SIZES.items()]
         facts["memory"] = f"about {' and '.join(needs)}, to train on batches of two of the largest scene"
     shown = {f"Scene {index}": trajectory for index, trajectory in enumerate(first[:3])}
@@ -134,7 +144,10 @@ def _describe_rollout(path: Path) -> Description:
     model = rollout.predicted
     truth = rollout.truth
     metadata = rollout.metadata
-    facts = {"rollout": _sizes([model])} | _particle_facts([model]) | _metadata_facts(metadata)
+    facts = {"rollout": _sizes([model])}
+    if run := describe_run(model):
+        facts["run"] = run
+    facts |= _particle_facts([model]) | _metadata_facts(metadata)
     if model.fields:
         facts["predicts"] = describe_fields(model.field_widths)
     if truth and truth.fields:
@@ -187,7 +200,7 @@ def _sizes(trajectories: Sequence[Trajectory]) -> str:
     frames, counts, dims = zip(*(trajectory.positions.shape for trajectory in trajectories), strict=True)
     dtype = trajectories[0].positions.dtype
     noun = "trajectory" if len(frames) == 1 else "trajectories"
-    size = np.dot(frames, counts) * dims[0] * dtype.itemsize / 1e6
+    size = sum(trajectory.counts().sum() for trajectory in trajectories) * dims[0] * dtype.itemsize / 1e6
     shape = f"{_span(frames)} frames and {_span(counts)} particles"
     return f"{len(frames)} {noun} of {shape}, {dims[0]}D {dtype}, {size:,.1f} MB"
 
@@ -203,6 +216,25 @@ def _particle_facts(trajectories: Sequence[Trajectory]) -> dict[str, str]:
         facts["material"] = ", ".join(f"{low:.3g} to {high:.3g}" for low, high in zip(lows, highs, strict=True))
     if masses := [trajectory.mass for trajectory in trajectories if trajectory.mass is not None]:
         facts["mass"] = f"{min(map(np.min, masses)):.3g} to {max(map(np.max, masses)):.3g}"
+    if radii := [trajectory.radius for trajectory in trajectories if trajectory.radius is not None]:
+        facts["grain radius"] = f"{min(map(np.min, radii)):.3g} to {max(map(np.max, radii)):.3g}"
+    return facts
+
+
+def _gap_facts(trajectories: Sequence[Trajectory], metadata: Metadata) -> dict[str, str]:
+    """How particles come and go, in those trajectories where any does."""
+    with_gaps = [trajectory for trajectory in trajectories if trajectory.has_gaps]
+    if not with_gaps:
+        return {}
+    present = _span(np.concatenate([trajectory.counts() for trajectory in with_gaps]).tolist())
+    come = _span([int(np.count_nonzero(~trajectory.present(0))) for trajectory in with_gaps])
+    go = _span([int(np.count_nonzero(~trajectory.present(-1))) for trajectory in with_gaps])
+    outlets = [find_outlets(trajectory, metadata) for trajectory in with_gaps]
+    is_outlet = np.any([np.isfinite(found.limits) for found in outlets], axis=0)
+    sides = ", ".join(side_name(axis, side) for axis, side in np.argwhere(is_outlet)) or "none"
+    facts = {"present": f"{present} particles at a time; in a trajectory, {come} come and {go} go", "outlets": sides}
+    if removed := sum(np.count_nonzero(found.removed) for found in outlets):
+        facts["outlets"] += f"; {removed:,} particles go elsewhere than by an open side, in rollouts when the data says"
     return facts
 
 

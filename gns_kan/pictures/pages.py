@@ -23,6 +23,14 @@ LABELS = {
     "wall_escapes": "Wall escapes",
     "wall_limit_hits": "Wall limit acted",
 }
+OPTIONAL_LABELS = {
+    "mass_error": "Error of the mass present",
+    "overlapping_pairs": "Overlapping pairs",
+    "true_overlapping_pairs": "Overlapping pairs in the truth",
+    "overlapping_share": "Their share of the contacts",
+    "true_overlapping_share": "Their share in the truth",
+}
+"""Of the metrics that only some data has: that whose particles come and go, and that with radii."""
 
 
 def png(figure: Figure) -> str:
@@ -42,4 +50,4 @@ def figure_text(value: float | None) -> str:
 def write_page(path: Path, template: str, **values: Any) -> None:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
     environment.filters["figure"] = figure_text
-    write_text(path, environment.get_template(template).render(LABELS=LABELS, **values))
+    write_text(path, environment.get_template(template).render({"LABELS": LABELS} | values))

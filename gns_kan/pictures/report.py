@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from gns_kan.data.metadata import Metadata
+from gns_kan.data.run_names import describe_parameters, with_run
 from gns_kan.evaluation.metrics import Evaluation, Scene
+from gns_kan.evaluation.overlap import DEEP
 from gns_kan.pictures.figures import SCORE_TITLES, curves, energy_errors, field_scatter, kan_layers
-from gns_kan.pictures.pages import png, write_page
+from gns_kan.pictures.pages import LABELS, OPTIONAL_LABELS, png, write_page
 from gns_kan.pictures.view import View
 
 # What is drawn is capped, to keep the page at a few megabytes. The figures in its tables cover everything.
@@ -29,11 +31,19 @@ def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
     ]
     bands = {name: evaluation.energy_errors() for name, evaluation in evaluations.items()}
     fields = {name: scores for name, evaluation in evaluations.items() if (scores := evaluation.field_scores())}
+    summaries = {name: evaluation.summary() for name, evaluation in evaluations.items()}
+    known = {key for summary in summaries.values() for key, value in summary.items() if value is not None}
+    truths = [scene.truth for scene in first.scenes]
     write_page(
         path,
         "report.html",
         first=first,
-        summaries={name: evaluation.summary() for name, evaluation in evaluations.items()},
+        LABELS=LABELS | {key: label for key, label in OPTIONAL_LABELS.items() if key in known},
+        DEEP=DEEP,
+        summaries=summaries,
+        titles=[with_run(str(index), truth) for index, truth in enumerate(truths)],
+        runs=[truth.run or "" for truth in truths],
+        parameters=[describe_parameters(truth) for truth in truths],
         scenes=scenes,
         drawn=[_drawing(models, first.dataset.metadata) for models in scenes[:MOST_SCENES]],
         energy_errors=png(energy_errors(bands)),
@@ -50,17 +60,24 @@ def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
 
 
 def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
-    """What the page's script animates, in a square of side 65535, and the figure of curves as a PNG."""
+    """What the page's script animates, in a square of side 65535, and the figure of curves as a PNG.
+
+    A panel has the points that are present in each frame, and for each particle the frames in which it is.
+    """
     scene = next(iter(models.values()))
     view = View(scene.truth, metadata, MOST_PARTICLES)
     length = len(scene.positions)
     scale = 65535 / (view.upper - view.lower).max()
     frames = np.linspace(0, length - 1, min(length, MOST_FRAMES)).round().astype(int)
 
-    def packed(positions: Any) -> str:
+    panels = []
+    lifetimes = []
+    for positions in (scene.truth.positions, *(model.positions for model in models.values())):
         points = (view.project(positions[frames]) - view.lower) * scale
-        return base64.b64encode(points.clip(0, 65535).astype("<u2").tobytes()).decode()
-
+        present = ~np.isnan(points[..., 0])
+        first = present.argmax(axis=0)
+        panels.append(_packed(points[present].clip(0, 65535)))
+        lifetimes.append(_packed(np.column_stack([first, first + present.sum(axis=0)])))
     figure = curves(scene.true_curves, {name: (model.curves, model.errors) for name, model in models.items()})
     return {
         "frames": frames.tolist(),
@@ -68,6 +85,11 @@ def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
         "walls": ((view.walls - view.lower) * scale).tolist(),
         "dot": float(view.dot * scale),
         "colours": view.colours.tolist(),
-        "panels": [packed(scene.truth.positions), *(packed(model.positions) for model in models.values())],
+        "panels": panels,
+        "lifetimes": lifetimes,
         "curves": png(figure),
     }
+
+
+def _packed(values: np.ndarray) -> str:
+    return base64.b64encode(values.astype("<u2").tobytes()).decode()

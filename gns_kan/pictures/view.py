@@ -11,10 +11,12 @@ from gns_kan.pictures.outlines import outlines
 LAYERS = ("#8c5a2b", "#d9a85f", "#b07a3a", "#e8c788")
 WATER_LAYERS = ("#1f5f9e", "#6fb1e6", "#3a83c4", "#a3d0f2")
 KINEMATIC_COLOUR = "#3b4252"
+MOST_TURNOVER = 10
+"""Where particles come and go, a view holds up to so many times the particles that it shows at a time."""
 
 
 class View:
-    """Of one trajectory. At most `most` of its particles are shown, far ones first."""
+    """Of one trajectory. About `most` of its particles are shown at a time at most, far ones first."""
 
     def __init__(self, truth: Trajectory, metadata: Metadata, most: int) -> None:
         up = metadata.down[0] if metadata.dim == 3 else 1
@@ -24,7 +26,8 @@ class View:
         self.matrix[across[1:]] = 0.4, 0.3  # depth runs up and to the right
 
         first = np.where(np.isnan(truth.positions[0]), np.mean(metadata.bounds, axis=1), truth.positions[0])
-        shown = np.random.default_rng(0).permutation(len(first))[:most]
+        turnover = min(MOST_TURNOVER, len(first) / max(1, truth.most_present()))
+        shown = np.random.default_rng(0).permutation(len(first))[: int(most * turnover)]
         self.shown = shown[np.argsort(-first[shown, across[-1]])]
         height = first[self.shown, up]
         layer = (8 * (height - height.min()) / (np.ptp(height) * 1.0001 or 1)).astype(int) % len(LAYERS)

@@ -4,15 +4,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from gns_kan.data import statistics
+from gns_kan.data import position_errors
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.state import state_before
+from gns_kan.data.outlets import find_outlets
+from gns_kan.data.state import as_array, state_before
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
+from gns_kan.data.windows import read_particles
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.copying import as_arrays
+from gns_kan.rollout.dataset_boundaries import DatasetBoundaries, all_particles
 from gns_kan.rollout.loop import BoundaryUpdate, blocks, following_path
 from gns_kan.rollout.monitor import FrameBlock, RolloutMonitor
 from gns_kan.rollout.steps import Step, inference_step
@@ -64,7 +69,7 @@ def rollout_errors(
 
 def rollout_mse(frames: Iterable[np.ndarray], truth: Trajectory, metadata: Metadata) -> float:
     """The mean squared position error over the predicted frames, particles and axes."""
-    return statistics.rollout_mse(frames, truth.part(slice(INITIAL_FRAMES, None)).positions, metadata.box)
+    return position_errors.rollout_mse(frames, truth.part(slice(INITIAL_FRAMES, None)).positions, metadata.box)
 
 
 def _true_paths(trajectories: Sequence[Trajectory]) -> BoundaryUpdate | None:
@@ -75,17 +80,29 @@ def _true_paths(trajectories: Sequence[Trajectory]) -> BoundaryUpdate | None:
     return following_path(paths[0] if len(paths) == 1 else np.concatenate(paths, axis=1))
 
 
+def _boundaries(simulator: Simulator, trajectory: Trajectory, metadata: Metadata) -> DatasetBoundaries:
+    """For a trajectory with gaps, from frame 6 on. Newcomers are given 6 frames too, whatever the model reads."""
+    particles = all_particles(trajectory, find_outlets(trajectory, metadata), INITIAL_FRAMES, INITIAL_FRAMES)
+    later = trajectory.part(slice(INITIAL_FRAMES, None)).positions
+
+    def true_positions(first: int, end: int, ids: Tensor) -> Tensor:
+        return torch.tensor(read_particles(later, first, end, as_array(ids)), device=ids.device)
+
+    on_device = {name: values.to(simulator.device) for name, values in particles.items()}
+    return DatasetBoundaries(simulator, on_device, true_positions)
+
+
 def _groups(trajectories: Sequence[Trajectory], most_particles: int) -> list[list[Trajectory]]:
-    """Runs of trajectories with the same length and dtype."""
+    """Runs of trajectories with the same length and dtype. One with gaps is on its own."""
     groups: list[list[Trajectory]] = []
     kind = None
     particles = 0
     for trajectory in trajectories:
         frames, count, _ = trajectory.positions.shape
         particles += count
-        if kind != (frames, trajectory.positions.dtype) or particles > most_particles:
+        if kind != (frames, trajectory.positions.dtype) or particles > most_particles or trajectory.has_gaps:
             groups.append([])
-            kind = frames, trajectory.positions.dtype
+            kind = None if trajectory.has_gaps else (frames, trajectory.positions.dtype)
             particles = count
         groups[-1].append(trajectory)
     return groups
@@ -95,10 +112,18 @@ def _blocks(
     simulator: Simulator, group: list[Trajectory], metadata: Metadata, step: Step, progress: Callable[[int], object]
 ) -> Iterator[FrameBlock]:
     scenes = [(trajectory, INITIAL_FRAMES) for trajectory in group]
-    start = state_before(simulator.device, scenes)
+    if group[0].has_gaps:
+        boundaries = _boundaries(simulator, group[0], metadata)
+        start = boundaries.start
+        update: BoundaryUpdate | None = boundaries.update
+        exchange = boundaries.exchange
+    else:
+        start = state_before(simulator.device, scenes)
+        update = _true_paths(group)
+        exchange = None
     solids = SolidBoundary.of_trajectories(simulator, scenes, metadata)
     count = len(group[0].positions) - INITIAL_FRAMES
-    for block in blocks(simulator, step, start, count, metadata.wall_positions, _true_paths(group), None, solids):
+    for block in blocks(simulator, step, start, count, metadata.wall_positions, update, exchange, solids):
         frames, particles, _ = block.frames["positions"].shape
         progress(frames * particles)
         yield as_arrays(block.frames)

@@ -1,7 +1,6 @@
 """Rollout files: our HDF5, and the pickles of geoelements/gns and DeepMind. All hold the same entries."""
 
 import json
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -12,17 +11,18 @@ import h5py
 import numpy as np
 
 from gns_kan.data.formats.hdf5 import MOST_FRAMES, MOST_VALUES, checked_array
+from gns_kan.data.formats.labels import LABELS, labels_of, with_labels
 from gns_kan.data.formats.solids import SOLIDS, read_solids, write_solids
 from gns_kan.data.formats.sparse import SparseFrames
 from gns_kan.data.metadata import Metadata, section_of
-from gns_kan.data.statistics import rollout_mse, squared_error
+from gns_kan.data.position_errors import rollout_mse
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import Trajectory, checked_field, position_dtype
 from gns_kan.rollout.monitor import FrameBlock, RolloutWarnings
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.hdf5 import new_hdf5
-from gns_kan.runtime.pickles import load_arrays
+from gns_kan.runtime.pickles import dump_arrays, load_arrays
 
 FORMAT_VERSION = 1
 FIELD_GROUPS = "initial_fields", "predicted_fields", "ground_truth_fields"
@@ -84,17 +84,20 @@ def write_rollout(
     }
     if start.mass is not None:
         arrays["mass"] = start.mass
+    if start.radius is not None:
+        arrays["radius"] = start.radius
     described = metadata.source | metadata.to_dict()
 
     def fill(new_array: NewArray) -> dict[str, Any]:
-        attributes = _write_frames(new_array, frames, truth, start, steps, metadata)
+        attributes = _write_frames(new_array, frames, truth, start, steps, metadata) | labels_of(start)
         if notes:
             attributes["notes"] = json.dumps(notes()._asdict())
         return attributes
 
     with atomic_path(path) as partial:
         if path.suffix == ".h5":
-            sparse = np.isnan(start.positions[-1]).any()  # most of an inlet's particles are absent at any one time
+            # Most of an inlet's particles are absent at any one time.
+            sparse = start.has_gaps or np.isnan(start.positions[-1]).any()
             with new_hdf5(partial) as file:
                 attributes = fill(_hdf5_arrays(file, bool(sparse), may_end_early))
                 file.update(further_arrays())
@@ -106,7 +109,7 @@ def write_rollout(
             for key, values in further_arrays().items():
                 _dict_arrays(arrays)(key, values.shape, values.dtype)[...] = values
             with partial.open("wb") as stream:
-                pickle.dump(arrays | attributes | {"metadata": described}, stream, 4)
+                dump_arrays(arrays | attributes | {"metadata": described}, stream)
     return float(attributes["loss"]) if "loss" in attributes else None
 
 
@@ -171,7 +174,7 @@ def _write_frames(
             shape = done, count, widths.get(name, metadata.dim)
             array.resize(shape, **{"refcheck": False} if isinstance(array, np.ndarray) else {})
 
-    if np.isnan(start.positions[-1]).any():
+    if np.isnan(start.positions[:]).any():
         attributes["particles_vary"] = True
     predicted = written("predicted", chain([first], frames))
     if truth is None:
@@ -181,8 +184,8 @@ def _write_frames(
     for name, values in start.fields.items():
         if values.shape[2] == widths.get(name):
             new_array(f"initial_fields/{name}", values.shape, values.dtype)[:] = values[:]
-    pairs = zip(predicted, written("ground_truth", truth), strict=True)
-    attributes["loss"] = np.concatenate([squared_error(ours, true, metadata.box) for ours, true in pairs]).mean()
+    true = written("ground_truth", truth)
+    attributes["loss"] = rollout_mse(chain.from_iterable(predicted), chain.from_iterable(true), metadata.box)
     return attributes
 
 
@@ -209,14 +212,17 @@ def read_rollout(path: Path) -> Rollout:
     metadata = Metadata.from_dict(section_of(content["metadata"], "rollout"), path)
     properties = (content.get(name) for name in ("particle_types", "material_property", "mass"))
 
-    def checked(name: str, *properties: Any) -> Trajectory:
+    def checked(name: str, *properties: Any, radius: Any = None) -> Trajectory:
         positions = content[name]
         if not content.get("particles_vary") or isinstance(positions, StoredFrames):
-            return Trajectory.checked(f"{path}, {name}", positions, *properties)
-        filled = Trajectory.checked(f"{path}, {name}", np.nan_to_num(positions, posinf=np.inf), *properties)
+            return Trajectory.checked(f"{path}, {name}", positions, *properties, radius=radius)
+        filled = Trajectory.checked(
+            f"{path}, {name}", np.nan_to_num(positions, posinf=np.inf), *properties, radius=radius
+        )
         return replace(filled, positions=np.where(np.isnan(positions), np.nan, filled.positions))
 
-    start = replace(checked("initial_positions", *properties), solids=content.get(SOLIDS, ()))
+    start = checked("initial_positions", *properties, radius=content.get("radius"))
+    start = with_labels(replace(start, solids=content.get(SOLIDS, ())), content)
     first = start.positions[:]
 
     def joined(source: str, first_fields: Mapping[str, Any]) -> Trajectory:
@@ -294,6 +300,7 @@ def _hdf5_content(path: Path) -> dict[str, Any]:
         elif isinstance(entry, h5py.Dataset):
             _refuse_oversized(name, entry, frames=1)
             content[name] = entry[()]
+    content |= {key: attributes[key] for key in LABELS if key in attributes}
     return content | {
         "particles_vary": vary,
         "metadata": json.loads(attributes.get("metadata", "null")),

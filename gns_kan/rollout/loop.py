@@ -53,7 +53,7 @@ def blocks(
         solids = SolidBoundary.of_walls(simulator, state, walls)
     given = state["positions"].shape[1]
     state = _with_history(simulator, state)
-    widths = {"positions": simulator.dim} | {field.name: field.width for field in simulator.predicted_fields}
+    widths = _widths(simulator)
     memories = memory_names(simulator)
 
     def next_block(done: int, state: State) -> Block:
@@ -115,6 +115,25 @@ def following_path(prescribed: Array) -> BoundaryUpdate:
         return positions.index_copy(1, kinematic, path[:, kinematic].to(positions))
 
     return update
+
+
+def absent_frames(simulator: Simulator, count: int, points: Tensor) -> Frames:
+    """So many frames of NaN for every particle, with the dtype and the device of their `points` [particles, dim]."""
+    widths = _widths(simulator)
+    return {name: points.new_full((count, len(points), width), torch.nan) for name, width in widths.items()}
+
+
+def among_absent(simulator: Simulator, block: Block, points: Tensor) -> Frames:
+    """The block's frames in the rows of its state's `ids`, among the `absent_frames` of all particles."""
+    frames = absent_frames(simulator, len(block.frames["positions"]), points)
+    for name, values in block.frames.items():
+        frames[name].index_copy_(1, block.state["ids"], values.to(frames[name]))
+    return frames
+
+
+def _widths(simulator: Simulator) -> dict[str, int]:
+    """Of the fields in a block's frames."""
+    return {"positions": simulator.dim} | {field.name: field.width for field in simulator.predicted_fields}
 
 
 def _with_history(simulator: Simulator, state: State) -> State:

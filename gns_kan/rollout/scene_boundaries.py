@@ -13,7 +13,7 @@ from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph.radius import radius_graph
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.contacts import Contacts
-from gns_kan.rollout.loop import Block
+from gns_kan.rollout.loop import Block, absent_frames, among_absent
 from gns_kan.scene.obstacles import MAX_PENETRATION
 from gns_kan.scene.scene import Scene
 
@@ -99,7 +99,7 @@ class SceneBoundaries:
     def first_block(self) -> Block:
         """The frame and the state at time 0."""
         state = self.particles.appearing(self._born_in(-1, 0), 0)
-        frames = self._absent(1)
+        frames = absent_frames(self.particles.simulator, 1, self.particles.origin)
         frames["positions"][0, state["ids"]] = latest_positions(state)
         return Block(frames, state)
 
@@ -116,9 +116,7 @@ class SceneBoundaries:
     def exchange(self, done: int, block: Block) -> Block:
         """Let particles out and in, each at its own frame. The frames get a row for every particle."""
         count = len(block.frames["positions"])
-        frames = self._absent(count)
-        for name, values in block.frames.items():
-            frames[name].index_copy_(1, block.state["ids"], values.to(frames[name]))
+        frames = among_absent(self.particles.simulator, block, self.particles.origin)
         state = self._drained(block, frames)
         ids = self._with_room(self._born_in(done, done + count), done, frames["positions"].detach())
         if len(ids):
@@ -196,10 +194,3 @@ class SceneBoundaries:
 
     def _frames_after(self, done: int, count: int) -> Tensor:
         return torch.arange(done + 1, done + count + 1, device=self.particles.origin.device)
-
-    def _absent(self, count: int) -> Frames:
-        """So many frames in which every particle is NaN."""
-        origin = self.particles.origin
-        fields = self.particles.simulator.predicted_fields
-        frames = {"positions": origin.new_full((count, *origin.shape), torch.nan)}
-        return frames | {field.name: origin.new_full((count, len(origin), field.width), torch.nan) for field in fields}

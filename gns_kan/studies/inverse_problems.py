@@ -57,6 +57,8 @@ def dataset_problem(job: Inversion, simulator: Simulator, data_path: str) -> Inv
     if job.index >= len(trajectories := dataset.split(job.split)):
         raise InputError(f"--index is {job.index}, and {data_path} has {len(trajectories)} {job.split} trajectories")
     observed = trajectories[job.index]
+    if observed.has_gaps:
+        raise InputError(f"{observed.name}: its particles come and go, which invert takes only from a scene file")
     frames = _compared_frames(observed, INITIAL_FRAMES)
     last = max(frames)
     if job.fit == "runout":

@@ -24,6 +24,8 @@ def ends_at_rest(trajectories: Sequence[Trajectory], metadata: Metadata) -> list
     for trajectory, statistics in zip(trajectories, statistics_of(trajectories, metadata.box), strict=True):
         speeds = np.sqrt(statistics.square_speed)
         frames = max(2, round(REST_FRAMES * len(speeds)))
-        kinematic = trajectory.positions[-2:][:, ~trajectory.moving]
-        found.append(bool(speeds[-frames:].max() <= REST_SPEED * speeds.max()) and np.array_equal(*kinematic))
+        before, after = trajectory.positions[-2:][:, ~trajectory.moving]
+        is_slow = bool(speeds[-frames:].max() <= REST_SPEED * speeds.max())
+        is_emptied = trajectory.has_gaps and not statistics.velocity_counts[-1]
+        found.append(is_slow and not is_emptied and np.array_equal(before, after, equal_nan=True))
     return found

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.batches import BatchSampler
-from gns_kan.data.state import Frames, State, latest_positions, new_state
+from gns_kan.data.outlets import find_outlets
+from gns_kan.data.state import Frames, State, latest_positions, new_state, rows
+from gns_kan.data.windows import read_particles, window_before
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
+from gns_kan.rollout.dataset_boundaries import schedule
 from gns_kan.train.mirroring import mirror_axes, mirror_image
 from gns_kan.train.rest import ends_at_rest
 from gns_kan.train.settings import Recipe
@@ -36,6 +39,8 @@ class PartialRollout(NamedTuple):
     """[dim], so that a network with a grid cannot learn where that lies."""
     mirrored: tuple[int, ...] = ()
     """The axes along which it is the trajectory's mirror image."""
+    particles: Tensor | None = None
+    """[particles]: their ascending numbers in the trajectory, if the data has particles that come and go."""
 
 
 class RolloutBuffer:
@@ -56,6 +61,11 @@ class RolloutBuffer:
         mirrors = recipe.mirror and not tied and not simulator.predicted_fields
         self.mirror_axes = mirror_axes(simulator.calibration) if mirrors else []
         self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
+        self.has_gaps = sampler.samples.has_gaps
+        if self.has_gaps:
+            self.outlets = [
+                find_outlets(trajectory, simulator.calibration.metadata) for trajectory in self.trajectories
+            ]
         self.lengths = [len(trajectory.positions) for trajectory in self.trajectories]
         if recipe.hold_at_rest:
             resting = ends_at_rest(self.trajectories, simulator.calibration.metadata)
@@ -82,7 +92,7 @@ class RolloutBuffer:
                 return self._new_rollout(int(random.integers(len(self.trajectories))), 0, random)
             window = int(random.choice(self.sampler.epoch))
             number = self.sampler.samples.trajectory_of(window)
-            start = window - self.sampler.samples.starts[number] - random.integers(self.frames)
+            start = self.sampler.samples.first_frame(window) - random.integers(self.frames)
             return self._new_rollout(number, int(np.clip(start, 0, self._starts(number) - 1)), random)
         return rollout
 
@@ -92,40 +102,87 @@ class RolloutBuffer:
 
     def _new_rollout(self, number: int, first_frame: int, random: np.random.Generator) -> PartialRollout:
         simulator = self.simulator
-        positions = self.trajectories[number].positions
         frame = first_frame + simulator.history
         mirrored = tuple(axis for axis in self.mirror_axes if random.random() < 0.5)
-        start = mirror_image(positions[first_frame:frame], mirrored, simulator.calibration.metadata)
+        window = window_before(self.trajectories[number], frame, simulator.history)
+        start = mirror_image(window.positions[:-1], mirrored, simulator.calibration.metadata)
         shift = None
         if isinstance(simulator, GridGraphSimulator):
             shift = (random.random(simulator.dim) * simulator.coarsest_cell).tolist()
-        return PartialRollout(number, frame, torch.from_numpy(start).transpose(0, 1), None, shift, mirrored)
+        particles = torch.from_numpy(window.particles) if self.has_gaps else None
+        return PartialRollout(number, frame, torch.from_numpy(start).transpose(0, 1), None, shift, mirrored, particles)
 
     def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
         """The state from which the rollout goes on, and the truth from there to the end of its next segment.
 
-        The state also says, for each particle, whether it is `held` at rest.
+        The state also says, for each particle, whether it is `held` at rest. Where particles come and go, it has a
+        `schedule`, and a row of NaN for each that is yet to come. The truth then has the `frame after` too.
         """
         true = self.trajectories[rollout.trajectory]
-        start = new_state("cpu", rollout.positions, true.particle_types, true.material) | (rollout.carried or {})
-        start = self.simulator.step_inputs(start)
-        count = len(true.particle_types)
-        window = slice(rollout.frame - 1, rollout.frame + self.frames)
-        held = window.stop > len(true.positions)
-        start["held"] = torch.full((count,), held)
+        particles = self._particles(rollout)
+        carried = {"positions": rollout.positions} | (rollout.carried or {})
+        if rollout.particles is not None:
+            carried = _with_newcomers(carried, len(particles), np.searchsorted(particles, rollout.particles.numpy()))
+        start = new_state("cpu", carried["positions"], true.particle_types[particles], true.material[particles])
+        start = self.simulator.step_inputs(start | carried)
+        start["held"] = torch.full((len(particles),), self._is_held(rollout))
         if rollout.grid_shift:
-            start["grid_shift"] = rollout.positions.new_tensor(rollout.grid_shift).expand(count, -1)
+            start["grid_shift"] = rollout.positions.new_tensor(rollout.grid_shift).expand(len(particles), -1)
+        if self._is_held(rollout):
+            truth = self._held_truth(rollout, particles, latest_positions(start))
+        else:
+            truth = self._truth(rollout, particles)
+        if self.has_gaps:
+            start |= self._schedule(rollout, particles)
+            truth["frame after"] = self._true_positions(rollout, self.frames, self.frames + 1, particles)
+        return start, truth
 
-        truth = {field.name: true.fields[field.name] for field in self.simulator.predicted_fields}
+    def _is_held(self, rollout: PartialRollout) -> bool:
+        """Whether its next segment goes past the trajectory's end."""
+        return rollout.frame + self.frames > len(self.trajectories[rollout.trajectory].positions)
+
+    def _particles(self, rollout: PartialRollout) -> np.ndarray:
+        """The ascending numbers of those in its next segment: its own, and those that will come."""
+        true = self.trajectories[rollout.trajectory]
+        if rollout.particles is None:
+            return np.arange(len(true.particle_types))
+        first, end = true.lifetimes_of().T
+        comes = (rollout.frame <= first) & (first < np.minimum(end, rollout.frame + self.frames))
+        return np.union1d(rollout.particles.numpy(), np.flatnonzero(comes & (not self._is_held(rollout))))
+
+    def _true_positions(self, rollout: PartialRollout, first: int, end: int, particles: np.ndarray) -> Tensor:
+        """[frames, particles, dim]. Frame 0 is the rollout's next."""
+        stored = self.trajectories[rollout.trajectory].positions
+        positions = read_particles(stored, rollout.frame + first, rollout.frame + end, particles)
+        return torch.from_numpy(mirror_image(positions, rollout.mirrored, self.simulator.calibration.metadata))
+
+    def _truth(self, rollout: PartialRollout, particles: np.ndarray) -> Frames:
+        truth = self._true_fields(rollout, rollout.frame - 1, rollout.frame + self.frames, particles)
+        return truth | {"positions": self._true_positions(rollout, -1, self.frames, particles)}
+
+    def _held_truth(self, rollout: PartialRollout, particles: np.ndarray, positions: Tensor) -> Frames:
+        """The particles stay at their `positions` [particles, dim], with the fields of the trajectory's last frame."""
+        true = self.trajectories[rollout.trajectory]
+        last = self._true_fields(rollout, len(true.positions) - 1, len(true.positions), particles)
+        has_left = torch.from_numpy(~true.present(-1)[particles])
+        last["positions"] = positions.masked_fill(has_left[:, None], torch.nan)
+        return {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
+
+    def _true_fields(self, rollout: PartialRollout, first: int, end: int, particles: np.ndarray) -> Frames:
+        """The predicted fields and the forces, in these frames of the trajectory."""
+        true = self.trajectories[rollout.trajectory]
+        names = [field.name for field in self.simulator.predicted_fields]
+        fields = {name: torch.tensor(read_particles(true.fields[name], first, end, particles)) for name in names}
         if true.forces is not None:
-            truth["forces"] = true.forces
-        if held:
-            last = {name: torch.tensor(values[-1]) for name, values in truth.items()}
-            last["positions"] = latest_positions(start)
-            return start, {name: values.expand(1 + self.frames, -1, -1) for name, values in last.items()}
-        frames = {name: torch.tensor(values[window]) for name, values in truth.items()}
-        positions = mirror_image(true.positions[window], rollout.mirrored, self.simulator.calibration.metadata)
-        return start, frames | {"positions": torch.from_numpy(positions)}
+            fields["forces"] = torch.tensor(true.forces[first:end])
+        return fields
+
+    def _schedule(self, rollout: PartialRollout, particles: np.ndarray) -> State:
+        outlets = self.outlets[rollout.trajectory]
+        corners = mirror_image(outlets.limits.T, rollout.mirrored, self.simulator.calibration.metadata)
+        outlets = outlets._replace(limits=np.sort(corners.T, axis=1))
+        true = self.trajectories[rollout.trajectory]
+        return schedule(true, outlets, particles, rollout.frame, self.simulator.history)
 
     def solids(self, rollouts: Sequence[PartialRollout]) -> SolidBoundary | None:
         """For the next segments of these rollouts, as one batch."""
@@ -144,6 +201,19 @@ class RolloutBuffer:
 
     def put_back(self, slot: int, rollout: PartialRollout, end: State) -> None:
         """Keep the rollout for later, with the carried fields at the `end` of its segment."""
+        if self.has_gaps:
+            present = ~latest_positions(end)[:, 0].isnan()
+            rollout = rollout._replace(particles=torch.from_numpy(self._particles(rollout))[present])
+            end = rows(end, present)
         others = {name: values for name, values in end.items() if name != "positions"}
         frame = rollout.frame + self.frames
         self.slots[slot] = rollout._replace(frame=frame, positions=end["positions"], carried=others)
+
+
+def _with_newcomers(carried: State, count: int, own_rows: np.ndarray) -> State:
+    """The `carried` fields in their `own_rows` among so many. The others have NaN as their positions, and else 0."""
+    fields = {}
+    for name, values in carried.items():
+        fields[name] = values.new_full((count, *values.shape[1:]), torch.nan if name == "positions" else 0)
+        fields[name][own_rows] = values
+    return fields

@@ -107,11 +107,23 @@ def starting_point(plan: TrainingPlan, dataset_at: Callable[[int], Dataset]) -> 
     check_fields(simulator.calibration, matched.split("train")[0])
     requested = "unroll_steps" in given or "one_step_share" in given
     recipe = with_feasible_stages(recipe, requested, plan.loss is not None, matched.split("train"), simulator)
+    _refuse_brief_particles(matched, simulator, recipe)
     samples = simulator.samples(matched.split("train"), identity["noise_std"])
     repeats = samples.impact_repeats() if recipe.favour_impacts else 1
     model = saved.model if saved else checkpoint.contents(simulator)
     validation = validation_history(matched, simulator, run, model["step"])
     return ResumeState(model, saved.state if saved else None, identity, validation, repeats, recipe, run)
+
+
+def _refuse_brief_particles(dataset: Dataset, simulator: Simulator, recipe: Recipe) -> None:
+    """Training on rollouts has a loss only on particles that outlast a segment."""
+    frames = simulator.history + recipe.unroll_steps * simulator.frames_per_step
+    if not any(trajectory.counts(frames, moving=True).any() for trajectory in dataset.split("train")):
+        flags = "--unroll_steps or --frames_per_step" if simulator.frames_per_step > 1 else "--unroll_steps"
+        raise InputError(
+            f"{dataset.path}: no moving particle stays for the {frames} frames that training on rollouts takes; "
+            f"lower {flags}"
+        )
 
 
 def _requested_architecture(plan: TrainingPlan, before: Mapping[str, Any]) -> dict[str, Any]:

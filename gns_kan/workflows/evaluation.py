@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from gns_kan.evaluation.metrics import evaluate
+from gns_kan.data.run_names import describe_run
+from gns_kan.evaluation.metrics import Evaluation, evaluate
+from gns_kan.evaluation.overlap import DEEP
 from gns_kan.evaluation.settings import Report
 from gns_kan.model.opening import open_model_and_data
 from gns_kan.model.settings import ModelSource
@@ -35,6 +37,14 @@ def write_evaluation(source: ModelSource, report: Report, hardware: Hardware) ->
         write_text(results.staging / "metrics.json", json.dumps({"model_file": str(path)} | evaluation.to_json()))
         write_report(results.staging / "report.html", {path.name: evaluation})
         results.publish()
+    _log_figures(evaluation)
+    log.info("Report: %s", folder / "report.html")
+
+
+def _log_figures(evaluation: Evaluation) -> None:
+    for scene in evaluation.scenes:
+        if run := describe_run(scene.truth):
+            log.info("%s: rollout MSE %.3e", run, scene.figures["rollout_mse"])
     summary = evaluation.summary()
     log.info("Rollout MSE %.3e, one-step MSE %.3e", summary["rollout_mse"], summary["one_step_mse"])
     log.info(
@@ -42,7 +52,16 @@ def write_evaluation(source: ModelSource, report: Report, hardware: Hardware) ->
         summary["wall_escapes"],
         summary["wall_limit_hits"],
     )
-    log.info("Report: %s", folder / "report.html")
+    if summary["overlapping_pairs"] is not None:
+        log.info(
+            "Pairs of grains that overlap by over %.0f %%: %.1f in a frame, which is %.1f %% of those that touch; "
+            "in the truth %.1f and %.1f %%",
+            100 * DEEP,
+            summary["overlapping_pairs"],
+            100 * summary["overlapping_share"],
+            summary["true_overlapping_pairs"],
+            100 * summary["true_overlapping_share"],
+        )
 
 
 def log_validation_error(source: ModelSource, hardware: Hardware) -> None:

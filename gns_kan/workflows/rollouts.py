@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
+from gns_kan.data.run_names import with_run
 from gns_kan.data.trajectory import INITIAL_FRAMES
 from gns_kan.model.opening import open_model_and_data
 from gns_kan.model.settings import ModelSource
@@ -59,9 +60,10 @@ def _write_dataset(source: ModelSource, output: Output, hardware: Hardware, held
             results: Any = work(all_jobs) if output.split_scene else ranks.map_balanced(work, costs(trajectories))
     if not ranks.leader:
         return
-    for path, (error, notes) in zip(paths, results, strict=True):
-        log.info("%s: MSE %.3e; %d wall escapes, and the wall limit acted %d times", path, error, *notes[:2])
-        warn(str(path), notes.warnings)
+    for path, trajectory, (error, notes) in zip(paths, trajectories, results, strict=True):
+        name = with_run(str(path), trajectory)
+        log.info("%s: MSE %.3e; %d wall escapes, and the wall limit acted %d times", name, error, *notes[:2])
+        warn(name, notes.warnings)
     log.info("Mean rollout MSE on %s: %.3e", output.split, sum(error for error, _ in results) / len(results))
     files.render()
 

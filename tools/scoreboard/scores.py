@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from solvers import Cheapening, CheapSolver, solution
 from truth import KnownScene, cached
 
-from gns_kan.data.statistics import rollout_mse
+from gns_kan.data.position_errors import rollout_mse
 from gns_kan.model.simulator import Simulator
 
 Trial = dict[str, np.ndarray]

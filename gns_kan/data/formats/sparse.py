@@ -20,12 +20,13 @@ class SparseFrames:
         self._array = group.create_dataset(key, shape, dtype, chunks=chunks, fillvalue=np.nan, **filters)
 
     def __setitem__(self, frames: slice, values: np.ndarray) -> None:
+        start = frames.start or 0
         present = ~np.isnan(values[:, :, 0])
         used = np.logical_or.reduceat(present, np.arange(0, present.shape[1], CHUNK_PARTICLES), axis=1)
         for chunk in np.flatnonzero(used.any(axis=0)):
             first, last = np.flatnonzero(used[:, chunk])[[0, -1]]
             particles = slice(chunk * CHUNK_PARTICLES, (chunk + 1) * CHUNK_PARTICLES)
-            self._array[frames.start + first : frames.start + last + 1, particles] = values[first : last + 1, particles]
+            self._array[start + first : start + last + 1, particles] = values[first : last + 1, particles]
 
     def resize(self, shape: tuple[int, ...]) -> None:
         self._array.resize(shape)
