@@ -185,7 +185,8 @@ def _write_frames(
         if values.shape[2] == widths.get(name):
             new_array(f"initial_fields/{name}", values.shape, values.dtype)[:] = values[:]
     true = written("ground_truth", truth)
-    attributes["loss"] = rollout_mse(chain.from_iterable(predicted), chain.from_iterable(true), metadata.box)
+    error = rollout_mse(chain.from_iterable(predicted), chain.from_iterable(true), metadata.box)
+    attributes["loss"] = np.float64(error)  # scripts for the pickles of geoelements/gns call its `item`
     return attributes
 
 
