@@ -125,6 +125,8 @@ def test_every_command_takes_them_and_names_the_runs(chutes, sizes, tmp_path, ca
         capsys.readouterr()
         assert main(command) == 0
         assert "test/<b>ü (friction = 0.25, note = </script>)" in "".join(capsys.readouterr())
+    assert main(["invert", *flags, "--vary=feature_1=0:1"]) == 1
+    assert "its particles come and go" in capsys.readouterr().err
     assert main(["render", str(file), "--format=vtu"]) == 0
 
     metrics = json.loads((tmp_path / "metrics.json").read_text(), parse_constant=pytest.fail)
