@@ -10,6 +10,7 @@ import torch
 
 from gns_kan.data.state import new_state
 from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.windows import present_throughout
 from gns_kan.graph.radius import nearest_image
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.grid_graph.scales import with_scales
@@ -53,14 +54,17 @@ def flies_freely(architecture: Architecture, calibration: Calibration, trajector
         for frame in sorted({1, last // 8, last // 2} & set(range(1, last + 1))):
             if sampled > SAMPLED_PARTICLES:
                 break
-            history = np.array(trajectory.positions[frame - 1 : frame + 1]).swapaxes(0, 1)
-            state = simulator.step_inputs(new_state("cpu", history, trajectory.particle_types, trajectory.material))
+            part = present_throughout(trajectory, frame - 1, frame + frames + 1)
+            if not len(part.particle_types):
+                continue
+            history = np.array(part.positions[:2]).swapaxes(0, 1)
+            state = simulator.step_inputs(new_state("cpu", history, part.particle_types, part.material))
             bounds = simulator.bounds_for(state)
             with torch.no_grad():
                 encoded = simulator.encode(state, bounds)
                 free = simulator.touched(encoded) == 0
             flown = encoded.points + frames * encoded.flight[0]
-            offsets = torch.tensor(trajectory.positions[frame + frames]) - flown.t()
+            offsets = torch.tensor(part.positions[-1]) - flown.t()
             errors = nearest_image(offsets, simulator.features.box(bounds)).norm(dim=1)[free]
             untouched += len(errors)
             strays += int((errors > FLIGHT_TOLERANCE * simulator.features.cell).sum())

@@ -25,8 +25,14 @@ def loss_inputs(batch: Data) -> State:
     """The tensors of a sample or a batch, by name. By default, `loss_weight` makes a mean over moving particles."""
     inputs = {name: value for name, value in batch.items() if isinstance(value, Tensor) and name != "ptr"}
     if "loss_weight" not in inputs:
-        inputs["loss_weight"] = 1 / (inputs["particle_types"] != KINEMATIC).sum().clamp(min=1)
+        inputs["loss_weight"] = 1 / with_loss(inputs).sum().clamp(min=1)
     return inputs
+
+
+def with_loss(batch: State) -> Tensor:
+    """[particles]: the moving ones; where particles come and go, those of them that have a target."""
+    moving = batch["particle_types"] != KINEMATIC
+    return moving & batch["has_target"] if "has_target" in batch else moving
 
 
 def field_error(simulator: Simulator, name: str, standard: Tensor, truth: Tensor, robust: bool) -> Tensor:
@@ -72,7 +78,7 @@ class Loss(nn.Module):
         batch = {name: tensor.to(simulator.device, non_blocking=True) for name, tensor in batch.items()}
         with autocast(simulator.device, self.precision):
             outputs = simulator.training_outputs(batch, simulator.bounds_for(batch), self.checkpoint_activations)
-        moving = batch["particle_types"] != KINEMATIC
+        moving = with_loss(batch)
         target = simulator.features.normalise(batch["acceleration"])
         total = self._acceleration_loss(outputs["acceleration"], target, moving)
         for field in simulator.predicted_fields:

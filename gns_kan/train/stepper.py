@@ -95,7 +95,7 @@ class Stepper:
 
     def _unrolled_objective(self, samples_seen: int, under_way: dict[int, Any] | None) -> UnrolledObjective:
         recipe = self.recipe
-        largest = max(len(trajectory.particle_types) for trajectory in self.sampler.samples.trajectories)
+        largest = max(trajectory.most_present() for trajectory in self.sampler.samples.trajectories)
         batch_size = max(1, recipe.batch_particles // largest) if recipe.batch_particles else recipe.batch_size
         architecture = self.simulator.architecture
         latents = batch_size * largest * recipe.unroll_steps * architecture.latent_size * architecture.blocks

@@ -17,7 +17,7 @@ from gns_kan.graph.radius import nearest_image
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
-from gns_kan.rollout.loop import Block, blocks, following_path
+from gns_kan.rollout.loop import Block, blocks
 from gns_kan.rollout.steps import checkpointed_step
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
@@ -26,6 +26,7 @@ from gns_kan.train.grid_penalties import density_errors, false_motion, false_res
 from gns_kan.train.loss import field_error
 from gns_kan.train.objectives import distributed, gradient_pass
 from gns_kan.train.rollout_buffer import PartialRollout, RolloutBuffer
+from gns_kan.train.segments import new_segment
 from gns_kan.train.settings import Recipe
 
 BUFFERED_BATCHES = 2
@@ -62,18 +63,23 @@ class UnrolledLoss(nn.Module):
             stepped.append(take_step(state, bounds))
             return stepped[-1]
 
-        path = following_path(truth["positions"][1:]) if KINEMATIC in simulator.calibration.particle_types else None
+        segment = new_segment(simulator, start, truth)
         try:
             with autocast(simulator.device, self.precision):
-                unrolled = list(blocks(simulator, step, start, self.frames, None, path, None, solids))
+                unrolled = list(
+                    blocks(simulator, step, segment.start, self.frames, None, segment.update, segment.exchange, solids)
+                )
         except InputError:  # no longer finite: all ranks skip this step
             loss = torch.nan * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
             end = simulator.step_inputs(start)
         else:
-            loss = self._loss(unrolled, stepped, truth)
+            if scored := segment.scored(unrolled, stepped, truth):
+                loss = self._loss(*scored)
+            else:  # the ranks still need a gradient of every weight
+                loss = 0 * torch.stack([parameter.sum() for parameter in self.parameters()]).sum()
             if solids and "forces" in truth:
                 loss = loss + self.recipe.field_weight * force_errors(solids, unrolled, truth)
-            end = unrolled[-1].state
+            end = segment.end(unrolled[-1].state)
         return loss, {field.name: end[field.name].detach() for field in simulator.fields if field.role == "carried"}
 
     def _loss(self, unrolled: list[Block], stepped: list[Frames], truth: Frames) -> Tensor:
