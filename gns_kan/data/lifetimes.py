@@ -12,7 +12,7 @@ import numpy as np
 
 from gns_kan.runtime.errors import InputError
 
-STRETCH = 2**23
+STRETCH = 2**19
 """Values read at a time."""
 
 

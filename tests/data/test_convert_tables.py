@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import gns_kan
 from gns_kan.data.conversion import readers
+from gns_kan.data.conversion.plain_numbers import parse_plain_numbers
 from gns_kan.data.conversion.readers.text import read_text_table
 from gns_kan.runtime.errors import InputError
 from tests.data.converting import converted, dump_of, flight, only_run, refusal, write_frames
@@ -190,3 +191,29 @@ def test_an_installed_package_adds_its_reader_to_the_command():
     program = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import gns_kan.commands as c; c.main()"
     subprocess.run([sys.executable, "-c", program, "convert", "run.mine", "--split=train", "--output_path=out"])
     np.testing.assert_array_equal(gns_kan.Dataset("out").read("train")[0].positions, flight())
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(
+    cells=st.lists(
+        st.from_regex(r"[-+]?[0-9]{0,9}\.?[0-9]{0,12}([eE][-+]?[0-9]{0,2})?[-x]?", fullmatch=True),
+        min_size=2,
+        max_size=2,
+    ),
+    delimiter=st.sampled_from([",", "\t", None]),
+)
+def test_the_quick_parser_gives_pythons_float_or_declines(cells, delimiter):
+    values = parse_plain_numbers(
+        (delimiter or " ").join([cells[0], "word", cells[1]]), 1, [True, False, True], delimiter
+    )
+    if values is not None:
+        assert values[:, 0].tobytes() == np.array([float(cell) for cell in cells]).tobytes()
+
+
+@pytest.mark.parametrize("number_format", ["%g", "%.7E", "%12.6f"])
+def test_the_quick_parser_takes_what_solvers_print(number_format):
+    numbers = np.random.default_rng(0).normal(size=(200, 2)) * np.logspace(-9, 6, 200)[:, None]
+    rows = [f"{number_format % x} {number_format % y} \n" for x, y in numbers]
+    np.testing.assert_array_equal(parse_plain_numbers("".join(rows), 200, [True, True], None).T, np.loadtxt(rows))
+    for count, wanted in [(199, [True, True]), (201, [True, True]), (200, [True]), (200, [True, True, False])]:
+        assert parse_plain_numbers("".join(rows), count, wanted, None) is None

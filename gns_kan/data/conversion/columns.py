@@ -50,7 +50,7 @@ class ColumnPicker:
         choice = self._choices.get(tuple(columns))
         if choice is None:
             x = self.coordinates(name, columns)["x"]
-            if not len(columns.rows if isinstance(columns, TextColumns) else columns[x]):
+            if not (columns.count if isinstance(columns, TextColumns) else len(columns[x])):
                 empty = dict.fromkeys("xy", np.empty(0))
                 return Frame(name=name, columns=empty, number=table.step, time=table.time, box=table.box)
             choice = self._choices[tuple(columns)] = self._choose(name, columns, table)

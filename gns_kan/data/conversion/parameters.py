@@ -106,7 +106,7 @@ def _read(file: Path, skip: set[str]) -> tuple[list[Row], dict[str, str | None]]
     if file.stat().st_size > MOST_BYTES:
         raise InputError(f"{file}: is past the limit of {MOST_BYTES:,} bytes for a table of runs")
     table, _ = read_text_table(file)
-    if table.has_no_headings or not table.rows:
+    if table.has_no_headings or not table.count:
         raise InputError(f"{file}: expected a line of headings such as run,friction, and then a row for each run")
     texts = dict(zip(table.headings, zip(*table.cells(), strict=True), strict=True))
     headings = [heading for heading in table.headings if heading.strip()]

@@ -83,7 +83,8 @@ class _Frames:
     frame_shape: tuple[int, int]
     dtype: np.dtype
 
-    def __getitem__(self, frames: slice) -> np.ndarray:
+    def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:
+        frames, particles = index
         blends = self.blends[frames]
         values = np.empty((len(blends), *self.frame_shape), self.dtype)
         places: dict[int, tuple[Any, Any]] = {}
@@ -92,7 +93,7 @@ class _Frames:
                 values[frame] = self._filled(blend[0][0], places)
             else:
                 values[frame] = sum(weight * self._filled(record, places).astype(float) for record, weight in blend)
-        return values
+        return values[:, particles]
 
     def _filled(self, record: Record, places: dict[int, tuple[Any, Any]]) -> np.ndarray:
         """`places` remembers which rows of the last record went where."""

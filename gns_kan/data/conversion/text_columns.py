@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -19,7 +21,10 @@ _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": "", "\u202f":
 class TextColumns(Mapping[str, np.ndarray]):
     name: str
     headings: list[str]
-    rows: list[str]
+    text: str
+    """A line for each row."""
+    count: int
+    """Of the rows that there should be."""
     delimiter: str | None
     """None for any white space."""
     place: Callable[[int], str]
@@ -43,6 +48,14 @@ class TextColumns(Mapping[str, np.ndarray]):
             raise KeyError(heading)
         return self.parse([heading], may_be_words=[heading])[heading]
 
+    @cached_property
+    def rows(self) -> list[str]:
+        rows = list(filter(str.strip, self.text.split("\n")))
+        if len(rows) != self.count:
+            kind = CutShort if len(rows) < self.count else InputError
+            raise kind(f"{self.name}: has {len(rows)} rows for {self.count} particles")
+        return rows
+
     @property
     def has_no_headings(self) -> bool:
         """Its columns are then called by their numbers."""
@@ -50,13 +63,15 @@ class TextColumns(Mapping[str, np.ndarray]):
 
     def parse(self, wanted: Collection[str], may_be_words: Collection[str] = ()) -> dict[str, np.ndarray]:
         """The `wanted` columns as numbers. One of `may_be_words` is text if its first cell is no number."""
-        first = cells_of(self.rows[0], self.delimiter) if self.rows else []
-        pairs = zip(self.headings, first, strict=False)
-        words = {heading for heading, cell in pairs if heading in may_be_words and not is_number(cell)}
-        try:
-            columns = self._parse_at_once(wanted, words, len(first))
-        except ValueError:
-            columns = self._parse_cells(wanted, words)
+        columns = self._parse_plain(wanted)
+        if columns is None:
+            first = cells_of(self.rows[0], self.delimiter) if self.rows else []
+            pairs = zip(self.headings, first, strict=False)
+            words = {heading for heading, cell in pairs if heading in may_be_words and not is_number(cell)}
+            try:
+                columns = self._parse_at_once(wanted, words, len(first))
+            except ValueError:
+                columns = self._parse_cells(wanted, words)
         for heading in set(self.scales) & set(columns):
             origin, length = self.scales[heading]
             columns[heading] = origin + columns[heading] * length
@@ -72,8 +87,15 @@ class TextColumns(Mapping[str, np.ndarray]):
                 raise self._error(index, f"has {found} cells, and there are {width} columns")
         return [cells[:width] for cells in table]
 
+    def _parse_plain(self, wanted: Collection[str]) -> dict[str, np.ndarray] | None:
+        from gns_kan.data.conversion.plain_numbers import parse_plain_numbers  # Numba takes a while to import
+
+        is_wanted = [heading in wanted for heading in self.headings]
+        values = parse_plain_numbers(self.text, self.count, is_wanted, self.delimiter)
+        return None if values is None else dict(zip(compress(self.headings, is_wanted), values, strict=True))
+
     def _parse_at_once(self, wanted: Collection[str], words: Collection[str], width: int) -> dict[str, np.ndarray]:
-        """For plain numbers. With a field for every cell, a row of another length is an error and shifts nothing."""
+        """For long numbers and words. With a field for every cell, a row of another length is an error."""
         kinds = ["O" if heading in words else "f8" if heading in wanted else "U1" for heading in self.headings]
         kinds += ["U1"] * (width - len(kinds))  # after a delimiter that ends each row
         dtype = np.dtype([(f"f{index}", kind) for index, kind in enumerate(kinds)])
@@ -118,7 +140,7 @@ class TextColumns(Mapping[str, np.ndarray]):
         raise InputError(f"{self.name}, {self.place(ambiguous[0])}: {ambiguous[1]}; write it without the comma")
 
     def _error(self, index: int, cause: str) -> InputError:
-        is_cut = index == len(self.rows) - 1 and not self.is_complete
+        is_cut = index == self.count - 1 and not self.is_complete
         return (CutShort if is_cut else InputError)(f"{self.name}, {self.place(index)}: {cause}")
 
 

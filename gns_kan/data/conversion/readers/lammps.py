@@ -5,7 +5,6 @@ import logging
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 from typing import IO
 
@@ -131,15 +130,10 @@ def _box(name: str, lines: list[str]) -> tuple[list[tuple[float, float]], tuple[
 
 
 def _columns(name: str, headings: list[str], body: str, count: int, sides: list[tuple[float, float]]) -> TextColumns:
-    rows = body.rstrip().splitlines()
-    if len(rows) != count:
-        rows = list(filterfalse(str.isspace, filter(None, rows)))
-    if len(rows) != count:
-        raise (CutShort if len(rows) < count else InputError)(f"{name}: has {len(rows)} rows for {count} atoms")
     scales = {}
     for axis, (lower, upper) in zip("xyz", sides, strict=True):
         if not {axis, f"{axis}u"} & set(headings):
             for scaled in sorted({f"{axis}s", f"{axis}su"} & set(headings))[:1]:
                 headings = [axis if heading == scaled else heading for heading in headings]
                 scales[axis] = lower, upper - lower
-    return TextColumns(name, headings, rows, None, lambda index: f"row {index + 1}", body.endswith("\n"), scales)
+    return TextColumns(name, headings, body, count, None, lambda index: f"row {index + 1}", body.endswith("\n"), scales)

@@ -74,7 +74,8 @@ def read_text_table(path: Path) -> tuple[TextColumns, list[list[str]]]:
     columns = TextColumns(
         name=str(path),
         headings=_distinct(headings),
-        rows=[lines[number - 1] for number in numbers],
+        text="\n".join(lines[number - 1] for number in numbers),
+        count=len(numbers),
         delimiter=delimiter,
         place=lambda index: f"line {numbers[index]}",
         is_complete=not numbers or numbers[-1] < len(lines),
