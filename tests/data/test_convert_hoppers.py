@@ -87,3 +87,11 @@ def test_a_count_that_changes_without_ids_is_refused_with_a_way_on(tmp_path, cap
     np.testing.assert_array_equal(
         only_run("in", *re.search("--frames .*", line)[0].split()).positions, flight()[4:, :30]
     )
+
+
+@pytest.mark.parametrize("rows", [0, 20])
+def test_a_frame_that_lacks_rows_is_not_taken_for_particles_that_go(tmp_path, capsys, rows):
+    write_frames("in", flight(), columns={"id": np.arange(36)})
+    Path("in/p3.csv").write_text("".join(Path("in/p3.csv").read_text().splitlines(keepends=True)[: 1 + rows]))
+    line = refusal(capsys, tmp_path, "in", "--split=train")
+    assert re.search(f"from 36 to {rows} for one frame .*p3.csv.*--frames 4 11", line)

@@ -28,9 +28,10 @@ def frictions(dataset, split="train"):
         "run,friction\n007,0.5\nB,0.25\n",
         "Run;friction [-]\r\n7;0,5\r\nb;0,25\r\n;\r\n",
         "Runs of March\n\nfolder,friction\nin\\B\\,0.25\nin\\007\\,0.5\nnot run yet,1\n",
+        "friction,run\n0.5,007\n0.25,B\n",
         "file\tfriction\n007/post/dump.lammpstrj\t.5\n./B/post/dump.lammpstrj\t2.5e-1\n",
     ],
-    ids=["plain", "spreadsheet", "windows", "files"],
+    ids=["plain", "spreadsheet", "windows", "reordered", "files"],
 )
 def test_a_row_names_its_run_as_people_type_it(table):
     write_runs("in/007/post/dump.lammpstrj", "in/B/post/dump.lammpstrj")

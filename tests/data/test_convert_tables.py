@@ -217,3 +217,9 @@ def test_the_quick_parser_takes_what_solvers_print(number_format):
     np.testing.assert_array_equal(parse_plain_numbers("".join(rows), 200, [True, True], None).T, np.loadtxt(rows))
     for count, wanted in [(199, [True, True]), (201, [True, True]), (200, [True]), (200, [True, True, False])]:
         assert parse_plain_numbers("".join(rows), count, wanted, None) is None
+
+
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment():
+    Path("a.csv").write_text('x,y,note\n1,2,"two\nlines"\n# a comment\n#N/A,3,\n4,5,\n')
+    with pytest.raises(InputError, match="line 5: x is '#N/A'"):
+        read_text_table(Path("a.csv"))[0].parse(["x"])

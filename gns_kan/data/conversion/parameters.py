@@ -18,6 +18,8 @@ from gns_kan.runtime.errors import InputError
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 10**8
+RUN_HEADINGS = "run", "folder", "file"
+"""A column with one of these names the runs. Otherwise the first does."""
 
 
 class Row(NamedTuple):
@@ -85,7 +87,7 @@ class ParameterTable:
                         )
                 return rows[0]
         raise InputError(
-            f"{', '.join(map(str, self.files[:3]))}: no row names {run} in its first column, which has "
+            f"{', '.join(map(str, self.files[:3]))}: no row names {run}, only "
             f"{', '.join(row.run for row in self._rows[:3])} and so on; add one, or pass --skip {shlex.quote(str(run))}"
         )
 
@@ -110,8 +112,9 @@ def _read(file: Path, skip: set[str]) -> tuple[list[Row], dict[str, str | None]]
         raise InputError(f"{file}: expected a line of headings such as run,friction, and then a row for each run")
     texts = dict(zip(table.headings, zip(*table.cells(), strict=True), strict=True))
     headings = [heading for heading in table.headings if heading.strip()]
-    runs = texts[headings[0]]
-    headings = [heading for heading in headings[1:] if plain_name(heading) not in skip]
+    of_runs = next((heading for heading in headings if plain_name(heading) in RUN_HEADINGS), headings[0])
+    runs = texts[of_runs]
+    headings = [heading for heading in headings if heading != of_runs and plain_name(heading) not in skip]
     splits = next((texts[heading] for heading in headings if plain_name(heading) == "split"), [""] * len(runs))
     names = {heading: "_".join(without_unit(heading).split()) for heading in headings if plain_name(heading) != "split"}
     if len(set(names.values())) < len(names):

@@ -80,6 +80,7 @@ def steady_frames(name: str, marks: list[Mark], may_resample: bool, within: str)
         )
     if len(marks) < 3:
         raise InputError(f"{name}: has {len(marks)} frames{within}, expected 3 or more")
+    marks = _with_dips_marked(marks)
     is_timed = all(mark.time is not None for mark in marks)
     clock = np.array([mark.time if is_timed else mark.step for mark in marks], dtype=float)
     if any(mark.fault for mark in marks[1:]):
@@ -96,6 +97,19 @@ def steady_frames(name: str, marks: list[Mark], may_resample: bool, within: str)
         log.info("Left out, as out of step with the other frames: %s%s", marks[left_out[0]].name, more)
     dt = float(clock[kept[-1]] - clock[kept[0]]) / (len(kept) - 1) if is_timed else None
     return Timeline([marks[index] for index in kept], dt, True)
+
+
+def _with_dips_marked(marks: list[Mark]) -> list[Mark]:
+    """Particles that are gone for just one frame have not left: that frame's file is incomplete."""
+    counts = np.array([mark.particles for mark in marks])
+    around = np.minimum(counts[:-2], counts[2:])
+    is_lone = (counts != counts[0]).sum() == 1
+    is_deep = (counts[1:-1] < 0.8 * around - 5) & (np.abs(counts[:-2] - counts[2:]) <= 0.02 * around)
+    marks = list(marks)
+    for index in np.flatnonzero((counts[1:-1] < around) & (is_deep | is_lone)) + 1:
+        fault = f"the particle count drops from {counts[index - 1]} to {counts[index]} for one frame"
+        marks[index : index + 2] = [mark._replace(fault=fault) for mark in marks[index : index + 2]]
+    return marks
 
 
 def _usual_gap(clock: np.ndarray) -> float:

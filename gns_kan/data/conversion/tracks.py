@@ -167,7 +167,8 @@ class Tracks:
                 if np.array_equal(before, values[: len(before)]):
                     continue
                 if is_fixed:
-                    return f"the particles' {role_label(role)} changes"
+                    way_on = "--skip type leaves it out" if role == "type" else "take it out of --material_fields"
+                    return f"the particles' {role_label(role)} changes ({way_on})"
                 if not np.allclose(before, values[: len(before)], rtol=1e-6, atol=0):
                     self.varying.add(role)
         return None
@@ -175,7 +176,7 @@ class Tracks:
 
 def _other_columns(before: Mapping[str, np.ndarray], now: Mapping[str, np.ndarray]) -> str | None:
     if odd := {role for role in before.keys() ^ now.keys() if not role.startswith("id ")}:
-        return f"the column {role_label(min(odd))} comes or goes"
+        return f"the column {role_label(min(odd))} comes or goes (--skip {role_label(min(odd))} leaves it out)"
     for role, values in now.items():
         if values.ndim > 1 and values.shape[1:] != before[role].shape[1:]:
             return f"the number of components of {role_label(role)} changes"

@@ -14,6 +14,8 @@ from gns_kan.runtime.errors import InputError
 
 HEAD = 60
 """The lines that show a table's layout."""
+_COMMENT = re.compile(r"#(?!#*[A-Z/0]*[!?]?[,;\t|])")
+"""A cell such as #DIV/0! is none."""
 
 
 class _Line(NamedTuple):
@@ -48,7 +50,7 @@ def read_text_table(path: Path) -> tuple[TextColumns, list[list[str]]]:
         raise InputError(f"{path}: is not UTF-8 text; save it as that") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    lines = text.split("\n")
+    lines = _with_quotes_closed(text.split("\n")) if '"' in text else text.split("\n")
     stated = re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0].strip(" "))
     numbers = [number for number, line in enumerate(lines, start=1) if line.strip(' \t,;|"\x1a')][bool(stated) :]
     if not numbers:
@@ -68,8 +70,10 @@ def read_text_table(path: Path) -> tuple[TextColumns, list[list[str]]]:
         if start < len(head) and _is_row_of_units(head[start]):
             headings = _with_units(headings, head[start].cells)
             start += 1
-    numbers = [number for number in numbers[start:] if lines[number - 1] != again and lines[number - 1][0] != "#"]
-    while numbers and _is_note(_Line(0, _cells(lines[numbers[-1] - 1], delimiter)), len(headings)):
+    numbers = [
+        number for number in numbers[start:] if lines[number - 1] != again and not _COMMENT.match(lines[number - 1])
+    ]
+    while numbers and len(headings) > 1 and _is_note(lines[numbers[-1] - 1], delimiter):
         numbers.pop()
     columns = TextColumns(
         name=str(path),
@@ -83,16 +87,30 @@ def read_text_table(path: Path) -> tuple[TextColumns, list[list[str]]]:
     return columns, [line.cells for line in head[:place]]
 
 
+def _with_quotes_closed(lines: list[str]) -> list[str]:
+    """A quoted cell may have line breaks. Its lines are joined, and blank ones keep the numbers of the rest."""
+    opened = None
+    for index, line in enumerate(lines):
+        if line.count('"') % 2 == 0:
+            continue
+        if opened is not None:
+            lines[opened : index + 1] = [" ".join(lines[opened : index + 1]), *[""] * (index - opened)]
+            opened = None
+        elif re.search(r'(^|[,;\t|])"[^"]*(""[^"]*)*$', line):
+            opened = index
+    return lines
+
+
 def _delimiter(lines: Sequence[str]) -> str | None:
     """The first that most lines have. A comma between digits may be a decimal mark, so it comes last."""
-    rows = [line for line in lines if not line.startswith("#")] or lines
+    rows = [line for line in lines if not _COMMENT.match(line)] or lines
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in rows[len(rows) // 2 :]]
     return next((mark for mark in ";\t|," if 2 * sum(mark in line for line in unquoted) > len(unquoted)), None)
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
     """A comment may hold the headings. Among spaces, a unit in brackets belongs to the word before it."""
-    line = line.lstrip("#")
+    line = line.lstrip("#") if _COMMENT.match(line) else line
     if delimiter is None:
         return [cell.strip('"') for cell in re.findall(r'"[^"]*"|[^\s\[(]+ [\[(][^\])]*[\])]|\S+', line)]
     return without_last_empty(cells_of(line, delimiter))
@@ -137,10 +155,12 @@ def _with_units(headings: Sequence[str], units: Sequence[str]) -> list[str]:
     return [f"{name} [{unit}]" if unit.strip("-") else name for name, unit in zip(headings, bare, strict=False)]
 
 
-def _is_note(line: _Line, width: int) -> bool:
+def _is_note(line: str, delimiter: str | None) -> bool:
     """A line under the rows, such as a source or a total."""
-    is_total = re.fullmatch(r"(grand )?totals?:?|sum|mean|average", line.cells[0].lower()) if line.cells else None
-    return bool(is_total) or (line.is_text and len(line.cells) == 1 < width and " " in line.cells[0])
+    first, *others = _cells(line, delimiter) or [""]
+    if re.fullmatch(r"(grand )?totals?:?|sum|mean|average", first.lower()):
+        return True
+    return not others and not is_number(first) and (" " in first or first == line.strip())
 
 
 def _distinct(headings: Sequence[str]) -> list[str]:
