@@ -1,11 +1,15 @@
-"""Rendering beside a matplotlib figure redrawn for each frame, and training from HDF5 beside training from memory.
+"""Rendering beside a matplotlib figure redrawn for each frame, training from HDF5 beside memory, and reading dumps.
 
+python tools/benchmark_data.py convert                    # on Linux; needs 2 GB of temporary files
 python tools/benchmark_data.py render
 python tools/benchmark_data.py stream GIGABYTES FOLDER    # on Linux; writes that much to a temporary folder there
 """
 
+import os
 import re
+import shutil
 import statistics
+import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -92,10 +96,52 @@ def stream(folder: Path, gigabytes: float) -> None:
     )
 
 
+def write_dump(path: Path, particles: int, frames: int, further: list[str]) -> None:
+    """Grains in free flight, with LAMMPS's six digits. The rows are in another order in every fifth frame."""
+    random = np.random.default_rng(0)
+    sites = np.indices([round(particles ** (1 / 3)) + 1] * 3).reshape(3, -1).T[:particles]
+    start = 0.5 + 0.01 * (sites + random.uniform(-0.1, 0.1, sites.shape))
+    velocity = random.normal(0, 2e-6, sites.shape)
+    others = np.c_[random.uniform(0.003, 0.004, particles), random.normal(size=(particles, len(further)))]
+    head = f"ITEM: NUMBER OF ATOMS\n{particles}\nITEM: BOX BOUNDS ff ff ff\n0 2\n0 2\n0 2\n"
+    head += f"ITEM: ATOMS {' '.join(['id type x y z radius', *further])}\n"
+    rows = ("%d 1" + " %g" * (4 + len(further)) + "\n") * particles
+    with path.open("w") as file:
+        for frame in range(frames):
+            if frame % 5 == 0:
+                order = random.permutation(particles)
+            points = start + frame * velocity + np.array([0, 0, -0.1 * (frame / frames) ** 2])
+            table = np.c_[np.arange(1, particles + 1), points, others][order]
+            file.write(f"ITEM: TIMESTEP\n{100 * frame}\n{head}{rows % tuple(table.ravel().tolist())}")
+
+
+def convert(folder: Path) -> None:
+    """The whole command, with its start-up, its checks and the writing of the dataset."""
+    print("| Particles | Frames | Columns | MB | Seconds | MB/s | Peak memory, MB |\n|---|---|---|---|---|---|---|")
+    tutorial = [f"{name}{axis}" for name in ("v", "f", "omega") for axis in "xyz"]
+    cases = [(100_000, 20, []), (100_000, 200, []), (2000, 500, []), (2000, 5000, []), (20_000, 200, tutorial)]
+    for particles, frames, further in cases:
+        write_dump(dump := folder / "run.dump", particles, frames, further)
+        command = [sys.executable, "-m", "gns_kan", "convert", dump, "--split=train", f"--output_path={folder}/data"]
+        runs = []
+        for _ in range(3):
+            begun = time.perf_counter()
+            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+            assert status == 0
+            runs.append((time.perf_counter() - begun, usage.ru_maxrss / 1e3))
+            shutil.rmtree(folder / "data")
+        seconds, peak = np.median(runs, axis=0)
+        size = dump.stat().st_size / 1e6
+        case = f"{particles:,} | {frames:,} | {6 + len(further)}"
+        print(f"| {case} | {size:.0f} | {seconds:.1f} | {size / seconds:.0f} | {peak:.0f} |", flush=True)
+
+
 if __name__ == "__main__":
     tune_process()
     with TemporaryDirectory(dir=sys.argv[3] if len(sys.argv) == 4 else None) as scratch:
         match sys.argv[1:]:
+            case ["convert"]:
+                convert(Path(scratch))
             case ["render"]:
                 render(Path(scratch))
             case ["stream", size, _]:

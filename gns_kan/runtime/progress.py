@@ -1,5 +1,6 @@
 """Progress bars that also read well in a log file."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterable, Iterator
@@ -56,6 +57,8 @@ class _Console(logging.Handler):
 
 def log_to_console(package: str) -> None:
     """Print what `package` logs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a run's name may have letters that a pipe's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger(package)
     log.handlers = [_Console()]
     log.setLevel(_console_level())
