@@ -17,7 +17,7 @@ def log_reading(data: Data, train: Split, valid: Split) -> None:
     points = f"{train.outputs.shape[1]} points"
     values = train.outputs
     if train.points.own:
-        points = f"up to {points} of their own, of {train.points.dim} coordinates"
+        points = f"their own points in {train.points.dim}D, at most {train.outputs.shape[1]} each"
         values = values[~np.isnan(train.points.coordinates).any(axis=2)]
     log.info("%d training and %d validation samples on %s", len(train), len(valid), points)
     for name, array in [*train.inputs.items(), ("the outputs", values)]:

@@ -38,7 +38,8 @@ class Data:
     outputs: list[str] = field(default_factory=lambda: ["u"])
     """The arrays of the output fields, [samples, points...] each, or with the fields on one more axis."""
     points: list[str] = field(default_factory=lambda: ["x"])
-    """One [points, dim] array; or an array for each coordinate; or a grid's axes, in the order of the outputs' axes."""
+    """One array, [points, dim] or [samples, points, dim]; or one for each coordinate; or a grid's axes, in the order
+    of the outputs' axes. Training on data that has no `x` takes an even grid from 0 to 1."""
     points_layout: Literal["auto", "shared", "own", "rows"] = "auto"
     """For shapes that leave it open: the samples share their points, or have their own, or each row has one point."""
     samples_axis: Literal["first", "last"] = "first"

@@ -1,7 +1,7 @@
 """Carrying a field from each sample's own points to shared ones, by probabilistic PCA on splines.
 
 Sample i is `w_0(y) + sum over r of z_ir w_r(y)` plus white noise, with splines w and standard normal scores z.
-Each round of expectation maximisation infers the scores, and then improves the splines (Tipping and Bishop, 1999).
+Each round of expectation maximisation infers the scores, and then improves the splines.
 The splines' weights have a Gaussian prior whose variances are learned too, so each axis gets the detail that it needs.
 The noise is lowered slowly: a fit that is close too early keeps its first, wrong modes.
 """
