@@ -43,7 +43,7 @@ def test_the_side_that_grains_leave_by_is_open_though_the_box_is_fixed():
     Path("run.dump").write_text(dump_of(np.vstack([empty, chute(40), empty]), range(44)))
     dataset = converted("run.dump", "--split=train")
     np.testing.assert_array_equal(dataset.read("train")[0].positions, chute(40))
-    assert dataset.metadata.walls == [[True, True], [False, False]]
+    assert dataset.metadata.walls == [[True, True], [False, True]]
 
 
 @pytest.mark.parametrize("later", [22, 25], ids=["at once", "after a while"])

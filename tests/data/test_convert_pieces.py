@@ -168,3 +168,13 @@ def test_an_npz_dataset_gives_geoelements_its_input_widths():
     write_frames("in", flight(), columns={"phi": IDS})
     fields = converted("in", "--split=train", "--format=npz", "--material_fields=phi").metadata.source
     assert (fields["nnode_in"], fields["nedge_in"]) == (31, 3)
+
+
+def test_the_ranks_and_restarts_of_several_runs_in_one_folder_are_told_apart():
+    Path("in").mkdir()
+    for run, shift in enumerate([0, 0.1]):
+        for part, frames in enumerate([slice(0, 7), slice(6, 12)]):
+            for rank in (0, 1):
+                Path(f"in/run{run}.part{part}.{rank}").write_text(dump_of(of_rank(rank)[frames] + shift, STEPS[frames]))
+    runs = converted("in", "--split=train").read("train")
+    np.testing.assert_array_equal([run.positions for run in runs], [flight(), flight() + 0.1])

@@ -9,6 +9,7 @@ import numpy as np
 
 from gns_kan.data.conversion.walls import Side, is_wall, likely_floor
 from gns_kan.data.metadata import Metadata, side_name
+from gns_kan.data.outlets import about_to_cross
 from gns_kan.data.statistics import gravity_per_frame
 from gns_kan.data.trajectory import Trajectory
 from gns_kan.data.trajectory_statistics import statistics_of
@@ -37,6 +38,22 @@ def finite_bounds(sides: np.ndarray, trajectories: Sequence[Trajectory]) -> np.n
         for trajectory in trajectories
     ]
     return np.where(np.isfinite(sides), sides, _reach(everything, None))
+
+
+def with_outlets(
+    sides: np.ndarray, trajectories: Sequence[Trajectory], periodic: Sequence[bool] | None, axes: str
+) -> np.ndarray:
+    """The `sides`, but open where over a tenth of the particles that go are about to cross. A box does not say that."""
+    if not trajectories:
+        return sides
+    bounds = finite_bounds(sides, trajectories)
+    crossings = np.concatenate([about_to_cross(statistics, bounds, 0) for statistics in statistics_of(trajectories)])
+    is_outlet = crossings.sum(axis=0) > len(crossings) / 10
+    is_outlet[np.flatnonzero(periodic or [])] = False
+    if is_outlet.any():
+        names = ", ".join(side_name(axis, end, axes) for axis, end in np.argwhere(is_outlet).tolist())
+        log.info("Open sides, as particles leave through them: %s", names)
+    return np.where(is_outlet, [-np.inf, np.inf], sides)
 
 
 def gravity_before_walls(

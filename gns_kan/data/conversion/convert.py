@@ -11,8 +11,7 @@ import numpy as np
 from gns_kan.data.checks import statistics_findings
 from gns_kan.data.conversion.agreement import agreed, require_same_frame_time, with_same_features
 from gns_kan.data.conversion.axes import axis_flags, kept_axes
-from gns_kan.data.conversion.bounds import finite_bounds, given_sides, gravity_before_walls, with_walls
-from gns_kan.data.conversion.exits import passed_sides
+from gns_kan.data.conversion.bounds import finite_bounds, given_sides, gravity_before_walls, with_outlets, with_walls
 from gns_kan.data.conversion.features import with_parameters, with_radii
 from gns_kan.data.conversion.gather import gather
 from gns_kan.data.conversion.gathered import Gathered
@@ -22,7 +21,7 @@ from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.splits import deal
 from gns_kan.data.conversion.swaps import first_swap
 from gns_kan.data.dataset import check_alike, new_dataset, publish_dataset
-from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata, side_name
+from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata
 from gns_kan.data.neighbours import suitable_radius
 from gns_kan.data.statistics import motion_statistics
 from gns_kan.data.trajectory import Trajectory
@@ -65,7 +64,8 @@ def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], setti
         fields[field] = agreed(gathered, field, flag) if flags[field] is None else flags[field]
     sides = given_sides(fields["bounds"], dim, origin)
     if settings.bounds is None:
-        sides = _with_exits(sides, [item.trajectory for item in gathered if item.from_frames], fields, dropped)
+        with_gaps = [item.trajectory for item in gathered if item.from_frames and item.trajectory.has_gaps]
+        sides = with_outlets(sides, with_gaps, fields[PERIODIC], kept_axes(dim, dropped))
     radius = fields[RADIUS]
     stated = set(STATISTICS) <= set(fields) and not settings.recompute_statistics
     fields |= {"bounds": finite_bounds(sides, trajectories).tolist(), RADIUS: radius or 1.0}
@@ -87,20 +87,6 @@ def _metadata(gathered: Sequence[Gathered], first_split: list[Trajectory], setti
     for item in gathered:
         _refuse_disorder(item, metadata)
     return with_walls(_with_gravity(metadata, first_split, sides), sides, trajectories, kept_axes(dim, dropped))
-
-
-def _with_exits(
-    sides: np.ndarray, trajectories: Sequence[Trajectory], fields: dict[str, Any], dropped: str | None
-) -> np.ndarray:
-    """The `sides`, with those open through which particles come or go."""
-    if not any(trajectory.has_gaps for trajectory in trajectories):
-        return sides
-    passed = passed_sides(trajectories, finite_bounds(sides, trajectories))
-    passed[np.flatnonzero(fields[PERIODIC] or [])] = False
-    if passed.any():
-        names = [side_name(axis, end, kept_axes(len(sides), dropped)) for axis, end in np.argwhere(passed).tolist()]
-        log.info("Open sides, as particles come or go through them: %s", ", ".join(names))
-    return np.where(passed, [-np.inf, np.inf], sides)
 
 
 def _shared_fields(gathered: Sequence[Gathered]) -> dict[str, Any]:

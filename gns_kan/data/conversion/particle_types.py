@@ -57,14 +57,13 @@ def our_types(runs: Sequence[SourceTypes], settings: Conversion) -> list[tuple[n
         raise InputError(f"{flag} names {name}, and the source's types are {', '.join(sorted(found))}")
     results = [_apply(run, names, chosen, known) for run, names in zip(runs, defaults, strict=True)]
     merged = _merged(runs, [names for _, names in results], chosen)
-    if merged:
-        told = ", ".join(
-            f"{name} becomes {'kinematic' if ours == KINEMATIC else ours}" for name, ours in merged.items()
-        )
-        advice = "" if KINEMATIC in merged.values() else " All move; name any that are walls with --kinematic_types."
-        if still:
-            advice = f" No particle of type {' or '.join(sorted(still))} moves, as in a wall; --types changes that."
-        log.info("Of the source's particle types, %s.%s", told, advice)
+    if changed := [name for name, ours in merged.items() if name != str(ours) or ours == KINEMATIC]:
+        told = (f"{name} becomes {'kinematic' if merged[name] == KINEMATIC else merged[name]}" for name in changed)
+        log.info("Of the source's particle types, %s.", ", ".join(told))
+    if still:
+        log.info("No particle of type %s ever moves, so it is a wall; --types changes that", " or ".join(sorted(still)))
+    elif len(merged) > 1 and KINEMATIC not in merged.values():
+        log.info("All types move freely; name any that follow a given path, as a paddle does, with --kinematic_types")
     return results
 
 

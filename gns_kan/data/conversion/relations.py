@@ -1,11 +1,10 @@
 """Series that belong to one run: its pieces, its restarts, and its copies in other formats. The data tell which."""
 
 import logging
-import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +57,9 @@ def _richness(frame: Frame | None) -> tuple[int, ...]:
 
 def are_pieces(series: Sequence[Series], picker: ColumnPicker) -> bool:
     """Whether they have the same frames, and in the first that several have particles in, other ids and places."""
-    if len(series) < 2 or np.ptp([len(one.sets) for one in series]) > max(1, len(series[0].sets) // 10):
+    if any(one.is_still for one in series) or np.ptp([len(one.sets) for one in series]) > max(
+        1, len(series[0].sets) // 10
+    ):
         return False
     readers = [one.frames(picker) for one in series]
     try:
@@ -111,8 +112,13 @@ def joined(series: Sequence[Series], has_phases: bool) -> Series:
             pieces |= {label if len(parts) == 1 else f"{label} {index}": part for index, part in enumerate(parts)}
         sets.append(next(own[number] for own in by_number if number in own)._replace(pieces=pieces))
     log.info("Joined as the pieces of one run: %s", _named(series))
-    name = os.path.commonpath([Path(one.name).parent for one in series]) or "."
-    return Series(name, sets, changing[0].is_numbered, has_phases)
+    return Series(_pattern(series), sets, changing[0].is_numbered, has_phases)
+
+
+def _pattern(series: Sequence[Series]) -> str:
+    """One that fits all of their names, within the folder that they share."""
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*(one.name for one in series), strict=False))
+    return "".join(letters[0] for letters in shared).rstrip("*") + "*"
 
 
 def _labels(series: Sequence[Series]) -> list[str]:
@@ -142,8 +148,7 @@ def chained(series: Sequence[Series], picker: ColumnPicker) -> Series | None:
     except InputError:  # which is raised again when that file is read
         return None
     log.info("Joined as one run and its restarts: %s", _named(ordered))
-    name = str(Path(ordered[0].name).parent)
-    return Series(name, [files for one in ordered for files in one.sets], has_phases=ordered[0].has_phases)
+    return Series(_pattern(ordered), [files for one in ordered for files in one.sets], has_phases=ordered[0].has_phases)
 
 
 def _goes_on(earlier: Series, later: Series, picker: ColumnPicker) -> bool:

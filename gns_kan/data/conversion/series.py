@@ -64,6 +64,10 @@ class Series:
         return cls(str(path), [FileSet({path.name: Piece(path, read or reader_of(path) or read_text)})])
 
     @property
+    def first_file(self) -> Path:
+        return next(iter(self.sets[0].pieces.values())).path
+
+    @property
     def files(self) -> list[Path]:
         return [piece.path for files in self.sets for piece in files.pieces.values()]
 

@@ -2,19 +2,18 @@
 
 import glob
 import logging
-import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gns_kan.data.conversion.columns import ColumnPicker, ColumnRequest
+from gns_kan.data.conversion.grouping import whole_runs
 from gns_kan.data.conversion.numbering import cbgeo_pieces, namesakes
 from gns_kan.data.conversion.readers import Read, known_files, reader_of
 from gns_kan.data.conversion.readers.text import read_text
 from gns_kan.data.conversion.readers.vtk import listed_files
 from gns_kan.data.conversion.recognition import listed_series, series_in
-from gns_kan.data.conversion.relations import are_pieces, chained, differ_in_words, joined, without_copies
+from gns_kan.data.conversion.relations import without_copies
 from gns_kan.data.conversion.series import Series
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.table import NoPositions
@@ -38,7 +37,7 @@ def resolve(settings: Conversion, tables: Sequence[Path]) -> list[Source]:
     series = [source for source in found if isinstance(source, Series)]
     if sources or not all(one.is_mesh for one in series):
         series = [one for one in series if not one.is_mesh]
-    sources += _whole_runs(series, search, settings.join)
+    sources += whole_runs(series, search.picker, settings.join, search.unsettled)
     used = search.lists | {file.resolve() for source in sources for file in _files_of(source)}
     used |= {table.resolve() for table in tables}
     if unused := [path for path in search.seen if path.resolve() not in used]:
@@ -60,8 +59,8 @@ class _Search:
         """The files that those list."""
         self.passed_over: list[InputError] = []
         """Why files that looked like frames were not."""
-        self.unsettled: list[set[str]] = []
-        """The names of numbered series that were found together, and so may be runs or pieces of one."""
+        self.unsettled: dict[Path, int] = {}
+        """By its first file, a mark for each numbered series. Those that were found together have the same."""
 
     def named(self, names: Sequence[str]) -> list[Source]:
         found: list[Source] = []
@@ -133,7 +132,7 @@ class _Search:
             raise damaged[0]
         series = without_copies([one for one in series if not one.is_mesh] or series, self.picker)
         numbered = [one for one in series if len(one.sets) > 1 and "*" in one.name]
-        self.unsettled.append({one.name for one in numbered})
+        self.unsettled |= dict.fromkeys((one.first_file for one in numbered), len(self.unsettled))
         return [*series, *([] if numbered else stored)]
 
     def _skipped(self, path: Path) -> bool:
@@ -144,49 +143,6 @@ def _reader(group: Sequence[Path], are_named: bool) -> Read | None:
     """A log may end in .txt, so such files are frames only if they are named."""
     is_text = are_named and group[0].suffix.lower() in (".txt", ".dat", ".xyz")
     return reader_of(group[len(group) // 2]) or (read_text if is_text else None)
-
-
-def _whole_runs(series: Sequence[Series], search: _Search, join: bool) -> list[Series]:
-    """Join what belongs to one run within each folder, and then among folders that lie side by side."""
-    picker = search.picker
-    in_folders = _grouped(series, lambda one: Path(one.name).parent)
-    runs: list[Series] = []
-    for group in in_folders:
-        if are_pieces(group, picker):
-            group = [joined(group, differ_in_words(group))]
-        elif join and len(group) > 1:
-            group = [joined(group, has_phases=True)]
-        elif len(group) > 1 and all(len(one.sets) == 1 for one in group) and (chain := chained(group, picker)):
-            group = [chain]
-        for names in search.unsettled if len(group) > 1 else []:
-            if len(several := [one.name for one in group if one.name in names]) > 1:
-                raise InputError(
-                    f"{Path(several[0]).parent}: the frame files are of several series. If they are parts of one run, "
-                    f"pass --join; if each is a run, name them by quoted patterns: {shlex.join(several)}"
-                )
-        runs += group
-    if all(len(group) == 1 for group in in_folders):
-        neighbours = _grouped(runs, lambda one: Path(one.name).absolute().parent.parent)
-        runs = []
-        for group in neighbours:
-            if are_pieces(group, picker):
-                group = [joined(group, differ_in_words(group))]
-            elif join and len(group) > 1:
-                group = [joined(group, has_phases=True)]
-            runs += group
-    folders = [Path(one.name).parent for one in runs]
-    alone = [folders.count(folder) == 1 and "*" in one.name for one, folder in zip(runs, folders, strict=True)]
-    return [
-        replace(one, name=str(folder)) if is_alone else one
-        for one, folder, is_alone in zip(runs, folders, alone, strict=True)
-    ]
-
-
-def _grouped(series: Iterable[Series], key: Callable[[Series], Path]) -> list[list[Series]]:
-    groups: dict[Path, list[Series]] = defaultdict(list)
-    for one in series:
-        groups[key(one)].append(one)
-    return list(groups.values())
 
 
 def _files_of(source: Source) -> list[Path]:
