@@ -96,22 +96,26 @@ def stream(folder: Path, gigabytes: float) -> None:
     )
 
 
-def write_dump(path: Path, particles: int, frames: int, further: list[str]) -> None:
-    """Grains in free flight, with LAMMPS's six digits. The rows are in another order in every fifth frame."""
+def write_dump(path: Path, particles: int, frames: int, further: list[str], share: float) -> None:
+    """Grains in free flight, with LAMMPS's six digits. The rows are in another order in every fifth frame.
+
+    A frame has that `share` of the `particles`. If that is under 1, they come and go in turn.
+    """
     random = np.random.default_rng(0)
     sites = np.indices([round(particles ** (1 / 3)) + 1] * 3).reshape(3, -1).T[:particles]
     start = 0.5 + 0.01 * (sites + random.uniform(-0.1, 0.1, sites.shape))
     velocity = random.normal(0, 2e-6, sites.shape)
     others = np.c_[random.uniform(0.003, 0.004, particles), random.normal(size=(particles, len(further)))]
-    head = f"ITEM: NUMBER OF ATOMS\n{particles}\nITEM: BOX BOUNDS ff ff ff\n0 2\n0 2\n0 2\n"
+    count = round(share * particles)
+    head = f"ITEM: NUMBER OF ATOMS\n{count}\nITEM: BOX BOUNDS ff ff ff\n0 2\n0 2\n0 2\n"
     head += f"ITEM: ATOMS {' '.join(['id type x y z radius', *further])}\n"
-    rows = ("%d 1" + " %g" * (4 + len(further)) + "\n") * particles
+    rows = ("%d 1" + " %g" * (4 + len(further)) + "\n") * count
     with path.open("w") as file:
         for frame in range(frames):
             if frame % 5 == 0:
-                order = random.permutation(particles)
+                order = random.permutation(count)
             points = start + frame * velocity + np.array([0, 0, -0.1 * (frame / frames) ** 2])
-            table = np.c_[np.arange(1, particles + 1), points, others][order]
+            table = np.c_[np.arange(1, particles + 1), points, others][order + (particles - count) * frame // frames]
             file.write(f"ITEM: TIMESTEP\n{100 * frame}\n{head}{rows % tuple(table.ravel().tolist())}")
 
 
@@ -119,9 +123,10 @@ def convert(folder: Path) -> None:
     """The whole command, with its start-up, its checks and the writing of the dataset."""
     print("| Particles | Frames | Columns | MB | Seconds | MB/s | Peak memory, MB |\n|---|---|---|---|---|---|---|")
     tutorial = [f"{name}{axis}" for name in ("v", "f", "omega") for axis in "xyz"]
-    cases = [(100_000, 20, []), (100_000, 200, []), (2000, 500, []), (2000, 5000, []), (20_000, 200, tutorial)]
-    for particles, frames, further in cases:
-        write_dump(dump := folder / "run.dump", particles, frames, further)
+    cases = [(100_000, 20, [], 1), (100_000, 200, [], 1), (2000, 500, [], 1), (2000, 5000, [], 1)]
+    cases += [(20_000, 200, tutorial, 1), (50_000, 800, tutorial, 0.1), (50_000, 2000, [], 0.1)]
+    for particles, frames, further, share in cases:
+        write_dump(dump := folder / "run.dump", particles, frames, further, share)
         command = [sys.executable, "-m", "gns_kan", "convert", dump, "--split=train", f"--output_path={folder}/data"]
         runs = []
         for _ in range(3):
@@ -132,7 +137,8 @@ def convert(folder: Path) -> None:
             shutil.rmtree(folder / "data")
         seconds, peak = np.median(runs, axis=0)
         size = dump.stat().st_size / 1e6
-        case = f"{particles:,} | {frames:,} | {6 + len(further)}"
+        passing = f"{share * particles:,.0f} at a time, of " if share < 1 else ""
+        case = f"{passing}{particles:,} | {frames:,} | {6 + len(further)}"
         print(f"| {case} | {size:.0f} | {seconds:.1f} | {size / seconds:.0f} | {peak:.0f} |", flush=True)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,9 @@ from gns_kan.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from gns_kan.rollout.files import Rollout
+
+MOST_RUNS = 10
+"""Of each split, so many are named."""
 
 
 @dataclass
@@ -63,7 +67,10 @@ def describe_dataset(path: Path) -> Description:
     facts = {}
     for split, trajectories in splits.items():
         facts[split] = _sizes(trajectories)
-        facts |= {f"  {split} {index}": text for index, run in enumerate(trajectories) if (text := describe_run(run))}
+        runs = {f"  {split} {index}": text for index, run in enumerate(trajectories) if (text := describe_run(run))}
+        facts |= islice(runs.items(), MOST_RUNS)
+        if len(runs) > MOST_RUNS:
+            facts[f"  {split} ..."] = f"and {len(runs) - MOST_RUNS:,} more"
     everything = [trajectory for split in splits.values() for trajectory in split]
     facts |= (
         _particle_facts(everything)

@@ -75,4 +75,6 @@ def test_a_full_disk_gets_one_line_and_leaves_nothing(tmp_path, room):
 
 def test_a_dump_of_blank_lines_is_refused_before_its_end(tmp_path, capsys):
     Path("run.dump.gz").write_bytes(gzip.compress(b"\n" * 10**6) * 3 + b"never reached")
-    assert "has over 1,000,000 characters of blank lines" in refusal(capsys, tmp_path, "run.dump.gz", "--split=train")
+    assert "has over 1,000,000 characters without a line that starts with ITEM:" in refusal(
+        capsys, tmp_path, "run.dump.gz", "--split=train"
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numba import njit
 
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.runtime.errors import InputError
@@ -87,35 +88,32 @@ class _Frames:
         frames, particles = index
         blends = self.blends[frames]
         values = np.empty((len(blends), *self.frame_shape), self.dtype)
-        places: dict[int, tuple[Any, Any]] = {}
-        for frame, blend in enumerate(blends):
+        for frame, blend in zip(values, blends, strict=True):
             if len(blend) == 1:
-                values[frame] = self._filled(blend[0][0], places)
+                self._fill(frame, blend[0][0])
             else:
-                values[frame] = sum(weight * self._filled(record, places).astype(float) for record, weight in blend)
+                frame[:] = sum(weight * self._fill(frame, record).astype(float) for record, weight in blend)
         return values[:, particles]
 
-    def _filled(self, record: Record, places: dict[int, tuple[Any, Any]]) -> np.ndarray:
-        """`places` remembers which rows of the last record went where."""
-        if not record.arrays:
-            return np.full(self.frame_shape, np.nan, self.dtype)
-        rows = self.scratch.read(record.arrays[self.name])[:, self.components]
-        if record.numbers.offset not in places:
-            places.clear()
-            places[record.numbers.offset] = self._places(self.scratch.read(record.numbers))
-        own, ours = places[record.numbers.offset]
-        if own is None:
-            return rows
-        values = np.full(self.frame_shape, np.nan, self.dtype)
-        values[ours] = rows[own]
-        return values
+    def _fill(self, frame: np.ndarray, record: Record) -> np.ndarray:
+        if record.arrays:
+            rows = self.scratch.read(record.arrays[self.name])[:, self.components]
+            _place(np.ascontiguousarray(rows), self.scratch.read(record.numbers), frame, self.numbers)
+        else:
+            frame[:] = np.nan
+        return frame
 
-    def _places(self, numbers: np.ndarray) -> tuple[Any, Any]:
-        if np.array_equal(numbers, self.numbers):
-            return None, None
-        nearest = np.searchsorted(self.numbers, numbers).clip(max=len(self.numbers) - 1)
-        is_ours = self.numbers[nearest] == numbers
-        return is_ours, nearest[is_ours]
+
+@njit(cache=True, nogil=True)
+def _place(rows: Any, numbers: Any, frame: Any, wanted: Any) -> None:
+    """Give each row of the `frame` the one of the `rows` that has its number, or NaN. Both lists of numbers rise."""
+    row = 0
+    for place, number in enumerate(wanted):
+        while row < len(numbers) and numbers[row] < number:
+            row += 1
+        is_there = row < len(numbers) and numbers[row] == number
+        for component in range(frame.shape[1]):
+            frame[place, component] = rows[row, component] if is_there else np.nan
 
 
 @contextmanager

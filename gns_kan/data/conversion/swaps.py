@@ -1,6 +1,7 @@
 """Finding the frame at which particles trade places, as they seem to when a solver reorders its rows."""
 
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ def first_swap(positions: np.ndarray | StoredFrames, box: np.ndarray) -> tuple[i
     Such particles leave their paths for one step, and each lands just where another of them was heading.
     Collisions change a velocity for good, and a particle that wraps round a box takes no other's place.
     """
+    if positions.shape[1] < 2:
+        return None
     frames = (points.astype(np.float64, copy=False) for points in positions)
     last = next(frames)
     points = next(frames)
@@ -25,12 +28,12 @@ def first_swap(positions: np.ndarray | StoredFrames, box: np.ndarray) -> tuple[i
         after = None if following is None else nearest_image(following - points, box)
         known = [values for values in (step, before, after) if values is not None]
         absent = np.isnan(sum(values[:, 0] for values in known))
-        rows = ~absent if absent.any() else slice(None)
-        if len(absent) - absent.sum() >= 2:
-            if not spacing or (absent.any() and frame % 16 == 0):
-                spacing = nearest_distance(last[rows])
-            around = [None if values is None else values[rows] for values in (before, after)]
-            if count := _traded(last[rows], points[rows], step[rows], around[0], around[1], spacing, box):
+        rows = np.flatnonzero(~absent) if absent.any() else None
+        if rows is None or len(rows) > 1:
+            own = [_of_rows(values, rows) for values in (last, points, step, before, after)]
+            if not spacing or (rows is not None and frame % 16 == 0):
+                spacing = nearest_distance(own[0])
+            if count := _traded(own[0], own[1], own[2], own[3], own[4], spacing, box):
                 return frame, count
         if following is not None and after is not None:
             last = points
@@ -38,6 +41,10 @@ def first_swap(positions: np.ndarray | StoredFrames, box: np.ndarray) -> tuple[i
             before = step
             step = after
     return None
+
+
+def _of_rows(values: Any, rows: np.ndarray | None) -> Any:
+    return values if values is None or rows is None else values.take(rows, axis=0)
 
 
 def _traded(

@@ -1,6 +1,7 @@
 """Following the particles of a run from frame to frame, as they move, come and go."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import groupby
 
 import numpy as np
@@ -116,10 +117,10 @@ class Tracks:
         self._come_and_go |= len(earlier) != len(last.numbers) or earlier.min() == NEW
         if not self._come_and_go or self.may_wrap:
             return
-        offsets = np.abs(points - (last.points + last.steps)[earlier])
+        offsets = np.abs(points - (last.points + last.steps).take(earlier, axis=0))
         for axis, side in enumerate((frame.box or ())[: points.shape[1]]):
             offsets[:, axis] *= not side.periodic
-        misses = np.where(earlier > NEW, offsets.max(axis=1), 0)
+        misses = np.where(earlier > NEW, reduce(np.maximum, offsets.T), 0)
         usual = 4 * np.abs(last.steps).max()
         if 0 < usual < misses.max():
             leapt = misses > usual + LEAP * nearest_distance(last.points)

@@ -1,5 +1,7 @@
 """Frames in an HDF5 file, a dataset's or a rollout's, where many particles are absent at any one time."""
 
+import zlib
+
 import h5py
 import numpy as np
 
@@ -26,7 +28,19 @@ class SparseFrames:
         for chunk in np.flatnonzero(used.any(axis=0)):
             first, last = np.flatnonzero(used[:, chunk])[[0, -1]]
             particles = slice(chunk * CHUNK_PARTICLES, (chunk + 1) * CHUNK_PARTICLES)
-            self._array[start + first : start + last + 1, particles] = values[first : last + 1, particles]
+            if self._array.compression:
+                for frame in range(first, last + 1):
+                    self._write_chunk((start + frame, int(particles.start), 0), values[frame, particles])
+            else:
+                self._array[start + first : start + last + 1, particles] = values[first : last + 1, particles]
+
+    def _write_chunk(self, corner: tuple[int, int, int], values: np.ndarray) -> None:
+        """Positions hardly compress, so a chunk that is a quarter full or more skips the filter."""
+        chunk = np.full(self._array.chunks[1:], np.nan, self._array.dtype)
+        chunk[: len(values)] = values
+        is_full = np.count_nonzero(np.isnan(chunk)) <= 0.75 * chunk.size
+        content = chunk.tobytes() if is_full else zlib.compress(chunk.tobytes(), 1)
+        self._array.id.write_direct_chunk(corner, content, filter_mask=int(is_full))
 
     def resize(self, shape: tuple[int, ...]) -> None:
         self._array.resize(shape)

@@ -3,7 +3,7 @@
 import gzip
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -16,10 +16,12 @@ log = logging.getLogger(__name__)
 
 BLOCK = 2**16
 """Characters read at a time."""
-MOST_BLANKS = 10**6
-"""Characters of blank lines in a row. Packed, they cost a file next to nothing."""
-MOST_CHARACTERS = 2**33
+MOST_ATOMS = 50_000_000
+MOST_CHARACTERS = 2**32
 """In one frame."""
+SPARE_CHARACTERS = 10**6
+ROW_CHARACTERS = 4096
+"""A section may have so many for each atom, beside the spare ones. Packed, more cost a file next to nothing."""
 
 
 def is_dump(path: Path) -> bool:
@@ -35,7 +37,14 @@ def read_dump(path: Path) -> Iterator[Table]:
     """A frame that is cut short is passed over if the dump goes on, as when a run was restarted after a crash."""
     items: dict[str, list[str]] = {}
     cut = None
-    for title, rest, body in _sections(path):
+
+    def atoms() -> int:
+        count = int(items["NUMBER OF ATOMS"][1]) if len(items.get("NUMBER OF ATOMS", [])) > 1 else 0
+        if not 0 <= count <= MOST_ATOMS:
+            raise InputError(f"{path}: {count:,} atoms are past the limit of {MOST_ATOMS:,}")
+        return count
+
+    for title, rest, body in _sections(path, atoms):
         if cut:
             log.info("%s; the dump goes on without that frame", cut)
             cut = None
@@ -45,7 +54,7 @@ def read_dump(path: Path) -> Iterator[Table]:
         if missing := {"TIMESTEP", "NUMBER OF ATOMS", "BOX BOUNDS"} - set(items):
             raise InputError(f"{path}: ITEM: {min(missing)} is missing")
         step = int(items["TIMESTEP"][1])
-        count = int(items["NUMBER OF ATOMS"][1])
+        count = atoms()
         name = f"{path}, step {step}"
         if (whole := _whole_rows(body, len(rest.split()))) < count:
             cut = CutShort(f"{name}: is cut short, after {whole} of {count} atoms")
@@ -69,9 +78,9 @@ def _open(path: Path) -> IO[str]:
     return path.open(encoding="utf-8-sig")
 
 
-def _sections(path: Path) -> Iterator[tuple[str, str, str]]:
-    """For each ITEM: its title, the rest of its line, and the text up to the next."""
-    texts = _texts_between_items(path)
+def _sections(path: Path, atoms: Callable[[], int]) -> Iterator[tuple[str, str, str]]:
+    """For each ITEM: its title, the rest of its line, and the text up to the next. `atoms` gives the frame's count."""
+    texts = _texts_between_items(path, atoms)
     if before := next(texts).strip():
         raise InputError(f"{path}: expected a line that starts with ITEM:, found {before.splitlines()[0][:40]!r}")
     for text in texts:
@@ -81,25 +90,22 @@ def _sections(path: Path) -> Iterator[tuple[str, str, str]]:
         yield item[1], item[2], body
 
 
-def _texts_between_items(path: Path) -> Iterator[str]:
+def _texts_between_items(path: Path, atoms: Callable[[], int]) -> Iterator[str]:
     parts: list[str] = []
-    blanks = 0
     with _open(path) as file:
-        while block := file.read(BLOCK) + file.readline(2**16):
-            blanks = blanks + len(block) if block.isspace() else 0
-            if blanks > MOST_BLANKS:
-                raise InputError(
-                    f"{path}: has over {MOST_BLANKS:,} characters of blank lines in a row, so it is no dump; "
-                    "remove them, or leave it out with --skip"
-                )
-            if len(parts) * BLOCK > MOST_CHARACTERS:
-                raise InputError(f"{path}: a frame is past the limit of {MOST_CHARACTERS:,} characters")
+        while block := file.read(BLOCK) + file.readline(BLOCK):
             start = 0
             while (end := _next_item(block, start)) >= 0:
                 yield "".join([*parts, block[start:end]])
                 parts = []
                 start = end + len("ITEM:")
             parts.append(block[start:])
+            limit = min(SPARE_CHARACTERS + ROW_CHARACTERS * atoms(), MOST_CHARACTERS)
+            if (len(parts) - 1) * BLOCK > limit:
+                raise InputError(
+                    f"{path}: has over {limit:,} characters without a line that starts with ITEM:, which is past the "
+                    f"limit for {atoms():,} atoms; remove any blank lines, or leave it out with --skip"
+                )
     last = "".join(parts)
     yield last.rstrip("ITEM") if last[-1:] in "ITEM" else last  # the file may end within that word
 
