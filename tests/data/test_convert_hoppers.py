@@ -79,14 +79,28 @@ def test_a_long_chute_is_cut_into_parts_that_stay_in_one_split():
     np.testing.assert_array_equal(parts[1].positions[:][..., 1], expected[:, ~np.isnan(expected).all((0, 2)), 1])
 
 
-def test_a_count_that_changes_without_ids_is_refused_with_a_way_on(tmp_path, capsys):
-    write_frames("in", flight()[:, :30])
+@pytest.mark.parametrize("order", ["appended", "shuffled"])
+def test_particles_without_ids_are_followed_by_their_motion_and_size(order):
+    positions = chute(40)
+    radii = np.linspace(0.001, 0.002, 80) if order == "shuffled" else np.full(80, 0.001)
+    if order == "appended":  # each comes just where the one before it did
+        positions = positions[:20, :40] * [0, 1] + np.c_[0.5 + np.arange(40) % 2, np.zeros(40)]
+    Path("in").mkdir()
+    for frame, points in enumerate(positions):
+        rows = np.flatnonzero(~np.isnan(points[:, 0]))
+        rows = np.random.default_rng(frame).permutation(rows) if order == "shuffled" else rows
+        np.savetxt(f"in/p{frame}.txt", np.c_[points[rows], radii[rows]], "%.17g", header="x y radius")
+    run = only_run("in/p*.txt")
+    np.testing.assert_array_equal(run.positions[:][:, np.argsort(run.radius, kind="stable")], positions)
+
+
+def test_particles_without_ids_that_cannot_be_followed_are_refused_with_a_way_on(tmp_path, capsys):
+    write_frames("in", flight()[:, :30] + 0.005)
     write_frames("in", flight(4))
     line = refusal(capsys, tmp_path, "in", "--split=train")
-    assert "changes from 36 to 30 with no ids" in line
-    np.testing.assert_array_equal(
-        only_run("in", *re.search("--frames .*", line)[0].split()).positions, flight()[4:, :30]
-    )
+    assert "36 particles become 30 with no ids" in line
+    run = only_run("in", *re.search("--frames .*", line)[0].split())
+    np.testing.assert_array_equal(run.positions, flight()[4:, :30] + 0.005)
 
 
 @pytest.mark.parametrize("rows", [0, 20])

@@ -65,6 +65,8 @@ def read_runs(
         assembled = [assemble(*plan, settings, scratch, bar) for plan in plans]
     if ids := sorted({run.id_heading.strip() for run in assembled if run.id_heading}):
         log.info("Particles are matched by the column %s", " or ".join(ids))
+    if count := sum(run.tracks.matcher.by_motion for run in assembled):
+        log.info("Runs whose particles come and go without ids, and are followed by their motion and size: %d", count)
     if unused := sorted({name.strip() for run in assembled for name in run.unused}):
         advice = "--material_fields gives any to the network, and --output_fields has it predict any."
         log.info("Columns not used: %s. %s", ", ".join(unused), advice)

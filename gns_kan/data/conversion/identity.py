@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gns_kan.data.conversion.following import MARKS, NEW, follow
 from gns_kan.data.conversion.frame import Frame, is_id
 from gns_kan.data.spacing import nearest_distance
 from gns_kan.runtime.errors import InputError
 
 ROWS = "id of the row"
 """Stands for the rows' own order, among the roles of the columns of ids."""
-NEW = -1
-"""In place of the earlier row of a particle that has just come."""
 
 
 class Particles(NamedTuple):
@@ -43,6 +42,8 @@ class Matcher:
     def __init__(self) -> None:
         self.candidates: list[str] = []
         """Roles, the likeliest first."""
+        self.by_motion = False
+        """Whether the count has changed with no ids, so that the rows' order says nothing any more."""
 
     def start(self, name: str, columns: dict[str, np.ndarray]) -> None:
         """At a frame whose particles are all new."""
@@ -55,6 +56,9 @@ class Matcher:
         self, name: str, last: Particles, columns: dict[str, np.ndarray], points: np.ndarray
     ) -> np.ndarray | None:
         """[particles]: each one's row among the `last`, or `NEW`. None if no id links the two frames."""
+        if self.candidates == [ROWS] and (self.by_motion or len(points) != len(last.points)):
+            self.by_motion = True
+            return _by_motion(last, columns, points)
         options = {}
         for role in self.candidates:
             if role in columns and (role != ROWS or len(points) == len(last.points)):
@@ -67,6 +71,19 @@ class Matcher:
         best = _smoothest(list(found.values()), last, points)
         self.candidates = [role for role, rows in found.items() if rows is best or np.array_equal(rows, best)]
         return best
+
+
+def _by_motion(last: Particles, columns: dict[str, np.ndarray], points: np.ndarray) -> np.ndarray | None:
+    """Most solvers add new rows at the end. That is taken to be so if no particle then changes or leaps."""
+    expected = last.points + last.steps
+    if len(points) >= len(expected):
+        own_rows = last.columns[ROWS]
+        is_alike = all(np.array_equal(last.columns[role], columns[role][own_rows]) for role in MARKS if role in columns)
+        top_speed = np.linalg.norm(last.steps, axis=1).max()
+        misses = np.linalg.norm(points[own_rows] - expected, axis=1)
+        if is_alike and (not top_speed or misses.max() <= 2 * top_speed):
+            return _earlier_rows(own_rows, columns[ROWS])
+    return follow(expected, last.columns, points, columns)
 
 
 def _given_twice(name: str, columns: dict[str, np.ndarray]) -> InputError:

@@ -90,7 +90,8 @@ class _Search:
         causes = self.passed_over
         self.passed_over = []
         if not found:
-            raise (causes or [InputError(f"{path}: holds no dataset, and no frames (dumps, {known_files()})")])[0]
+            unknown = InputError(f"{path}: holds no dataset, and no frames of a known kind: dumps, {known_files()}")
+            raise causes[0] if causes else unknown
         return found
 
     def _in_folder(self, folder: Path) -> list[Source]:

@@ -6,8 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
+from gns_kan.data.conversion.following import NEW
 from gns_kan.data.conversion.frame import Frame, role_label
-from gns_kan.data.conversion.identity import NEW, Matcher, Particles, with_row_numbers
+from gns_kan.data.conversion.identity import Matcher, Particles, with_row_numbers
 from gns_kan.data.conversion.names import GRAIN_ROLES
 from gns_kan.data.conversion.scratch import Record, Scratch
 from gns_kan.data.spacing import nearest_distance
@@ -185,9 +186,9 @@ def _other_columns(before: Mapping[str, np.ndarray], now: Mapping[str, np.ndarra
 
 
 def _unmatched(last: Particles, frame: Frame) -> str:
-    if "id" in frame.columns or len(last.numbers) == frame.count:
+    if "id" in frame.columns:
         return "every particle's id changes (--columns id=NAME names the true one, and --skip id takes the rows' order)"
     return (
-        f"the particle count changes from {len(last.numbers)} to {frame.count} with no ids to follow them by "
+        f"{len(last.numbers)} particles become {frame.count} with no ids, and move too roughly to be followed "
         "(--columns id=NAME names a column of them)"
     )
