@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from gns_kan import nn
     from gns_kan.data.conversion.interface import convert
     from gns_kan.data.conversion.readers import register_reader
-    from gns_kan.data.conversion.table import Table
+    from gns_kan.data.conversion.tables.table import Table
     from gns_kan.data.dataset import Dataset
     from gns_kan.evaluation.interface import evaluate
     from gns_kan.graph.radius import radius_graph

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.columns import ColumnPicker, ColumnRequest
-from gns_kan.data.conversion.frame import Frame
+from gns_kan.data.conversion.finding.series import Series
 from gns_kan.data.conversion.readers import reader_of
 from gns_kan.data.conversion.readers.text import read_text, read_text_table
-from gns_kan.data.conversion.series import Series
-from gns_kan.data.conversion.table import NoPositions, Table
+from gns_kan.data.conversion.tables.columns import ColumnPicker, ColumnRequest
+from gns_kan.data.conversion.tables.frame import Frame
+from gns_kan.data.conversion.tables.table import NoPositions, Table
 from gns_kan.data.headings import plain_name
 from gns_kan.data.materials import RELATIVE_MASS
 from gns_kan.data.metadata import FRICTION, Metadata

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from gns_kan.data.conversion.numbering import by_frame_number
+from gns_kan.data.conversion.finding.numbering import by_frame_number
 from gns_kan.data.dataset import Dataset
 from tests import helpers
 from tests.data.converting import converted, dump_of, flight, only_run, refusal, write_frames, write_vtk

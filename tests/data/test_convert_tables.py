@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import gns_kan
 from gns_kan.data.conversion import readers
-from gns_kan.data.conversion.plain_numbers import parse_plain_numbers
 from gns_kan.data.conversion.readers.text import read_text_table
+from gns_kan.data.conversion.tables.plain_numbers import parse_plain_numbers
 from gns_kan.runtime.errors import InputError
 from tests.data.converting import converted, dump_of, flight, only_run, refusal, write_frames
 

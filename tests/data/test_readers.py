@@ -18,7 +18,7 @@ from gns_kan.data.conversion.readers.mercury import is_mercury, read_mercury
 from gns_kan.data.conversion.readers.ply import read_ply
 from gns_kan.data.conversion.readers.pysph import is_pysph, read_pysph
 from gns_kan.data.conversion.readers.xyz import is_xyz, read_xyz
-from gns_kan.data.conversion.table import BoxAxis, CutShort
+from gns_kan.data.conversion.tables.table import BoxAxis, CutShort
 from gns_kan.runtime.errors import InputError
 
 POINTS = np.array([[0.5, -1.25, 2.0], [0.5, -1.25, 2.0], [-0.75, 1.5, 0.25]])

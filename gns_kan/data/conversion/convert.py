@@ -16,10 +16,10 @@ from gns_kan.data.conversion.features import with_parameters, with_radii
 from gns_kan.data.conversion.gather import gather
 from gns_kan.data.conversion.gathered import Gathered
 from gns_kan.data.conversion.parameters import ParameterTable
-from gns_kan.data.conversion.scratch import open_scratch
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.splits import deal
-from gns_kan.data.conversion.swaps import first_swap
+from gns_kan.data.conversion.tracking.scratch import open_scratch
+from gns_kan.data.conversion.tracking.swaps import first_swap
 from gns_kan.data.dataset import check_alike, new_dataset, publish_dataset
 from gns_kan.data.metadata import PERIODIC, RADIUS, STATISTICS, Metadata
 from gns_kan.data.neighbours import suitable_radius

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.assembly import Assembled, assemble, first_frame
-from gns_kan.data.conversion.columns import ColumnPicker, ColumnRequest
-from gns_kan.data.conversion.frame import Frame, role_label
+from gns_kan.data.conversion.finding.series import Series
 from gns_kan.data.conversion.gathered import Gathered
 from gns_kan.data.conversion.masses import grain_radii, particle_masses
 from gns_kan.data.conversion.particle_types import SourceTypes
-from gns_kan.data.conversion.parts import parts_of
-from gns_kan.data.conversion.scratch import Scratch
-from gns_kan.data.conversion.series import Series
 from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.conversion.units import unit_factors
+from gns_kan.data.conversion.tables.columns import ColumnPicker, ColumnRequest
+from gns_kan.data.conversion.tables.frame import Frame, role_label
+from gns_kan.data.conversion.tables.units import unit_factors
+from gns_kan.data.conversion.tracking.assembly import Assembled, assemble, first_frame
+from gns_kan.data.conversion.tracking.parts import parts_of
+from gns_kan.data.conversion.tracking.scratch import Scratch
 from gns_kan.data.headings import plain_name
 from gns_kan.data.lifetimes import lifetimes_within
 from gns_kan.data.metadata import PERIODIC

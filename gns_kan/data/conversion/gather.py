@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gns_kan.data.conversion.finding.series import Series
+from gns_kan.data.conversion.finding.sources import resolve
 from gns_kan.data.conversion.frame_runs import of_frames, read_runs, source_types
 from gns_kan.data.conversion.gathered import Gathered
 from gns_kan.data.conversion.parameters import ParameterTable
 from gns_kan.data.conversion.particle_types import SourceTypes, our_types
-from gns_kan.data.conversion.scratch import Scratch
-from gns_kan.data.conversion.series import Series
 from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.conversion.sources import resolve
 from gns_kan.data.conversion.splits import lone_run
+from gns_kan.data.conversion.tracking.scratch import Scratch
 from gns_kan.data.dataset import SPLITS, read_trajectories, refuse_force_file, split_file
 from gns_kan.data.metadata import Metadata, read_fields
 from gns_kan.data.trajectory import KINEMATIC

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gns_kan.data.conversion.readers.text import read_text_table
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.data.conversion.splits import SPLIT_NAMES
-from gns_kan.data.conversion.text_columns import is_number
+from gns_kan.data.conversion.tables.text_columns import is_number
 from gns_kan.data.headings import plain_name, unit_of, without_unit
 from gns_kan.runtime.errors import InputError
 

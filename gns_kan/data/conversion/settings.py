@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from gns_kan.data.conversion.names import ROLES
+from gns_kan.data.conversion.tables.names import ROLES
 from gns_kan.data.field_names import check_field_name
 from gns_kan.runtime.errors import InputError, require_positive
 

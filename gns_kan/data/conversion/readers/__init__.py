@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gns_kan.data.conversion.readers import arrays, gsd, lammps, mercury, ply, pysph, text, vtk, xyz
-from gns_kan.data.conversion.table import Table
+from gns_kan.data.conversion.tables.table import Table
 from gns_kan.runtime.errors import InputError, first_line
 
 Read = Callable[[Path], Iterator[Table]]

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gns_kan.data.conversion.table import Table
+from gns_kan.data.conversion.tables.table import Table
 from gns_kan.data.formats.hdf5 import MOST_VALUES
 from gns_kan.runtime.errors import InputError
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gns_kan.data.conversion.table import BoxAxis, Columns, Table
+from gns_kan.data.conversion.tables.table import BoxAxis, Columns, Table
 from gns_kan.data.formats.hdf5 import MOST_VALUES
 from gns_kan.runtime.errors import InputError, first_line, needs_extra
 

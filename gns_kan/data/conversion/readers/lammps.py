@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from gns_kan.data.conversion.table import BoxAxis, CutShort, Table
-from gns_kan.data.conversion.text_columns import TextColumns
+from gns_kan.data.conversion.tables.table import BoxAxis, CutShort, Table
+from gns_kan.data.conversion.tables.text_columns import TextColumns
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gns_kan.data.conversion.table import Columns, CutShort, Table
+from gns_kan.data.conversion.tables.table import Columns, CutShort, Table
 from gns_kan.runtime.errors import InputError, first_line
 
 

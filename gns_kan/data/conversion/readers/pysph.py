@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gns_kan.data.conversion.table import Columns, Table
+from gns_kan.data.conversion.tables.table import Columns, Table
 from gns_kan.data.formats.hdf5 import checked_array
 from gns_kan.data.formats.npz import MAX_BYTES
 from gns_kan.runtime.errors import InputError, first_line

@@ -6,9 +6,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from gns_kan.data.conversion.table import CutShort, Table
-from gns_kan.data.conversion.text_columns import TextColumns, cells_of, is_number, to_number, without_last_empty
-from gns_kan.data.conversion.units import is_unit
+from gns_kan.data.conversion.tables.table import CutShort, Table
+from gns_kan.data.conversion.tables.text_columns import TextColumns, cells_of, is_number, to_number, without_last_empty
+from gns_kan.data.conversion.tables.units import is_unit
 from gns_kan.data.headings import plain_name, unit_of
 from gns_kan.runtime.errors import InputError
 

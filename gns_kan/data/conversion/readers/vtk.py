@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from gns_kan.data.conversion.table import CutShort, NoPositions, Table
+from gns_kan.data.conversion.tables.table import CutShort, NoPositions, Table
 from gns_kan.runtime.errors import InputError, needs_extra
 
 TIME_NAMES = "TimeValue", "TIME", "Time", "time"

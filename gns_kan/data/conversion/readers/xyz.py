@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.table import BoxAxis, Columns, CutShort, Table
+from gns_kan.data.conversion.tables.table import BoxAxis, Columns, CutShort, Table
 from gns_kan.data.formats.hdf5 import MOST_VALUES
 from gns_kan.runtime.errors import InputError, first_line, needs_extra
 

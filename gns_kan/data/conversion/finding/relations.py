@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gns_kan.data.conversion.columns import ColumnPicker
-from gns_kan.data.conversion.frame import Frame, is_id
-from gns_kan.data.conversion.identity import mean_distance
-from gns_kan.data.conversion.numbering import namesakes
-from gns_kan.data.conversion.series import Piece, Series
+from gns_kan.data.conversion.finding.numbering import namesakes
+from gns_kan.data.conversion.finding.series import Piece, Series
+from gns_kan.data.conversion.tables.columns import ColumnPicker
+from gns_kan.data.conversion.tables.frame import Frame, is_id
+from gns_kan.data.conversion.tracking.identity import mean_distance
 from gns_kan.data.spacing import nearest_distance
 from gns_kan.runtime.errors import InputError
 

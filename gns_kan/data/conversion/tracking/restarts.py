@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gns_kan.data.conversion.frame import Frame
-from gns_kan.data.conversion.identity import extrapolated, mean_distance
-from gns_kan.data.conversion.timeline import Mark
-from gns_kan.data.conversion.tracks import Tracks
+from gns_kan.data.conversion.tables.frame import Frame
+from gns_kan.data.conversion.tracking.identity import extrapolated, mean_distance
+from gns_kan.data.conversion.tracking.timeline import Mark
+from gns_kan.data.conversion.tracking.tracks import Tracks
 from gns_kan.data.spacing import nearest_distance
 
 

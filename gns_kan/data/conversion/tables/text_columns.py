@@ -10,7 +10,7 @@ from itertools import compress
 
 import numpy as np
 
-from gns_kan.data.conversion.table import CutShort
+from gns_kan.data.conversion.tables.table import CutShort
 from gns_kan.runtime.errors import InputError
 
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2013": "-", "\xa0": "", "\u202f": "", "\u2009": "", "D": "e", "d": "e"})
@@ -88,7 +88,7 @@ class TextColumns(Mapping[str, np.ndarray]):
         return [cells[:width] for cells in table]
 
     def _parse_plain(self, wanted: Collection[str]) -> dict[str, np.ndarray] | None:
-        from gns_kan.data.conversion.plain_numbers import parse_plain_numbers  # Numba takes a while to import
+        from gns_kan.data.conversion.tables.plain_numbers import parse_plain_numbers  # Numba takes a while to import
 
         is_wanted = [heading in wanted for heading in self.headings]
         values = parse_plain_numbers(self.text, self.count, is_wanted, self.delimiter)

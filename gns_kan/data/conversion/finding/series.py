@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.columns import ColumnPicker
-from gns_kan.data.conversion.frame import Frame, is_id, role_label
-from gns_kan.data.conversion.frame_files import Unparsed, frames_in
+from gns_kan.data.conversion.finding.frame_files import Unparsed, frames_in
 from gns_kan.data.conversion.readers import Read, reader_of
 from gns_kan.data.conversion.readers.text import read_text
-from gns_kan.data.conversion.table import CutShort
+from gns_kan.data.conversion.tables.columns import ColumnPicker
+from gns_kan.data.conversion.tables.frame import Frame, is_id, role_label
+from gns_kan.data.conversion.tables.table import CutShort
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

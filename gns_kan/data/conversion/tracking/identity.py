@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.following import MARKS, NEW, follow
-from gns_kan.data.conversion.frame import Frame, is_id
+from gns_kan.data.conversion.tables.frame import Frame, is_id
+from gns_kan.data.conversion.tracking.following import MARKS, NEW, follow
 from gns_kan.data.spacing import nearest_distance
 from gns_kan.runtime.errors import InputError
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gns_kan.data.conversion.columns import ColumnPicker
-from gns_kan.data.conversion.frame_files import Unparsed, frames_in
-from gns_kan.data.conversion.numbering import by_frame_number, cbgeo_pieces
+from gns_kan.data.conversion.finding.frame_files import Unparsed, frames_in
+from gns_kan.data.conversion.finding.numbering import by_frame_number, cbgeo_pieces
+from gns_kan.data.conversion.finding.series import FileSet, Piece, Series
 from gns_kan.data.conversion.readers import Read
 from gns_kan.data.conversion.readers.vtk import listed_frames, read_vtk
-from gns_kan.data.conversion.series import FileSet, Piece, Series
-from gns_kan.data.conversion.table import CutShort, NoPositions
+from gns_kan.data.conversion.tables.columns import ColumnPicker
+from gns_kan.data.conversion.tables.table import CutShort, NoPositions
 from gns_kan.runtime.errors import InputError
 
 

@@ -39,7 +39,11 @@ def by_frame_number(files: Sequence[Path]) -> dict[str, dict[float, Path]]:
 
 
 def _likelihood(way: Sequence[Sequence[str]], place: int, is_whole: bool) -> tuple[int, ...]:
-    """That the number at this `place` of the names is the frame's, and not a rank's, a run's or a part of a time."""
+    """That the number at this `place` of the names is the frame's, and not a rank's, a run's or a part of a time.
+
+    `way` has each name's parts, split at whole numbers or at decimal ones. The result's items are signs of it, the
+    strongest first.
+    """
     words = [parts[place] for parts in way]
     values = np.unique([float(word) for word in words])
     gaps = np.diff(values)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gns_kan.data.conversion.table import BoxAxis
+from gns_kan.data.conversion.tables.table import BoxAxis
 
 
 @dataclass(frozen=True, kw_only=True)

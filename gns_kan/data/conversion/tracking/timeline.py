@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.scratch import Record
+from gns_kan.data.conversion.tracking.scratch import Record
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

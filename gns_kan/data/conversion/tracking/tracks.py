@@ -6,11 +6,11 @@ from itertools import groupby
 
 import numpy as np
 
-from gns_kan.data.conversion.following import NEW
-from gns_kan.data.conversion.frame import Frame, role_label
-from gns_kan.data.conversion.identity import Matcher, Particles, with_row_numbers
-from gns_kan.data.conversion.names import GRAIN_ROLES
-from gns_kan.data.conversion.scratch import Record, Scratch
+from gns_kan.data.conversion.tables.frame import Frame, role_label
+from gns_kan.data.conversion.tables.names import GRAIN_ROLES
+from gns_kan.data.conversion.tracking.following import NEW
+from gns_kan.data.conversion.tracking.identity import Matcher, Particles, with_row_numbers
+from gns_kan.data.conversion.tracking.scratch import Record, Scratch
 from gns_kan.data.spacing import nearest_distance
 from gns_kan.data.trajectory import as_float32, position_dtype
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gns_kan.data.conversion.columns import ColumnPicker
-from gns_kan.data.conversion.relations import are_pieces, chained, differ_in_words, joined
-from gns_kan.data.conversion.series import Series
+from gns_kan.data.conversion.finding.relations import are_pieces, chained, differ_in_words, joined
+from gns_kan.data.conversion.finding.series import Series
+from gns_kan.data.conversion.tables.columns import ColumnPicker
 from gns_kan.runtime.errors import InputError
 
 Combine = Callable[[Sequence[Series]], Series | None]

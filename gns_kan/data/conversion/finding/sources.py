@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gns_kan.data.conversion.columns import ColumnPicker, ColumnRequest
-from gns_kan.data.conversion.grouping import whole_runs
-from gns_kan.data.conversion.numbering import cbgeo_pieces, namesakes
+from gns_kan.data.conversion.finding.grouping import whole_runs
+from gns_kan.data.conversion.finding.numbering import cbgeo_pieces, namesakes
+from gns_kan.data.conversion.finding.recognition import listed_series, series_in
+from gns_kan.data.conversion.finding.relations import without_copies
+from gns_kan.data.conversion.finding.series import Series
 from gns_kan.data.conversion.readers import Read, known_files, reader_of
 from gns_kan.data.conversion.readers.text import read_text
 from gns_kan.data.conversion.readers.vtk import listed_files
-from gns_kan.data.conversion.recognition import listed_series, series_in
-from gns_kan.data.conversion.relations import without_copies
-from gns_kan.data.conversion.series import Series
 from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.conversion.table import NoPositions
+from gns_kan.data.conversion.tables.columns import ColumnPicker, ColumnRequest
+from gns_kan.data.conversion.tables.table import NoPositions
 from gns_kan.data.dataset import SPLITS, SUFFIXES, split_file
 from gns_kan.data.formats.hdf5 import natural_order
 from gns_kan.runtime.errors import InputError

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.frame import Frame, is_id, role_label
-from gns_kan.data.conversion.names import CLOCKS, GRAIN_ROLES, ROLES, is_like_an_id, known_headings
-from gns_kan.data.conversion.table import Columns, NoPositions, Table
-from gns_kan.data.conversion.text_columns import TextColumns
+from gns_kan.data.conversion.tables.frame import Frame, is_id, role_label
+from gns_kan.data.conversion.tables.names import CLOCKS, GRAIN_ROLES, ROLES, is_like_an_id, known_headings
+from gns_kan.data.conversion.tables.table import Columns, NoPositions, Table
+from gns_kan.data.conversion.tables.text_columns import TextColumns
 from gns_kan.data.headings import FieldRequests, field_headings, plain_name, unit_of
 from gns_kan.runtime.errors import InputError
 

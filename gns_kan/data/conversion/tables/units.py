@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gns_kan.data.conversion.frame import Frame, role_label
+from gns_kan.data.conversion.tables.frame import Frame, role_label
 from gns_kan.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.columns import ColumnPicker
-from gns_kan.data.conversion.frame import Frame, is_id, role_label
-from gns_kan.data.conversion.identity import ROWS
-from gns_kan.data.conversion.restarts import find_restart, goes_back
-from gns_kan.data.conversion.scratch import Scratch
-from gns_kan.data.conversion.series import Series
+from gns_kan.data.conversion.finding.series import Series
 from gns_kan.data.conversion.settings import Conversion
-from gns_kan.data.conversion.timeline import Mark, Timeline, steady_frames
-from gns_kan.data.conversion.tracks import Tracks
-from gns_kan.data.conversion.units import scaled, stated_units
+from gns_kan.data.conversion.tables.columns import ColumnPicker
+from gns_kan.data.conversion.tables.frame import Frame, is_id, role_label
+from gns_kan.data.conversion.tables.units import scaled, stated_units
+from gns_kan.data.conversion.tracking.identity import ROWS
+from gns_kan.data.conversion.tracking.restarts import find_restart, goes_back
+from gns_kan.data.conversion.tracking.scratch import Scratch
+from gns_kan.data.conversion.tracking.timeline import Mark, Timeline, steady_frames
+from gns_kan.data.conversion.tracking.tracks import Tracks
 from gns_kan.data.headings import plain_name
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.data.conversion.columns import ColumnPicker
-from gns_kan.data.conversion.frame import Frame
-from gns_kan.data.conversion.names import CLOCKS
 from gns_kan.data.conversion.readers import Read
-from gns_kan.data.conversion.table import CutShort, Table
+from gns_kan.data.conversion.tables.columns import ColumnPicker
+from gns_kan.data.conversion.tables.frame import Frame
+from gns_kan.data.conversion.tables.names import CLOCKS
+from gns_kan.data.conversion.tables.table import CutShort, Table
 from gns_kan.runtime.errors import InputError, first_line
 
 

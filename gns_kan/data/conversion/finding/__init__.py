@@ -1,0 +1,1 @@
+"""From the paths that a user names to runs, each as a series of files."""

@@ -1,0 +1,1 @@
+"""A file's tables, and which of their columns has which role."""

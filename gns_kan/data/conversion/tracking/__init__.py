@@ -1,0 +1,1 @@
+"""From a run's frames to each particle's path over evenly spaced frames."""
