@@ -52,7 +52,7 @@ else:
             "Callback": "gns_kan.train.callbacks",
             "Dataset": "gns_kan.data.dataset",
             "Simulator": "gns_kan.model.simulator",
-            "Table": "gns_kan.data.conversion.table",
+            "Table": "gns_kan.data.conversion.tables.table",
             "Trainer": "gns_kan.train.trainer",
             "convert": "gns_kan.data.conversion.interface",
             "evaluate": "gns_kan.evaluation.interface",
