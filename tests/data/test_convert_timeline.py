@@ -126,6 +126,13 @@ def test_uneven_times_are_resampled_so_that_free_flight_stays_exact(jitter):
         np.testing.assert_allclose(run.fields["p"][:][:, 0, 0], 0.01 * np.arange(21), atol=1e-7)
 
 
+def test_an_adaptive_step_that_varies_wildly_is_no_missing_frame():
+    times = np.cumsum([0, 18, 18, 18, 2, 16, 18, 12, 4, 3, 9, 2, 3, 4, 4]) / 1000
+    write_frames("in", RUN[0] + times[:, None, None] * [0.05, 0], columns={"time": times[:, None]}, every=100)
+    run = only_run("in", "--dt=0.01")
+    np.testing.assert_allclose(run.positions, RUN[0] + 0.01 * np.arange(14)[:, None, None] * [0.05, 0])
+
+
 def test_times_that_are_only_rounded_leave_the_frames_as_they_are():
     write_frames("in", RUN, columns={"time": (0.0025 * np.arange(21)).round(3)[:, None]})
     dataset = converted("in", "--split=train")
@@ -137,3 +144,6 @@ def test_a_missing_frame_is_not_made_up(tmp_path, capsys):
     write_frames("in", RUN, columns={"time": 0.002 * np.arange(21)[:, None]})
     Path("in/p7.csv").unlink()
     assert "pass --frames 8 20" in refusal(capsys, tmp_path, "in", "--split=train")
+    rows = [f"{0.002 * frame},{x},{y}\n" for frame in range(21) if frame != 7 for x, y in RUN[frame]]
+    Path("all.csv").write_text("".join(["time,x,y\n", *rows]))
+    assert "pass --frames 7 19" in refusal(capsys, tmp_path, "all.csv", "--split=train")

@@ -88,7 +88,7 @@ def steady_frames(name: str, marks: list[Mark], may_resample: bool, within: str)
     kept = list(range(len(marks))) if is_timed and _is_even_but_for_rounding(clock) else _in_step(clock)
     if is_timed and may_resample and not (kept and _is_even_but_for_rounding(clock[kept])):
         apart = _well_apart(clock)
-        if len(apart) > 3 and not _lacks_a_frame(clock):
+        if len(apart) > 3 and not _lacks_a_frame(marks, clock):
             return Timeline([marks[index] for index in apart], float(f"{np.median(np.diff(clock[apart])):.2g}"), False)
     if not kept:
         raise _unsteady(marks, clock, only_faults=False)
@@ -155,11 +155,18 @@ def _well_apart(times: np.ndarray) -> list[int]:
     return kept
 
 
-def _lacks_a_frame(times: np.ndarray) -> bool:
-    """Whether a gap is about twice as long as each of the two before it and the two after it."""
+def _lacks_a_frame(marks: Sequence[Mark], times: np.ndarray) -> bool:
+    """Whether a gap is about twice the usual in steps that are mostly regular, or in time where that is regular."""
+    step_gaps = np.diff([mark.step for mark in marks])
+    usual = np.median(step_gaps)
+    if (step_gaps == usual).mean() > 0.7 and step_gaps.max() > 1.8 * usual:
+        return True
     gaps = np.diff(times)
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 2, constant_values=np.median(gaps)), 5)
-    return bool((gaps > 1.8 * windows[:, [0, 1, 3, 4]].max(axis=1))[1:].any())
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, 2, constant_values=np.median(gaps)), 5)[
+        :, [0, 1, 3, 4]
+    ]
+    is_regular = around.max(axis=1) < 1.3 * around.min(axis=1)
+    return bool((is_regular & (gaps > 1.8 * around.max(axis=1)))[1:].any())  # a solver may start slowly
 
 
 def _unsteady(marks: Sequence[Mark], clock: np.ndarray, only_faults: bool) -> InputError:
