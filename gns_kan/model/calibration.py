@@ -11,6 +11,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.training_range import TrainingRange
 from gns_kan.data.trajectory import PARTICLE_TYPES
 from gns_kan.model.force_law import ForceLaw
+from gns_kan.model.grains import Grains
 from gns_kan.model.track_record import TrackRecord
 
 
@@ -27,6 +28,8 @@ class Calibration:
     """Standardise the material features. Without them, the network takes the features as they are."""
     mass_law: MassLaw | None = None
     """Gives the particles' masses, which weight the pair forces. Without one, the masses are equal."""
+    grains: Grains | None = None
+    """If a material feature is the radius, and the network has an overlap limit."""
     predicted_fields: list[Field] = field(default_factory=list)
     """The training data's outputs beside the positions, such as pressure."""
     gravity: list[float] | None = None
@@ -91,6 +94,7 @@ class Calibration:
             "extent": TrainingRange,
             "material_statistics": MaterialStatistics,
             "mass_law": MassLaw,
+            "grains": Grains,
             "force_law": ForceLaw,
             "track_record": TrackRecord,
         }

@@ -18,10 +18,11 @@ PLAIN_GNS: dict[str, Any] = {
     "galilean": False,
     "pair_forces": False,
     "static_friction": False,
+    "overlap_limit": False,
 }
 """The network of the paper and of geoelements/gns."""
 
-EARLIER_ARCHITECTURE: dict[str, Any] = {"static_friction": False}
+EARLIER_ARCHITECTURE: dict[str, Any] = {"static_friction": False, "overlap_limit": False}
 """What a model or a run has if its file is older than these settings."""
 
 PRESET_SIZES: dict[str, dict[str, Any]] = {
@@ -54,6 +55,7 @@ NETWORK_SETTINGS = {
         "galilean",
         "pair_forces",
         "static_friction",
+        "overlap_limit",
         "edge_update",
     ),
     "grid_graph": ("levels", "coarse_latent_size", "cell_size", "frames_per_step", "exact_flight"),
@@ -105,6 +107,8 @@ class Architecture:
     """Decode equal and opposite forces on edges, and forces on nodes only near walls."""
     static_friction: bool = True
     """Learn a speed under which a particle that is held up against gravity stops exactly. --init_from can add it."""
+    overlap_limit: bool = True
+    """If a feature is named radius, push apart grains that overlap more than in training. --init_from can add it."""
     position_input: bool = False
     """Show a particle's position, for a force field. Training turns this on if the data needs it."""
     edge_update: EdgeUpdate = "residual"

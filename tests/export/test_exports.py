@@ -19,6 +19,7 @@ from gns_kan.data.state import new_state
 from gns_kan.export import aoti, torchscript
 from gns_kan.export.description import format_version
 from gns_kan.export.writing import export
+from gns_kan.model.grains import Grains
 from gns_kan.model.networks import build_simulator
 from gns_kan.model.settings import GRID_GRAPH, PLAIN_GNS
 from gns_kan.rollout import rollout, rollout_fields
@@ -40,6 +41,7 @@ MODELS = {
     ),
     "kan-3d-periodic": (3, 0, [True, False, True], {}),
     "mlp-3d-periodic-material": (3, 2, [False, False, True], {"use_kan": 0}),
+    "grains-2d-periodic": (2, 1, [True, False], {"use_kan": 0, "blocks": 1, "coarse_blocks": 0}),
     "mlp-2d": (2, 0, [False, False], {"use_kan": 0}),
     "grid-mlp-3d-periodic-material": (3, 2, [True, False, False], GRID | {"use_kan": 0}),
     "grid-kan-2d": (2, 0, [False, False], GRID),
@@ -72,6 +74,9 @@ def exported_once(name, kind, base):
     calibration = {"material_features": features, "predicted_fields": FIELDS if name in WITH_FIELDS else []}
     if architecture.get("static_friction"):
         calibration |= {"gravity": [0.0, -1e-3], "known_gravity": True}
+    if name.startswith("grains"):  # the scenes' features are up to 1, so this makes grains up to 0.02 across
+        calibration["grains"] = Grains(column=0, deepest_overlap=0.99, wall_clearance=0.01)
+        calibration |= {"extent": helpers.extent(material=[[0, 1]]), "wall_limit": True}
     simulator = helpers.simulator(metadata, calibration, **architecture)
     if architecture.get("static_friction"):  # contacts then bear enough weight for it to act
         simulator.decoder.function.layers[-1].base_weight.data[1] += 1

@@ -17,6 +17,7 @@ from gns_kan.model.force_law import FittedForces
 from gns_kan.model.radius_graph.coarse import CoarseLevel
 from gns_kan.model.radius_graph.features import GraphFeatures
 from gns_kan.model.radius_graph.layers import Block, Decoder, Encoder, FieldDecoder, Latents, training_runner
+from gns_kan.model.radius_graph.overlap_limit import OverlapLimit
 from gns_kan.model.radius_graph.static_friction import StaticFriction
 from gns_kan.model.settings import Architecture
 from gns_kan.model.simulator import Simulator
@@ -52,6 +53,7 @@ class RadiusGraphSimulator(Simulator):
         )
         can_rest = architecture.static_friction and calibration.known_gravity
         self.static_friction = StaticFriction(architecture, calibration) if can_rest else None
+        self.overlap_limit = OverlapLimit(calibration) if architecture.overlap_limit and calibration.grains else None
 
     def step(self, state: State, bounds: Tensor, pairs: Tensor | None = None) -> Frames:
         """With `pairs` [2, pairs], a solver's neighbour list takes the place of the search."""
@@ -104,8 +106,10 @@ class RadiusGraphSimulator(Simulator):
         box = self.features.box(bounds)
         return build_graph(points, radius, moving, state.get("batch"), box, grid_points, self.neighbour_search, pairs)
 
-    def step_on_graph(self, state: State, bounds: Tensor, graph: Graph, runner: Any = None) -> Frames:
-        """`step` on exactly the given graph. See `Block.forward` for `runner`."""
+    def step_on_graph(
+        self, state: State, bounds: Tensor, graph: Graph, runner: Any = None, refresh_halo: Any = None
+    ) -> Frames:
+        """`step` on exactly the given graph. See `Block.forward` for `runner`, and `OverlapLimit` for the last."""
         positions = state["positions"]
         moving = state["particle_types"] != self.kinematic_type
         pieces = [graph.edges]
@@ -113,7 +117,17 @@ class RadiusGraphSimulator(Simulator):
             pieces = graph.edges.split(1 << (21 if positions.is_cuda else 14), dim=1)
         outputs, kept = self.outputs(state, bounds, pieces, graph.coarse, runner)
         acceleration = outputs.pop("acceleration")
-        frames = {"positions": self.features.advance(positions, acceleration, moving, bounds, kept)[None]}
+        points = self.features.advance(positions, acceleration, moving, bounds, kept)
+        if self.overlap_limit is not None:
+            material = state["material"]
+            masses = self.features.masses(material, moving)
+            mobility = moving.to(points) if masses is None else moving / masses[:, 0].to(points)
+            limits = self.features.wall_limits(bounds)
+            box = self.features.box(bounds)
+            start = positions[:, -1]
+            points = self.overlap_limit(start, points, material, mobility, graph.edges, limits, box, refresh_halo)
+            points = self.features.wrapped(points, bounds).contiguous()
+        frames = {"positions": points[None]}
         for name, standard in outputs.items():
             frames[name] = self.features.field_in_units(name, standard, moving).to(positions)[None]
         return frames
