@@ -68,7 +68,9 @@ class OverlapLimit(nn.Module):
 
         for _ in range(self.iterations):
             offsets = _offsets(points, first, second, periods)
-            pushes = offsets * (least / self._lengths(offsets) - 1).relu()
+            lengths = self._lengths(offsets)
+            # Where two centres nearly coincide, rounding decides the direction, so the push fades there.
+            pushes = offsets * ((least - lengths).relu() / lengths.maximum(least / 2))
             points = points.index_add(1, first, pushes * first_share)
             points = points.index_add(1, second, -pushes * second_share)
             points = self._shared(points.clamp(lower, upper), refresh_halo)
