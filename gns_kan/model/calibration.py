@@ -29,7 +29,7 @@ class Calibration:
     mass_law: MassLaw | None = None
     """Gives the particles' masses, which weight the pair forces. Without one, the masses are equal."""
     grains: Grains | None = None
-    """If a material feature is the radius, and the network has an overlap limit."""
+    """If a material feature is the radius. The overlap limit and parts of the recipe are only for such data."""
     predicted_fields: list[Field] = field(default_factory=list)
     """The training data's outputs beside the positions, such as pressure."""
     gravity: list[float] | None = None

@@ -114,6 +114,12 @@ class Recipe:
     """On rollouts, an error in velocity counts as the distance that it makes in this many times unroll_steps."""
     density_weight: float = 1.0
     """Of the error of the density in the grid graph's loss. It keeps particles from clumping."""
+    spread_weight: float = 0.0
+    """For grains: of the error of the sorted coordinates in the loss on rollouts. It keeps the front from lagging."""
+    feature_noise: float = 0.0
+    """For grains: shift a training rollout's features by this share of their spread over runs, and shuffle radii."""
+    weight_decay: float = 0.0
+    """For grains: each step shrinks the weights by this times the learning rate. Not with an optimiser of your own."""
     restart_rate: float = 0.0
     """The chance that a training rollout gives way to a new one from true frames, at each of its segments."""
     mirror: bool = False
@@ -142,7 +148,8 @@ class Recipe:
             "lr_decay",
             "lr_decay_steps",
         )
-        require_at_least_zero(self, "noise_std", "unroll_steps", "look_ahead", "density_weight", "restart_rate")
+        require_at_least_zero(self, "noise_std", "unroll_steps", "look_ahead", "restart_rate")
+        require_at_least_zero(self, "density_weight", "spread_weight", "feature_noise", "weight_decay")
         if not 0 <= self.one_step_share < 1:
             raise InputError(
                 f"--one_step_share must be 0 or more and under 1, got {self.one_step_share}; "
@@ -185,6 +192,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "one_step_share": 0.0,
         "look_ahead": 1.0,
         "restart_rate": 0.3,
+        "spread_weight": 0.15,
+        "feature_noise": 0.4,
+        "weight_decay": 0.1,
         "mirror": True,
         "ntraining_steps": 20_000,
     },

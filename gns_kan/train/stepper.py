@@ -70,6 +70,7 @@ class Stepper:
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
 
+        self.weight_decay = recipe.weight_decay if simulator.calibration.grains and optimizer is None else 0.0
         self.symmetry = None
         if recipe.mirror and isinstance(simulator, GridGraphSimulator):
             self.symmetry = MirrorSymmetry(simulator, mirror_axes(simulator.calibration))
@@ -131,6 +132,9 @@ class Stepper:
             self.optimizer.found_inf = (~norm.isfinite()).float()  # as torch's gradient scaler tells a fused optimiser
         if self.skips_by_itself or norm.isfinite():
             self.optimizer.step()
+        if self.weight_decay:
+            kept = 1 - learning_rate * self.weight_decay * norm.isfinite()
+            torch._foreach_mul_([parameter.detach() for parameter in self.parameters], kept)
         if self.symmetry:
             self.symmetry.impose()
         return torch.stack([loss, norm])

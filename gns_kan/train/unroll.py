@@ -28,6 +28,7 @@ from gns_kan.train.objectives import distributed, gradient_pass
 from gns_kan.train.rollout_buffer import PartialRollout, RolloutBuffer
 from gns_kan.train.segments import new_segment
 from gns_kan.train.settings import Recipe
+from gns_kan.train.spread import spread_errors
 
 BUFFERED_BATCHES = 2
 """Batches of rollouts under way. With many more, their errors are those of weights long gone, and training swings."""
@@ -42,7 +43,7 @@ class UnrolledLoss(nn.Module):
     """About the root mean square distance from the truth in radii, at the end of each step, summed over scenes.
 
     A distance over a radius counts less than its square. With the root for each scene, a few chaotic ones do not
-    drown the rest. The recipe says how much the velocity, the density and each predicted field add.
+    drown the rest. The recipe says how much the velocity, the density, the spread and each predicted field add.
     """
 
     def __init__(self, simulator: Simulator, recipe: Recipe, precision: str, checkpoint_activations: bool) -> None:
@@ -90,6 +91,8 @@ class UnrolledLoss(nn.Module):
         moving = (end["particle_types"] != KINEMATIC).to(true)
         squares = self._square_distances(unrolled, truth)
         errors = (2 * (1 + squares).sqrt().mean(dim=0) - 2) * moving
+        if self.recipe.spread_weight and simulator.calibration.grains:
+            errors = errors + self.recipe.spread_weight * spread_errors(simulator.features, end, true[-1])
         penalties = torch.zeros_like(errors)  # which are not under the root
         if isinstance(simulator, GridGraphSimulator):
             density = density_errors(simulator.features, end, true[-1], simulator.bounds_for(end), moving)
