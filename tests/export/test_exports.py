@@ -74,12 +74,15 @@ def exported_once(name, kind, base):
     calibration = {"material_features": features, "predicted_fields": FIELDS if name in WITH_FIELDS else []}
     if architecture.get("static_friction"):
         calibration |= {"gravity": [0.0, -1e-3], "known_gravity": True}
-    if name.startswith("grains"):  # the scenes' features are up to 1, so this makes grains up to 0.01 across
-        calibration["grains"] = Grains(column=0, deepest_overlap=0.995, wall_clearance=0.005)
+    if name.startswith("grains"):  # the scenes' features are up to 1, so this makes grains up to 0.02 across
+        calibration["grains"] = Grains(column=0, deepest_overlap=0.99, wall_clearance=0.01)
         calibration |= {"extent": helpers.extent(material=[[0, 1]]), "wall_limit": True}
     simulator = helpers.simulator(metadata, calibration, **architecture)
     if architecture.get("static_friction"):  # contacts then bear enough weight for it to act
         simulator.decoder.function.layers[-1].base_weight.data[1] += 1
+    if name.startswith("grains"):  # a jammed cloud magnifies the rounding of the forces, so those are made weak
+        for parameter in simulator.decoder.parameters():
+            parameter.data *= 0.1
     export(simulator, folder / kind, kind)
     return simulator, folder / kind
 
