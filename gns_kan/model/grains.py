@@ -5,13 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gns_kan.data.contacts import GRAIN_RADIUS, find_contacts
 from gns_kan.data.metadata import Metadata
-from gns_kan.data.spacing import point_tree
-from gns_kan.data.statistics import nearest_image
 from gns_kan.data.trajectory import Trajectory
 
-GRAIN_RADIUS = "radius"
-"""The material feature of this name is the grains' radius, in the unit of the positions."""
 SAMPLED_TRAJECTORIES = 16
 SAMPLED_FRAMES = 16
 """Of each of those trajectories."""
@@ -40,8 +37,11 @@ def measure_grains(trajectories: Sequence[Trajectory], metadata: Metadata, names
     clearance = 1.0
     for trajectory, points in _sampled_frames(trajectories):
         radii = trajectory.material[:, column].astype(np.float64)
-        overlap = max(overlap, _deepest_overlap(points, radii, trajectory.moving, metadata))
-        clearance = min(clearance, _wall_clearance(points[trajectory.moving], radii[trajectory.moving], metadata))
+        pairs, overlaps = find_contacts(points, radii, metadata.box)
+        counted = trajectory.moving[pairs].any(axis=1)  # walls are often built of grains that overlap
+        overlap = float(overlaps[counted].max(initial=overlap))
+        moving = trajectory.moving & ~np.isnan(points[:, 0])
+        clearance = min(clearance, _wall_clearance(points[moving], radii[moving], metadata))
     return Grains(column, overlap, max(clearance, 0.0))
 
 
@@ -55,15 +55,6 @@ def _sampled_frames(trajectories: Sequence[Trajectory]) -> Iterator[tuple[Trajec
             particles += len(points)
             if particles > SAMPLED_PARTICLES:
                 return
-
-
-def _deepest_overlap(points: np.ndarray, radii: np.ndarray, moving: np.ndarray, metadata: Metadata) -> float:
-    """Among the pairs that the graph joins. Two kinematic grains do not count, as walls are often built of such."""
-    first, second = point_tree(points, metadata.box).query_pairs(metadata.radius, output_type="ndarray").T
-    distances = np.linalg.norm(nearest_image(points[first] - points[second], metadata.box), axis=1)
-    touching_distances = radii[first] + radii[second]
-    overlapping = (distances < touching_distances) & (moving[first] | moving[second])
-    return float(1 - (distances[overlapping] / touching_distances[overlapping]).min(initial=1))
 
 
 def _wall_clearance(points: np.ndarray, radii: np.ndarray, metadata: Metadata) -> float:

@@ -5,6 +5,7 @@ For the radius graph it is thin, and the owners send its latents after each bloc
 messages go in a step, and nothing is sent. Either way, a rank's own particles move as they would in one process.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,9 @@ def split_among(simulator: Simulator, ranks: Ranks) -> Step:
             edges, coarse = simulator.graph(local, bounds)
             senders, receivers = edges
             graph = Graph(edges[:, own[senders] | own[receivers] | (senders == receivers)], coarse)
-            frames = simulator.step_on_graph(local, bounds, graph, _halo_exchange(simulator, graph, subdomain, ranks))
+            refresh_halo = _halo_refresher(subdomain, ranks)
+            runner = _refreshing_runner(simulator, graph, refresh_halo)
+            frames = simulator.step_on_graph(local, bounds, graph, runner, refresh_halo)
         for name in memory_names(simulator):
             frames[name] = frames[name][-1:]
         for name, values in frames.items():
@@ -112,21 +115,32 @@ def _subdomain(owner: Tensor, needs: list[Tensor], ranks: Ranks, device: torch.d
     return Subdomain(particles.to(device), own.to(device), sent, received)
 
 
-def _halo_exchange(simulator: RadiusGraphSimulator, graph: Graph, subdomain: Subdomain, ranks: Ranks) -> Runner:
-    """Runs each block, and then takes the halo's latents from their owners."""
+def _halo_refresher(subdomain: Subdomain, ranks: Ranks) -> Callable[..., Tensor]:
+    """A function that overwrites the halo's rows of `values` with their owners', and returns the values.
+
+    They are those of particles; or given each particle's `cluster`, those of clusters.
+    """
     sent_counts = [len(part) for part in subdomain.sent]
     received_counts = [len(part) for part in subdomain.received]
     sent_particles = torch.cat(subdomain.sent)
     received_particles = torch.cat(subdomain.received)
 
+    def refresh(values: Tensor, cluster: Tensor | None = None) -> Tensor:
+        sent = sent_particles if cluster is None else cluster[sent_particles]
+        received = received_particles if cluster is None else cluster[received_particles]
+        values[received] = ranks.all_to_all(values[sent].contiguous(), sent_counts, received_counts)
+        return values
+
+    return refresh
+
+
+def _refreshing_runner(simulator: RadiusGraphSimulator, graph: Graph, refresh_halo: Callable[..., Tensor]) -> Runner:
+    """Runs each block, and then takes the halo's latents from their owners."""
+
     def run(block: Block, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
         nodes = block.update(nodes, edges, senders, receivers)
-        sent = sent_particles
-        received = received_particles
         if graph.coarse and block not in simulator.blocks:  # the coarse level, whose nodes are clusters
-            sent = graph.coarse.cluster[sent]
-            received = graph.coarse.cluster[received]
-        nodes[received] = ranks.all_to_all(nodes[sent], sent_counts, received_counts)
-        return nodes
+            return refresh_halo(nodes, graph.coarse.cluster)
+        return refresh_halo(nodes)
 
     return run

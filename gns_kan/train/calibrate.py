@@ -25,6 +25,7 @@ from gns_kan.data.statistics import gravity_per_frame, motion_statistics
 from gns_kan.data.training_range import measure_training_range
 from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.calibration import Calibration
+from gns_kan.model.grains import measure_grains
 from gns_kan.model.grid_graph.fine_tuning import rearranged_weights
 from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.grid_graph.symmetry import MirrorSymmetry
@@ -68,6 +69,7 @@ def calibrated_simulator(
     calibration = _with_masses(_calibrate(dataset, recipe), dataset.split("train"), architecture)
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_extent(calibration, trajectories)
+    calibration = _with_grains(calibration, trajectories, architecture)
     if recipe.outside_forces:
         architecture, calibration = with_outside_forces(architecture, calibration, trajectories, given)
     if recipe.mirror:
@@ -89,11 +91,13 @@ def fine_tuned_simulator(
     """The `trained` network, radius and scaling, so that it starts as it was; walls, gravity and extent are the data's.
 
     It gains what the data needs and it lacks: masses, a law of outside forces, and predicted fields. It loses any
-    field that the data lacks, which would go stale. It gains static friction if that is `given`.
+    field that the data lacks, which would go stale. It gains static friction or the overlap limit if `given`.
     """
     architecture = trained.architecture
     if given.get("static_friction"):
         architecture = replace(architecture, static_friction=True)
+    if given.get("overlap_limit"):
+        architecture = replace(architecture, overlap_limit=True)
     old = trained.calibration
     for name, value in (vars(architecture) | {"updater": architecture.updater_name}).items():
         if given.get(name, value) != value:
@@ -123,6 +127,7 @@ def fine_tuned_simulator(
         calibration = _with_masses(calibration, matched.split("train"), architecture)
     trajectories = MatchedDataset(dataset, calibration, learning=True).split("train")
     calibration = _with_old_knowledge(_with_extent(calibration, trajectories), old)
+    calibration = _with_grains(calibration, trajectories, architecture)
 
     if recipe.outside_forces:
         needed, calibration = with_outside_forces(architecture, calibration, trajectories, given)
@@ -144,7 +149,7 @@ def fine_tuned_simulator(
 
 
 def _calibrate(dataset: Dataset, recipe: Recipe) -> Calibration:
-    """What the recipe takes from the training split, but for what `_with_masses` and `_with_extent` add."""
+    """What the recipe takes from the training split, but for its masses, extent and grains."""
     metadata = dataset.metadata
     trajectories = dataset.split("train")
     gravity = gravity_per_frame(trajectories, metadata)
@@ -185,6 +190,17 @@ def _with_extent(calibration: Calibration, trajectories: Sequence[Trajectory]) -
     gravity = None if calibration.gravity is None else np.array(calibration.gravity)
     extent = measure_training_range(trajectories, calibration.metadata, gravity)
     return replace(calibration, extent=extent, material_statistics=material_statistics(trajectories))
+
+
+def _with_grains(
+    calibration: Calibration, trajectories: Sequence[Trajectory], architecture: Architecture
+) -> Calibration:
+    grains = measure_grains(trajectories, calibration.metadata, calibration.material_names)
+    if grains and architecture.network == "radius_graph" and architecture.overlap_limit:
+        log.info(
+            "Grains overlap by up to %.2g %%, and rollouts push apart any that pass that", 100 * grains.deepest_overlap
+        )
+    return replace(calibration, grains=grains)
 
 
 def _with_old_knowledge(new: Calibration, old: Calibration) -> Calibration:

@@ -20,6 +20,8 @@ class FeatureNoise:
     def __init__(self, trajectories: Sequence[Trajectory], share: float, radius_column: int) -> None:
         means = [run.material[run.moving].mean(axis=0, dtype=np.float64) for run in trajectories if run.moving.any()]
         self.std = share * np.std(means, axis=0)
+        self.is_positive = np.all([(run.material[run.moving] > 0).all(axis=0) for run in trajectories], axis=0)
+        """For each feature. A radius or a density must stay so, as masses may follow from it."""
         self.radius_column = radius_column
         self.block = BLOCK * np.mean(means, axis=0)[radius_column] or np.inf
 
@@ -27,8 +29,10 @@ class FeatureNoise:
         """[particles, features], for a rollout that begins at that frame. Kinematic particles keep theirs."""
         material = np.array(trajectory.material)
         moving = np.flatnonzero(trajectory.moving)
-        material[moving] += random.normal(0, self.std)
+        shifted = material[moving] + random.normal(0, self.std)
+        material[moving] = np.where(self.is_positive, np.maximum(shifted, material[moving] / 2), shifted)
 
+        moving = moving[trajectory.present(frame)[moving]]
         points = trajectory.positions[frame][moving]
         blocks = np.floor(points / self.block + random.random(points.shape[1])).T
         by_block = moving[np.lexsort(blocks)]

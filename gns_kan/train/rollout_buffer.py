@@ -15,6 +15,7 @@ from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.dataset_boundaries import schedule
+from gns_kan.train.feature_noise import FeatureNoise
 from gns_kan.train.mirroring import mirror_axes, mirror_image
 from gns_kan.train.rest import ends_at_rest
 from gns_kan.train.settings import Recipe
@@ -41,6 +42,8 @@ class PartialRollout(NamedTuple):
     """The axes along which it is the trajectory's mirror image."""
     particles: Tensor | None = None
     """[particles]: their ascending numbers in the trajectory, if the data has particles that come and go."""
+    material: Tensor | None = None
+    """[particles, features] with noise, in place of the trajectory's."""
 
 
 class RolloutBuffer:
@@ -60,6 +63,9 @@ class RolloutBuffer:
         # A mirror would change the sign of some fields, such as a shear stress.
         mirrors = recipe.mirror and not tied and not simulator.predicted_fields
         self.mirror_axes = mirror_axes(simulator.calibration) if mirrors else []
+        self.feature_noise = None
+        if recipe.feature_noise and (grains := simulator.calibration.grains):
+            self.feature_noise = FeatureNoise(self.trajectories, recipe.feature_noise, grains.column)
         self.slots = {slot: PartialRollout(*saved) for slot, saved in under_way.items()}
         self.has_gaps = sampler.samples.has_gaps
         if self.has_gaps:
@@ -110,7 +116,11 @@ class RolloutBuffer:
         if isinstance(simulator, GridGraphSimulator):
             shift = (random.random(simulator.dim) * simulator.coarsest_cell).tolist()
         particles = torch.from_numpy(window.particles) if self.has_gaps else None
-        return PartialRollout(number, frame, torch.from_numpy(start).transpose(0, 1), None, shift, mirrored, particles)
+        material = None
+        if self.feature_noise:
+            material = torch.from_numpy(self.feature_noise.material(self.trajectories[number], first_frame, random))
+        positions = torch.from_numpy(start).transpose(0, 1)
+        return PartialRollout(number, frame, positions, None, shift, mirrored, particles, material)
 
     def segment(self, rollout: PartialRollout) -> tuple[State, Frames]:
         """The state from which the rollout goes on, and the truth from there to the end of its next segment.
@@ -123,7 +133,8 @@ class RolloutBuffer:
         carried = {"positions": rollout.positions} | (rollout.carried or {})
         if rollout.particles is not None:
             carried = _with_newcomers(carried, len(particles), np.searchsorted(particles, rollout.particles.numpy()))
-        start = new_state("cpu", carried["positions"], true.particle_types[particles], true.material[particles])
+        material = true.material if rollout.material is None else rollout.material
+        start = new_state("cpu", carried["positions"], true.particle_types[particles], material[particles])
         start = self.simulator.step_inputs(start | carried)
         start["held"] = torch.full((len(particles),), self._is_held(rollout))
         if rollout.grid_shift:

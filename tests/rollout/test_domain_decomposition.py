@@ -16,6 +16,7 @@ from tests.train.runs import MPIEXEC, TORCHRUN, run
 COMPARE = """
 import json, sys, numpy as np, torch, torch.distributed as dist
 from gns_kan.data.fields import Field
+from gns_kan.model.grains import Grains
 from gns_kan.rollout import rollout_fields
 from gns_kan.data.state import new_state
 from gns_kan.rollout.loop import states
@@ -28,6 +29,7 @@ CASES = {  # periodic axes, particles, their spread, architecture
     "3D": ([False] * 3, 900, [1, 0.2, 0.2], {"use_kan": 0}),
     "periodic": ([True, False], 900, [1, 0.3], {"use_kan": 0}),
     "plain periodic": ([False, True], 900, [0.3, 1], {"coarse_blocks": 0, "pair_forces": False}),
+    "grains": ([True, False], 900, [1, 0.3], {"use_kan": 0, "coarse_blocks": 0}),
     "an empty rank": ([False, False], 9, 0.01, {"use_kan": 0}),
     "grid": ([False, False], 900, [1, 0.05], helpers.GRID | {"cell_size": 0.01, "levels": 2}),
     "periodic grid": ([True, False, False], 900, [1, 0.04, 0.04], helpers.GRID | {"cell_size": 0.011, "levels": 2}),
@@ -42,9 +44,13 @@ with join_ranks(torch.device("cpu")) as three:
         calibration = {"material_features": 1, "predicted_fields": [stress]}
         if name == "periodic":  # for static friction
             calibration |= {"gravity": [0.0, -1e-3], "known_gravity": True}
+        material_scale = 1
+        if name == "grains":  # whose radius is the material feature
+            calibration["grains"] = Grains(0, 0.02, 1.0)
+            material_scale = 0.012
         simulator = helpers.simulator(metadata, calibration, **architecture)
         positions = random.random((count, 1, dim)) * spread + 0.004 * np.arange(-5, 1)[:, None]
-        scene = simulator, positions, np.where(np.arange(count) % 7, 6, 3), 10, random.random(count)
+        scene = simulator, positions, np.where(np.arange(count) % 7, 6, 3), 10, material_scale * random.random(count)
         whole = rollout_fields(*scene)
         for ranks in [three] + [Ranks(three.rank, 2, pair)] * (three.rank < 2):
             start = new_state("cpu", positions, scene[2], scene[4][:, None])
@@ -62,7 +68,7 @@ def test_two_and_three_ranks_match_one_process(tmp_path):
     result = run(*TORCHRUN, "--nproc_per_node=3", tmp_path / "compare.py")
     assert result.returncode == 0, result.stderr
     gaps = json.loads(result.stdout)
-    assert len(gaps) == 14
+    assert len(gaps) == 16
     assert max(gaps.values()) < 1e-6, gaps
 
 

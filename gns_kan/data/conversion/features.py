@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gns_kan.data.contacts import GRAIN_RADIUS
 from gns_kan.data.conversion.gathered import Gathered
 from gns_kan.data.conversion.settings import Conversion
 from gns_kan.runtime.errors import InputError
@@ -18,7 +19,7 @@ def with_radii(gathered: Sequence[Gathered], settings: Conversion) -> Sequence[G
     radii = [item.trajectory.radius for item in gathered]
     if (
         settings.material_fields
-        or "radius" in gathered[0].trajectory.parameters
+        or GRAIN_RADIUS in gathered[0].trajectory.parameters
         or not all(item.from_frames for item in gathered)
     ):
         return gathered
@@ -26,7 +27,7 @@ def with_radii(gathered: Sequence[Gathered], settings: Conversion) -> Sequence[G
     if len(known) < len(radii) or max(map(np.max, known)) <= 1.01 * min(map(np.min, known)):
         return gathered
     log.info("The radii differ, so the network is given them as the feature radius")
-    return [_with_feature(item, "radius", radius) for item, radius in zip(gathered, known, strict=True)]
+    return [_with_feature(item, GRAIN_RADIUS, radius) for item, radius in zip(gathered, known, strict=True)]
 
 
 def with_parameters(gathered: Sequence[Gathered], names: Sequence[str]) -> Sequence[Gathered]:
