@@ -5,7 +5,6 @@ python tools/benchmark_data.py render
 python tools/benchmark_data.py stream GIGABYTES FOLDER    # on Linux; writes that much to a temporary folder there
 """
 
-import os
 import re
 import shutil
 import statistics
@@ -35,6 +34,12 @@ from gns_kan.train.plan import TrainingPlan
 from gns_kan.train.settings import PRESETS, Recipe, Run
 from gns_kan.train.start import starting_point
 from gns_kan.train.stepper import Stepper
+
+COMMAND_AND_MEMORY = "import gns_kan.commands as c; assert not c.main(); print(open('/proc/self/status').read())"
+
+
+def peak_bytes(status: str) -> int:
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
 
 def redraw(path: Path, scene: Trajectory, bounds: list[list[float]]) -> None:
@@ -90,7 +95,7 @@ def stream(folder: Path, gigabytes: float) -> None:
         steppers[step % 2].step(1e-4)
         times[step % 2].append(time.perf_counter() - begun)
     disk, memory = (statistics.median(each) * 1e3 for each in times)
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+    peak = peak_bytes(Path("/proc/self/status").read_text()) / 1e9
     print(
         f"A step takes {disk:.0f} ms from HDF5 and {memory:.0f} ms from memory: {memory / disk:.0%}. Peak {peak:.2f} GB"
     )
@@ -127,13 +132,20 @@ def convert(folder: Path) -> None:
     cases += [(20_000, 200, tutorial, 1), (50_000, 800, tutorial, 0.1), (50_000, 2000, [], 0.1)]
     for particles, frames, further, share in cases:
         write_dump(dump := folder / "run.dump", particles, frames, further, share)
-        command = [sys.executable, "-m", "gns_kan", "convert", dump, "--split=train", f"--output_path={folder}/data"]
+        command = [
+            sys.executable,
+            "-c",
+            COMMAND_AND_MEMORY,
+            "convert",
+            dump,
+            "--split=train",
+            f"--output_path={folder}/data",
+        ]
         runs = []
         for _ in range(3):
             begun = time.perf_counter()
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            assert status == 0
-            runs.append((time.perf_counter() - begun, usage.ru_maxrss / 1e3))
+            printed = subprocess.check_output(command, text=True)
+            runs.append((time.perf_counter() - begun, peak_bytes(printed) / 1e6))
             shutil.rmtree(folder / "data")
         seconds, peak = np.median(runs, axis=0)
         size = dump.stat().st_size / 1e6

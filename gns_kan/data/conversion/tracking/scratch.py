@@ -96,11 +96,15 @@ class _Frames:
         return values[:, particles]
 
     def _fill(self, frame: np.ndarray, record: Record) -> np.ndarray:
-        if record.arrays:
-            rows = self.scratch.read(record.arrays[self.name])[:, self.components]
-            _place(np.ascontiguousarray(rows), self.scratch.read(record.numbers), frame, self.numbers)
-        else:
+        if not record.arrays:
             frame[:] = np.nan
+            return frame
+        rows = self.scratch.read(record.arrays[self.name])[:, self.components]
+        numbers = self.scratch.read(record.numbers)
+        if np.array_equal(numbers, self.numbers):
+            frame[:] = rows
+        else:
+            _place(np.ascontiguousarray(rows), numbers, frame, self.numbers)
         return frame
 
 

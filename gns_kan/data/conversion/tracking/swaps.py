@@ -57,6 +57,8 @@ def _traded(
     box: np.ndarray,
 ) -> int:
     """In the `step` from `last` to `points`, which has a step `before` and `after` it unless it is at an end."""
+    if before is not None and np.abs(step - before).max() < 0.17 * spacing:  # under 0.3 in length, even in 3D
+        return 0
     is_first = before is None
     if before is None:
         before = np.broadcast_to(step.mean(axis=0), step.shape)  # the drift of the whole, which no order changes
