@@ -129,7 +129,7 @@ def publish_dataset(
     source = {name: value for name, value in metadata.source.items() if value is not None}
     fields = {**source, **metadata.to_dict(), "format_version": FORMAT_VERSION}
     fields["sequence_length"] = lengths.pop() if len(lengths) == 1 else None
-    if kind == "npz":  # geoelements/gns needs these for data with features
+    if kind == "npz" and splits:  # geoelements/gns needs these for data with features
         features = max(trajectory.material.shape[1] for split in splits.values() for trajectory in split)
         fields |= {"nnode_in": 7 * metadata.dim + 16 + features, "nedge_in": metadata.dim + 1}
     write_text(results.staging / "metadata.json", json.dumps(fields, indent=1))

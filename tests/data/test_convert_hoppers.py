@@ -109,3 +109,14 @@ def test_a_frame_that_lacks_rows_is_not_taken_for_particles_that_go(tmp_path, ca
     Path("in/p3.csv").write_text("".join(Path("in/p3.csv").read_text().splitlines(keepends=True)[: 1 + rows]))
     line = refusal(capsys, tmp_path, "in", "--split=train")
     assert re.search(f"from 36 to {rows} for one frame .*p3.csv.*--frames 4 11", line)
+
+
+@pytest.mark.parametrize("preset", ["small", "fast"])
+def test_grains_that_come_and_go_train_with_the_settings_for_grains(preset):
+    Path("run.dump").write_text(dump_of(chute(40), range(40), radius=np.linspace(0.01, 0.02, 80)))
+    data = converted("run.dump", "--split=train")
+    flags = {"ntraining_steps": 4, "unroll_steps": 2, "frames_per_step": 2 if preset == "fast" else None}
+    simulator = gns_kan.Trainer(data, "model", preset=preset, **flags).fit()
+    grains = simulator.calibration.grains
+    assert np.isfinite([grains.deepest_overlap, grains.wall_clearance]).all()
+    assert np.isfinite(gns_kan.evaluate(simulator, data, "train").summary()["rollout_mse"])

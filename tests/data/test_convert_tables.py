@@ -223,3 +223,9 @@ def test_a_spreadsheets_error_in_the_first_column_is_no_comment():
     Path("a.csv").write_text('x,y,note\n1,2,"two\nlines"\n# a comment\n#N/A,3,\n4,5,\n')
     with pytest.raises(InputError, match="line 5: x is '#N/A'"):
         read_text_table(Path("a.csv"))[0].parse(["x"])
+
+
+def test_a_huge_cell_is_named_by_its_line():
+    Path("a.csv").write_text(f"x,y\n1,2\n3,{'z' * 200_000}\n4,5\n")
+    with pytest.raises(InputError, match="line 3"):
+        read_text_table(Path("a.csv"))[0].parse(["x", "y"])

@@ -147,7 +147,10 @@ class TextColumns(Mapping[str, np.ndarray]):
 def cells_of(line: str, delimiter: str | None) -> list[str]:
     if delimiter is None:
         return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+', line)]
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error:  # a cell past the library's limit, which is then named as a row of the wrong length
+        return [line]
 
 
 def without_last_empty(cells: list[str]) -> list[str]:
