@@ -56,10 +56,9 @@ def _richness(frame: Frame | None) -> tuple[int, ...]:
 
 
 def are_pieces(series: Sequence[Series], picker: ColumnPicker) -> bool:
-    """Whether they have the same frames, and in the first that several have particles in, other ids and places."""
-    if any(one.is_still for one in series) or np.ptp([len(one.sets) for one in series]) > max(
-        1, len(series[0].sets) // 10
-    ):
+    """Whether they have the same steps and different particles, in the first frame where several have any."""
+    lengths = [len(one.sets) for one in series]
+    if any(one.is_still for one in series) or np.ptp(lengths) > max(1, lengths[0] // 10):
         return False
     readers = [one.frames(picker) for one in series]
     try:

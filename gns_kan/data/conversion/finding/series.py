@@ -75,7 +75,8 @@ class Series:
         """Each has its number. Reading ends where the numbers leave the `window`."""
         lowest, highest = window
         sets = [files for files in self.sets if not self.is_numbered or lowest <= (files.number or 0) <= highest]
-        seen = given = 0
+        seen = 0
+        given = 0
         for files in sets:
             before = seen
             try:

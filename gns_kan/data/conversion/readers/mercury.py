@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gns_kan.data.conversion.readers.lines import frame_starts
 from gns_kan.data.conversion.tables.table import Columns, CutShort, Table
 from gns_kan.data.formats.hdf5 import MOST_VALUES
 from gns_kan.runtime.errors import InputError, first_line
@@ -32,23 +33,18 @@ def is_mercury(path: Path) -> bool:
 
 
 def read_mercury(path: Path) -> Iterator[Table]:
-    with path.open(encoding="utf-8") as file:
-        lines = enumerate(file, start=1)
-        for line_number, header in lines:
-            if header.isspace():
-                continue
-            name = f"{path}, frame at line {line_number}"
-            if not header.endswith("\n"):
-                raise CutShort(f"{name}: is cut short, within its header")
-            try:
-                count, time, dim = _parse_header(header)
-            except ValueError as error:
-                raise InputError(f"{name}: {error}") from None
-            # MercuryDPM ends every line, so one without an end may have lost digits.
-            rows = [row for _, row in islice(lines, count) if row.endswith("\n")]
-            if len(rows) < count:
-                raise CutShort(f"{name}: is cut short, after {len(rows)} of {count} particles")
-            yield Table(columns=partial(_parse_rows, name, rows, dim), time=time)
+    for name, header, lines in frame_starts(path, "utf-8"):
+        if not header.endswith("\n"):
+            raise CutShort(f"{name}: is cut short, within its header")
+        try:
+            count, time, dim = _parse_header(header)
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+        # MercuryDPM ends every line, so one without an end may have lost digits.
+        rows = [row for row in islice(lines, count) if row.endswith("\n")]
+        if len(rows) < count:
+            raise CutShort(f"{name}: is cut short, after {len(rows)} of {count} particles")
+        yield Table(columns=partial(_parse_rows, name, rows, dim), time=time)
 
 
 def _parse_header(line: str) -> tuple[int, float, int]:

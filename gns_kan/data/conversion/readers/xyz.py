@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gns_kan.data.conversion.readers.lines import frame_starts
 from gns_kan.data.conversion.tables.table import BoxAxis, Columns, CutShort, Table
 from gns_kan.data.formats.hdf5 import MOST_VALUES
 from gns_kan.runtime.errors import InputError, first_line, needs_extra
@@ -46,24 +47,19 @@ def is_xyz(path: Path) -> bool:
 
 
 def read_xyz(path: Path) -> Iterator[Table]:
-    with path.open(encoding="utf-8-sig") as file:
-        lines = enumerate(file, start=1)
-        for line_number, line in lines:
-            if line.isspace():
-                continue
-            name = f"{path}, frame at line {line_number}"
-            if not line.strip().isdecimal():
-                raise InputError(f"{name}: expected the number of particles, found {line.strip()[:40]!r}")
-            count = int(line)
-            if count > MOST_VALUES // 3:
-                raise InputError(f"{name}: {count:,} particles are past the limit of {MOST_VALUES // 3:,}")
-            _, comment = next(lines, (None, ""))
-            rows = [row for _, row in islice(lines, count)]
-            if rows and not rows[-1].endswith("\n") and len(rows[-1].split()) < len(rows[0].split()):
-                rows.pop()
-            if len(rows) < count or not comment:
-                raise CutShort(f"{name}: is cut short, after {len(rows)} of {count} particles")
-            yield _table(name, comment, rows)
+    for name, line, lines in frame_starts(path, "utf-8-sig"):
+        if not line.strip().isdecimal():
+            raise InputError(f"{name}: expected the number of particles, found {line.strip()[:40]!r}")
+        count = int(line)
+        if count > MOST_VALUES // 3:
+            raise InputError(f"{name}: {count:,} particles are past the limit of {MOST_VALUES // 3:,}")
+        comment = next(lines, "")
+        rows = list(islice(lines, count))
+        if rows and not rows[-1].endswith("\n") and len(rows[-1].split()) < len(rows[0].split()):
+            rows.pop()
+        if len(rows) < count or not comment:
+            raise CutShort(f"{name}: is cut short, after {len(rows)} of {count} particles")
+        yield _table(name, comment, rows)
 
 
 def _table(name: str, comment: str, rows: list[str]) -> Table:

@@ -70,7 +70,7 @@ def assemble(
 
 
 def _with_progress(series: Series, frames: Iterator[Frame], bar: Any) -> Iterator[Frame]:
-    """Moves the bar on by 1. The frames of a single file are taken to be of one size, which the first rows suggest."""
+    """Moves the bar on by 1. In a file of many frames, a frame's share is estimated from its number of values."""
     share = 1 / len(series.sets)
     size = sum(path.stat().st_size for path in series.files if path.is_file()) if len(series.sets) < 10 else 0
     done = 0.0
@@ -93,7 +93,8 @@ class _Run:
         self.marks: list[Mark] = []
         self._last: Frame | None = None
         self._has_times = "time" not in map(plain_name, settings.skip or [])
-        self._step_offset = self._time_offset = 0.0
+        self._step_offset = 0.0
+        self._time_offset = 0.0
 
     def add(self, frame: Frame) -> None:
         frame = self._with_true_time(frame)

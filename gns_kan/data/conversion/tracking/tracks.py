@@ -44,7 +44,8 @@ class Tracks:
     def add(self, frame: Frame) -> tuple[Record, str | None]:
         """Returns where the frame is stored, and why it cannot follow the one before, if so."""
         if not frame.count:
-            self._last = self._record = None
+            self._last = None
+            self._record = None
             return Record(self.scratch.append(np.empty(0, np.int64)), {}), None
         columns = with_row_numbers(frame)
         points = frame.points
@@ -103,7 +104,8 @@ class Tracks:
 
     def go_back_to(self, record: Record) -> None:
         """Have the next frame follow that one."""
-        self._last = self._record = None
+        self._last = None
+        self._record = None
         if record.arrays:
             frame = self.frame_of(record)
             outputs = {f"output {name}": self.scratch.read(stored) for name, stored in record.arrays.items()}
