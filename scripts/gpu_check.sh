@@ -36,9 +36,9 @@ wait
 
 # One at a time from here, as they are timed.
 benchmark=("$python" tools/benchmark.py --device cuda --particles 2600)
-part kan-64-training "${benchmark[@]}" --presets kan-64 --tasks train --contenders compiled tf32 tf32:triton bf16:triton
+part kan-64-training "${benchmark[@]}" --presets kan-64 --tasks train --contenders compiled tf32 bf16 tf32:torch
 part our-training "${benchmark[@]}" --presets small base --tasks train --contenders tf32 tf32:unrecorded --own_recipe
-part rollouts "${benchmark[@]}" --presets kan-64 --tasks rollout --contenders fp32 fp32:triton
+part rollouts "${benchmark[@]}" --presets kan-64 --tasks rollout --contenders fp32 fp32:torch
 tail -n 1 "$folder/tests.log"
 grep -h '^| ' "$folder"/{kan-64-training,our-training,rollouts}.log | awk '!seen[$0]++'
 test ! -e "$work/failed"

@@ -52,6 +52,11 @@ def can_compile(device_type: str) -> bool:
     return True
 
 
+def may_compile(device_type: str) -> bool:
+    """Whether compiling is both allowed and possible."""
+    return _enabled and can_compile(device_type)
+
+
 def compiled(function: Callable[..., Any], *varying_axes: int) -> Callable[..., Any]:
     """`function`, compiled on first use, once for all sizes of the given axes of its tensor arguments."""
     compile_once = cache(lambda: torch.compile(function))
@@ -59,7 +64,7 @@ def compiled(function: Callable[..., Any], *varying_axes: int) -> Callable[..., 
     @wraps(function)
     def run(*arguments: Any) -> Any:
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
-        if not _enabled or not can_compile(tensors[0].device.type):
+        if not may_compile(tensors[0].device.type):
             return function(*arguments)
         for tensor in tensors:
             torch._dynamo.maybe_mark_dynamic(tensor, [axis % tensor.dim() for axis in varying_axes])

@@ -86,8 +86,8 @@ class KANLinear(nn.Module):
 
     @torch.jit.unused
     def _kernel_product(self, x: Tensor, weight: Tensor) -> Tensor:
-        # An export has built-in operators only. With torch 2.11, torch.compile takes this branch too.
-        if torch.compiler.is_exporting():
+        # An export has built-in operators only. Some versions of torch.compile claim to be exporting too.
+        if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
             return in_traced_blocks(self._dense_product, x, weight.transpose(0, 1).flatten(0, 1))
         if self.seen is not None:
             self.seen[0] += ((x < self.lower) | (x > self.upper)).sum()

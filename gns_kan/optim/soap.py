@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gns_kan.runtime.cuda_graphs import CudaGraphRunner
+
 LARGEST_AXIS = 1024
 """Longer axes, and vectors, are not rotated."""
 DAMPING = 1e-5
@@ -22,6 +24,7 @@ class SOAP(torch.optim.Optimizer):
     """The eigenbases are brought up to date every `refresh` steps. Every parameter must have a gradient.
 
     A step changes neither weights nor averages while `found_inf` holds 1, and needs no look at it from the CPU.
+    With `cuda_graph`, a GPU replays the hundreds of small kernels of a step as one graph.
     """
 
     found_inf: Tensor | None = None
@@ -33,38 +36,86 @@ class SOAP(torch.optim.Optimizer):
         betas: tuple[float, float] = (0.95, 0.95),
         eps: float = 1e-8,
         refresh: int = 10,
+        cuda_graph: bool = True,
     ) -> None:
         by_shape = defaultdict(list)
         for parameter in parameters:
             by_shape[parameter.shape].append(parameter)
         groups = [{"params": same} for same in by_shape.values()]
         super().__init__(groups, {"lr": lr, "betas": betas, "eps": eps, "refresh": refresh, "steps": 0})
+        self.cuda_graph = cuda_graph
+        self._replay: CudaGraphRunner | None = None
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._replay = None  # its recording points to the tensors of the old state
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        like = self.param_groups[0]["params"][0]
+        taken = like.new_ones(()) if self.found_inf is None else 1 - self.found_inf.to(like)
         for group in self.param_groups:
             group["steps"] += 1
-            first, second = group["betas"]
-            steps = group["steps"]
-            grad = torch.stack([parameter.grad for parameter in group["params"]])
-            state = self.state[group["params"][0]]  # holds the state of the whole stack
-            if not state:
-                state.update(_initial_state(grad))
-            taken = grad.new_ones(()) if self.found_inf is None else 1 - self.found_inf.to(grad)
-            grad = torch.where(taken > 0, grad, 0)
+        if like.is_cuda and self.cuda_graph:
+            self._replay_updates(taken)
+        else:
+            for group in self.param_groups:
+                grad = torch.stack([parameter.grad for parameter in group["params"]])
+                direction = _direction(grad, self._state_of(group), taken, group)
+                torch._foreach_add_(group["params"], direction.unbind(), alpha=-_step_size(group))
+        for group in self.param_groups:
+            if group["steps"] % group["refresh"] == 0:
+                _refresh_bases(self._state_of(group))
 
-            rotated = _rotate(grad, state)
-            state["mean"].lerp_(rotated, taken * (1 - first))
-            state["square"].lerp_(rotated.square(), taken * (1 - second))
-            update = _rotate(state["mean"] / state["square"].sqrt().add_(group["eps"]), state, back=True)
-            size = group["lr"] * (1 - second**steps) ** 0.5 / (1 - first**steps)
-            torch._foreach_add_(group["params"], update.mul_(taken).unbind(), alpha=-size)
+    def _state_of(self, group: dict[str, Any]) -> dict[str, Tensor]:
+        """A group's first parameter holds the state of the whole stack."""
+        state = self.state[group["params"][0]]
+        if not state:
+            state.update(_initial_state(torch.stack(group["params"])))
+        return state
 
-            for axis in _rotated_axes(grad):
-                rows = grad.movedim(axis, 1).flatten(2)
-                state[f"covariance{axis}"].lerp_(rows @ rows.mT, taken * (1 - second))
-            if steps % group["refresh"] == 0:
-                _refresh_bases(state)
+    def _replay_updates(self, taken: Tensor) -> None:
+        grads = [parameter.grad for group in self.param_groups for parameter in group["params"]]
+        inputs = {
+            "grads": torch._utils._flatten_dense_tensors(grads),
+            "sizes": torch.tensor([_step_size(group) for group in self.param_groups], pin_memory=taken.is_cuda),
+            "taken": taken,
+        }
+        if self._replay is None:
+            for group in self.param_groups:
+                self._state_of(group)
+            with torch.cuda.device_of(taken):
+                self._replay = CudaGraphRunner(self._updates)
+            self._replay(inputs | {"taken": torch.zeros_like(taken)})  # recording runs it, so it must change nothing
+        self._replay(inputs)
+
+    def _updates(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The part of a step that is recorded. It takes all that varies as tensors."""
+        lengths = [len(group["params"]) * group["params"][0].numel() for group in self.param_groups]
+        for group, flat, size in zip(self.param_groups, inputs["grads"].split(lengths), inputs["sizes"], strict=True):
+            grad = flat.view(-1, *group["params"][0].shape)
+            direction = _direction(grad, self._state_of(group), inputs["taken"], group)
+            torch._foreach_sub_(group["params"], direction.mul_(size).unbind())
+        return inputs["taken"]
+
+
+def _step_size(group: dict[str, Any]) -> float:
+    """The learning rate, with Adam's correction for averages that began at 0."""
+    first, second = group["betas"]
+    return group["lr"] * (1 - second ** group["steps"]) ** 0.5 / (1 - first ** group["steps"])
+
+
+def _direction(grad: Tensor, state: dict[str, Tensor], taken: Tensor, group: dict[str, Any]) -> Tensor:
+    """Add a stack of gradients to the averages, and return the direction to step against. It is 0 unless `taken`."""
+    first, second = group["betas"]
+    grad = torch.where(taken > 0, grad, 0)
+    rotated = _rotate(grad, state)
+    state["mean"].lerp_(rotated, taken * (1 - first))
+    state["square"].lerp_(rotated.square(), taken * (1 - second))
+    for axis in _rotated_axes(grad):
+        rows = grad.movedim(axis, 1).flatten(2)
+        state[f"covariance{axis}"].lerp_(rows @ rows.mT, taken * (1 - second))
+    return _rotate(state["mean"] / state["square"].sqrt().add_(group["eps"]), state, back=True).mul_(taken)
 
 
 def _rotated_axes(stack: Tensor) -> list[int]:
@@ -96,6 +147,7 @@ def _transform(stack: Tensor, matrices: dict[int, Tensor]) -> Tensor:
 def _refresh_bases(state: dict[str, Any]) -> None:
     """One step of power iteration. The moments turn with the bases, the second as that of independent parts."""
     turns = {}
+    new = {}
     for axis in _rotated_axes(state["mean"]):
         basis = state[f"basis{axis}"].double()
         covariance = state[f"covariance{axis}"].double()
@@ -105,6 +157,10 @@ def _refresh_bases(state: dict[str, Any]) -> None:
         triangle = torch.linalg.cholesky_ex(iterate.mT @ iterate, upper=True).L
         turned = torch.linalg.solve_triangular(triangle, iterate, upper=True, left=False)
         turns[axis] = (basis.mT @ turned).to(state["mean"])
-        state[f"basis{axis}"] = turned.to(state["mean"])
-    state["mean"] = _transform(state["mean"], turns)
-    state["square"] = _transform(state["square"], {axis: turn.square() for axis, turn in turns.items()})
+        new[f"basis{axis}"] = turned.to(state["mean"])
+    if not turns:
+        return
+    new["mean"] = _transform(state["mean"], turns)
+    new["square"] = _transform(state["square"], {axis: turn.square() for axis, turn in turns.items()})
+    for name, value in new.items():
+        state[name].copy_(value)  # in place, where a CUDA graph will look for it

@@ -62,7 +62,9 @@ class Stepper:
         if optimizer is not None:
             self.optimizer = optimizer(self.parameters, lr=recipe.lr_init)
         elif recipe.optimizer == "soap":
-            self.optimizer = SOAP(self.parameters, recipe.lr_init, refresh=recipe.soap_refresh)
+            self.optimizer = SOAP(
+                self.parameters, recipe.lr_init, refresh=recipe.soap_refresh, cuda_graph=run.cuda_graphs
+            )
         else:
             self.optimizer = torch.optim.Adam(self.parameters, recipe.lr_init, fused=True)
         # A user's parameter groups keep their rates in proportion, as the schedule rises and falls.

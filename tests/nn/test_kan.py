@@ -179,6 +179,17 @@ def test_runs_in_a_forked_loader_worker():
     torch.testing.assert_close(actual, expected)
 
 
+def test_compiled_code_calls_the_kernels_and_not_an_exports_plain_operators():
+    operators = []
+
+    def backend(graph, inputs):
+        operators.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    torch.compile(KAN([4, 6, 3]), backend=backend, fullgraph=True)(torch.randn(9, 4))
+    assert operators.count("gns_kan.kan_forward.default") == 2
+
+
 def test_compiles_as_one_graph():
     network, x = KAN([4, 6, 3]), torch.randn(9, 4, requires_grad=True)
     traced = torch.compile(network, backend="aot_eager", fullgraph=True, dynamic=True)

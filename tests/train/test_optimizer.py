@@ -1,3 +1,6 @@
+import copy
+
+import pytest
 import torch
 
 from gns_kan.commands import main
@@ -41,6 +44,40 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not(device):
             optimizer.step()
         left[kind] = loss.item()
     assert left[SOAP] < 0.1 * left[torch.optim.Adam]
+
+
+def test_what_a_gpu_records_of_soap_is_the_same_step(monkeypatch):
+    monkeypatch.setattr("gns_kan.optim.soap.CudaGraphRunner", lambda function: function)
+    shapes = [(4, 5, 3), (6,), (4, 5, 3), (5, 40)]
+    plain, recorded = (SOAP([torch.zeros(shape) for shape in shapes], 0.01) for _ in range(2))
+    for _ in range(3):
+        for one, other in zip(plain.param_groups, recorded.param_groups, strict=True):
+            other["steps"] += 1
+            for weight, twin in zip(one["params"], other["params"], strict=True):
+                weight.grad = twin.grad = torch.randn_like(weight)
+        plain.step()
+        recorded._replay_updates(torch.ones(()))
+    torch.testing.assert_close(recorded.param_groups, plain.param_groups)
+
+
+@pytest.mark.gpu
+def test_soap_replayed_on_a_gpu_is_soap_on_a_cpu_through_a_skipped_step_and_a_resume():
+    shapes = [(4, 5, 3), (6,), (4, 5, 3), (5, 40)]
+    weights = {kind: [torch.zeros(shape, device=kind) for shape in shapes] for kind in ("cpu", "cuda")}
+    optimizers = {kind: SOAP(weights[kind], 0.01, refresh=4) for kind in weights}
+    for step in range(30):
+        grads = [torch.randn(shape) / (step != 9) for shape in shapes]
+        for kind, optimizer in optimizers.items():
+            for weight, grad in zip(weights[kind], grads, strict=True):
+                weight.grad = grad.to(kind)
+            for group in optimizer.param_groups:
+                group["lr"] = 0.01 * (1 - step / 30)
+            optimizer.found_inf = torch.tensor(float(step == 9), device=kind)
+            optimizer.step()
+            if step == 14:
+                optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    assert len(optimizers["cuda"]._replay.graphs) == 1
+    torch.testing.assert_close(weights["cuda"], weights["cpu"], check_device=False, rtol=0, atol=2e-5)
 
 
 def test_soaps_refresh_is_the_same_on_a_gpu(monkeypatch):

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gns_kan.nn.compiling import may_compile
 from gns_kan.nn.spline import Grid
 
 _MODULES = {"torch": "kan_torch", "numba": "kan_numba", "triton": "kan_triton"}
@@ -35,11 +36,19 @@ def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
     name = "torch"
     # With gradients enabled this is a backward pass that will itself be differentiated.
     if grid.order == 3 and x.dtype == torch.float32 and len(x) and not torch.is_grad_enabled():
-        if _choice == "triton" and x.is_cuda and torch.cuda.get_device_capability(x.device)[0] >= 8:
+        if x.is_cuda and _takes_triton(x.device):
             name = "triton"
         elif _choice in ("auto", "numba") and x.is_cpu and weight.dtype == torch.float32:
             name = "numba"
     return import_module(f"{__name__}.{_MODULES[name]}")
+
+
+def _takes_triton(device: torch.device) -> bool:
+    """By default only on Hopper, where it has been checked: Triton miscompiles some kernels on some GPUs."""
+    generation = torch.cuda.get_device_capability(device)[0]
+    if _choice == "auto":
+        return generation == 9 and not torch.version.hip and may_compile("cuda")
+    return _choice == "triton" and generation >= 8
 
 
 def _forward(x: Tensor, weight: Tensor, size: int, order: int, scale: float, shift: float) -> Tensor:
