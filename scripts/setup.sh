@@ -1,15 +1,18 @@
 # Sourced by the other scripts: goes to the project's root, and makes .venv from the pinned versions
 # if it is missing, unfinished, or older than the pins.
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-pins=$(cat scripts/constraints.txt pyproject.toml; pwd)
+pins=$(cat .python-version scripts/constraints.txt pyproject.toml; pwd)
 if [ "$pins" != "$(cat .venv/installed 2>/dev/null)" ]; then
-  python=${PYTHON:-python3}
-  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-    echo "error: gns-kan needs Python 3.11 or later; name one in PYTHON" >&2
+  version=$(cat .python-version)
+  python=${PYTHON:-$(command -v "python$version" || echo python3)}
+  if [[ "$("$python" --version 2>&1)" != "Python $version."* ]]; then
+    echo "error: the pinned versions need Python $version; install it, or name it in PYTHON" >&2
     exit 1
   fi
   echo "Installing into .venv"
-  "$python" -m venv .venv
+  if [[ "$(.venv/bin/python --version 2>&1)" != "Python $version."* ]]; then
+    "$python" -m venv --clear .venv
+  fi
   .venv/bin/python -m pip install --constraint scripts/constraints.txt torch
   .venv/bin/python -m pip install --constraint scripts/constraints.txt --editable '.[dev]'
   printf '%s\n' "$pins" >.venv/installed

@@ -1,14 +1,11 @@
 """Matching inputs, fields and coordinates to a model's by their names."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from gns_kan.runtime.errors import InputError
 
-Value = TypeVar("Value")
 
-
-def match_by_name(ours: Sequence[str], given: Mapping[str, Value], flag: str) -> dict[str, Value]:
+def match_by_name[Value](ours: Sequence[str], given: Mapping[str, Value], flag: str) -> dict[str, Value]:
     """The `given` values in the order of the model's names, `ours`. A single value may have any name."""
     if len(ours) == len(given) == 1:
         return dict(zip(ours, given.values(), strict=True))

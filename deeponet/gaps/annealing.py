@@ -3,13 +3,10 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
 from gns_kan.runtime.progress import progress_bar
-
-Fit = TypeVar("Fit")
 
 HELD_OUT_SHARE = 0.02
 FEWEST_HELD_OUT = 200
@@ -29,7 +26,7 @@ def held_out(known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return mask
 
 
-def best_fit(rounds: Iterator[tuple[Fit, np.ndarray]], label: str) -> tuple[Fit, float]:
+def best_fit[Fit](rounds: Iterator[tuple[Fit, np.ndarray]], label: str) -> tuple[Fit, float]:
     """Each round gives a fit and its errors on the held-out values. Returns the best, and its root mean square error.
 
     Fits are compared by the mean absolute error, which a few hard values cannot decide.

@@ -1,7 +1,6 @@
 """The state of the particles, as the loader, the networks, rollouts and exports all hold it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -30,7 +29,6 @@ Of a carried field other than the positions, only the last frame is read.
 """
 
 Array = Tensor | np.ndarray
-Values = TypeVar("Values", Tensor, np.ndarray)
 
 
 def as_array(values: Array) -> np.ndarray:
@@ -99,7 +97,7 @@ def advanced(state: State, positions: Tensor) -> State:
     return state | {"positions": history}
 
 
-def single_frames(blocks: Iterable[Mapping[str, Values]]) -> Iterator[dict[str, Values]]:
+def single_frames[Values: (Tensor, np.ndarray)](blocks: Iterable[Mapping[str, Values]]) -> Iterator[dict[str, Values]]:
     """Each frame of some blocks of frames, with every field as [particles, width]."""
     for frames in blocks:
         for values in zip(*frames.values(), strict=True):

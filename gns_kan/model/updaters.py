@@ -1,7 +1,6 @@
 """The learned functions of a network: KANs, MLPs, or a kind that a user has registered."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from torch import nn
 
@@ -9,8 +8,6 @@ from gns_kan.model.settings import Architecture
 from gns_kan.nn import KAN, MLP
 from gns_kan.nn.network import Network, PlainNetwork
 from gns_kan.runtime.errors import InputError
-
-Factory = TypeVar("Factory", bound=Callable[[int, int], nn.Module])
 
 
 def _kan(architecture: Architecture, n_in: int, n_out: int) -> KAN:
@@ -31,7 +28,7 @@ def _mlp(architecture: Architecture, n_in: int, n_out: int) -> MLP:
 _UPDATERS: dict[str, Callable[[Architecture, int, int], Network]] = {"kan": _kan, "mlp": _mlp}
 
 
-def register_updater(name: str) -> Callable[[Factory], Factory]:
+def register_updater[Factory: Callable[[int, int], nn.Module]](name: str) -> Callable[[Factory], Factory]:
     """A decorator that makes a module available as `updater=name`.
 
     The class, or the function that makes the module, is called with `(n_in, n_out)`. The module's `forward` takes

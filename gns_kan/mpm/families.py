@@ -190,7 +190,7 @@ def _furnished(family: Family, sketch: Sketch, random: Generator) -> Scene:
     for index, obstacle in enumerate(sketch.obstacles):
         settings = {"until": obstacle.until, "friction": friction(default, 0.6)}
         parts.append(part(f"obstacle{index}", "obstacle", obstacle.shape, obstacle.velocity, **settings))
-    sides = friction(random.choice([0, basal, default, default]), 0.85)
+    sides = friction(float(random.choice([0, basal, default, default])), 0.85)
     walls = {wall_name(axis, side): sides for axis in range(family.dim) for side in range(2)}
     walls |= dict.fromkeys(sketch.smooth_walls, 0.0) | {wall_name(family.dim - 1, 0): basal}
     metadata = family.metadata.with_walls_at(sketch.bounds)

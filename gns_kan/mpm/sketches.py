@@ -229,7 +229,7 @@ def in_a_flume(section: Sketch, width: int) -> Sketch:
 
 def _plan(random: Generator, centre: np.ndarray, size: np.ndarray) -> Polygon:
     """A rectangle, an ellipse or an uneven outline, of about that `size` [2]."""
-    corners = random.choice([4, 7, 20])
+    corners = int(random.choice([4, 7, 20]))
     turns = 2 * np.pi * (np.arange(corners) + 0.5) / corners
     radii = {4: 0.707, 7: random.uniform(0.45, 0.72, (7, 1)), 20: 0.56}[corners]
     turn = random.uniform(0, np.pi) * (random.random() < 0.5)

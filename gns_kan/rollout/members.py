@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import TypeVar
 
 import torch
 
@@ -19,12 +18,11 @@ from gns_kan.rollout.steps import step_for
 from gns_kan.scene.scene import Scene
 
 Member = tuple[Scene, Values]
-Result = TypeVar("Result")
 MOST_THREADS = 3
 """More would only wait for Python's lock; ranks use the further cores."""
 
 
-def map_members(
+def map_members[Result](
     work: Callable[[SceneBatch], Sequence[Result]],
     simulator: Simulator,
     members: Sequence[Member],

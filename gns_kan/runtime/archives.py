@@ -3,14 +3,13 @@
 import io
 import zipfile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import atomic_path
 
-Module = TypeVar("Module", bound=torch.nn.Module)
 FORMAT_VERSION = 1
 
 
@@ -52,7 +51,7 @@ def read_torch(path: Path, newest_version: int = FORMAT_VERSION) -> dict[str, An
     return content
 
 
-def with_weights(module: Module, weights: dict[str, torch.Tensor], path: Path | str) -> Module:
+def with_weights[Module: torch.nn.Module](module: Module, weights: dict[str, torch.Tensor], path: Path | str) -> Module:
     """Load a state dict that came from `path`."""
     try:
         module.load_state_dict(weights)

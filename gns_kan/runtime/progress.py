@@ -5,13 +5,11 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from gns_kan.runtime.launch import own_rank
-
-Item = TypeVar("Item")
 
 
 class _Lines(tqdm):
@@ -42,7 +40,7 @@ def progress_bar(label: str, total: float, initial: float = 0) -> "tqdm[Any]":
     )
 
 
-def with_progress(label: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+def with_progress[Item](label: str, items: Iterable[Item], total: int) -> Iterator[Item]:
     with progress_bar(label, total) as bar:
         for item in items:
             yield item

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,8 +19,6 @@ import torch.distributed as dist
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.launch import allowed_cores, has_process_group, usable_cores
 from gns_kan.runtime.placement import Placement, cores_of, gradient_backend, network_interface, own_placement
-
-Item = TypeVar("Item")
 
 TIMEOUT = timedelta(hours=1)
 """Long enough for rank 0 to read the data. A dead rank is noticed at once."""
@@ -54,7 +52,7 @@ class Ranks:
         dist.all_to_all_single(result, rows.contiguous(), taken, sent, None if rows.is_cuda else self.group)
         return result
 
-    def on_leader(self, work: Callable[[], Item]) -> Item:
+    def on_leader[Item](self, work: Callable[[], Item]) -> Item:
         """Rank 0 does the work, and all get its result, or its error."""
         if self.size == 1:
             return work()
@@ -69,7 +67,9 @@ class Ranks:
             raise InputError(outcome[1])
         return outcome[0]
 
-    def map_balanced(self, work: Callable[[list[int]], Sequence[Item]], costs: Sequence[float]) -> list[Item | None]:
+    def map_balanced[Item](
+        self, work: Callable[[list[int]], Sequence[Item]], costs: Sequence[float]
+    ) -> list[Item | None]:
         """Each rank does `work` on some of the jobs, of about equal cost in all. All get the results, in order.
 
         A job for which its rank returned nothing has None.

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from gns_kan.runtime.errors import require_positive
-
-Settings = TypeVar("Settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +36,6 @@ class Launch:
         require_positive(self, "n_gpus")
 
 
-def build(group: type[Settings], values: Mapping[str, Any]) -> Settings:
+def build[Settings](group: type[Settings], values: Mapping[str, Any]) -> Settings:
     """The settings dataclass `group`, from those of `values` that it has."""
     return group(**{field.name: values[field.name] for field in fields(group) if field.name in values})  # type: ignore[arg-type]

@@ -60,7 +60,7 @@ def test_values_as_people_type_them(tmp_path):
 
 def test_a_switch_leaves_the_positional_after_it_and_a_list_takes_negative_numbers():
     given = parse("--recompute-statistics", "runs", "--bounds=0", "1", "-1e-3", "inf", groups=convert.GROUPS)
-    assert given == {"recompute_statistics": True, "sources": ["runs"], "bounds": [0, 1, -1e-3, "inf"]}
+    assert given == {"recompute_statistics": True, "sources": ["runs"], "bounds": [0, 1, -1e-3, float("inf")]}
 
 
 def test_a_list_of_text_in_a_config_stays_text(tmp_path):

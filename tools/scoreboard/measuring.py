@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from problems import Problem
@@ -14,10 +13,8 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.rollout import rollout
 from gns_kan.runtime.errors import InputError
 
-Result = TypeVar("Result")
 
-
-def timed(work: Callable[[], Result], least_seconds: float = 0.1) -> tuple[Result, float]:
+def timed[Result](work: Callable[[], Result], least_seconds: float = 0.1) -> tuple[Result, float]:
     """The result of `work`, and its CPU seconds. Short work is repeated, and its mean time counts."""
     start = time.process_time()
     calls = 1
