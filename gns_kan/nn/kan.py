@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gns_kan.nn.kernels import basis_product
 from gns_kan.nn.kernels.kan_torch import block_rows, in_traced_blocks
+from gns_kan.nn.kernels.weights import Layer
 from gns_kan.nn.network import Network
 from gns_kan.nn.spline import Grid, basis, uniform_grid
 
@@ -166,6 +167,15 @@ class KAN(Network):
 
     def first_product(self, x: Tensor, weight: Tensor) -> Tensor:
         return self.layers[0].product(x, weight)  # type: ignore[operator]
+
+    def kernel_layers(self) -> list[Layer] | None:
+        layers = list[Any](self.layers)
+        if any(layer.spline_order != 3 or layer.seen is not None for layer in layers):
+            return None
+        return [
+            Layer("silu", layer.base_weight, None, layer.spline_weight, layer.spline_scaler, layer.scale, layer.shift)
+            for layer in layers
+        ]
 
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
 from gns_kan.nn.kernels.linear import linear
+from gns_kan.nn.kernels.weights import Layer
 from gns_kan.nn.network import Network
 
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU}
+_NAMES = {kind: name for name, kind in ACTIVATIONS.items()}
 
 
 class MLP(Network):
@@ -34,6 +37,13 @@ class MLP(Network):
 
     def add_first_bias(self, hidden: Tensor) -> Tensor:
         return hidden + self.layers[0].bias  # type: ignore[operator]
+
+    def kernel_layers(self) -> list[Layer] | None:
+        activation = _NAMES.get(type(self.activation))
+        if activation is None:
+            return None
+        layers = enumerate(list[Any](self.layers))
+        return [Layer(activation if index else "identity", layer.weight, layer.bias) for index, layer in layers]
 
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from gns_kan.nn.kernels.weights import Layer
+
 Projected = tuple[Tensor, Tensor, Tensor]
 """What the nodes add as receivers, what they add as senders, and the weight for the edges' own inputs."""
 
@@ -24,6 +26,10 @@ class Network(nn.Module):
     def later_layers(self, hidden: Tensor) -> Tensor:
         """The network's output, given the first layer's."""
         raise NotImplementedError
+
+    def kernel_layers(self) -> list[Layer] | None:
+        """The layers as `fused` takes them, or None if it cannot."""
+        return None
 
     def project_nodes(self, nodes: Tensor) -> Projected:
         """Prepare `edge_messages`: apply the first layer to each node once, however many edges it has."""

@@ -1,7 +1,7 @@
 """Fixed-length vectors of float32 or float64 for Numba, which has no explicit SIMD of its own.
 
 LLVM maps them to whatever registers the CPU has. `+`, `-`, `*` and `/` take vectors and numbers. Memory is
-addressed by a flat offset into a contiguous array, which is not checked.
+addressed by a flat offset from a pointer or into a contiguous array, and is not checked.
 """
 
 import operator
@@ -97,6 +97,19 @@ def floor(typing: Any, a: types.Type) -> Any:
 
 
 @intrinsic
+def step(typing: Any, a: types.Type) -> Any:
+    """1 where the vector is above 0, and 0 elsewhere."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        kind = values[0].type
+        return builder.select(builder.fcmp_ordered(">", values[0], kind(None)), kind([1.0] * a.count), kind(None))
+
+    return a(a), generate
+
+
+@intrinsic
 def sqrt(typing: Any, a: types.Type) -> Any:
     return a(a), lambda context, builder, signature, values: _call(builder, "sqrt", values[0].type, *values)
 
@@ -137,9 +150,41 @@ def total(typing: Any, a: types.Type) -> Any:
 def _address(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value], kind: ir.Type
 ) -> ir.Value:
-    """A pointer to `kind`, from the array and the offset that are the first two `values`."""
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    """A pointer to `kind`, from the array or pointer and the offset that are the first two `values`."""
+    data = values[0]
+    if isinstance(signature.args[0], types.Array):
+        data = context.make_array(signature.args[0])(context, builder, data).data
     return builder.bitcast(builder.gep(data, [values[1]]), kind.as_pointer())
+
+
+def _pointer_to(dtype: types.Type) -> Any:
+    @intrinsic
+    def pointer(typing: Any, address: types.Type) -> Any:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+        ) -> ir.Value:
+            return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(dtype)(types.intp), generate
+
+    return pointer
+
+
+# Pointers, from an address such as a tensor's `data_ptr()`. They do not keep their memory alive.
+floats_at = _pointer_to(types.float32)
+integers_at = _pointer_to(types.int64)
+
+
+@intrinsic
+def shifted(typing: Any, array: types.Type, offset: types.Type) -> Any:
+    """A pointer to the value at `offset`."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        return _address(context, builder, signature, values, context.get_value_type(array.dtype))
+
+    return types.CPointer(array.dtype)(array, types.intp), generate
 
 
 def _read(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> ir.Value:

@@ -12,6 +12,7 @@ from gns_kan.graph.coarse import CoarseGraph, cluster_sum
 from gns_kan.model.settings import Architecture
 from gns_kan.model.updaters import updater
 from gns_kan.nn.compiling import compiled
+from gns_kan.nn.fused import fused_network
 from gns_kan.nn.network import PlainNetwork
 
 
@@ -32,8 +33,16 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(architecture.latent_size)
 
     def forward(self, features: Tensor) -> Tensor:
+        features = features.to(self.norm.weight)
+        if not torch.jit.is_scripting():
+            fused = fused_network(self.function, self.norm, features)
+            if fused is not None:
+                return fused.on_rows(self._encode, features)
+        return self._encode(features)
+
+    def _encode(self, features: Tensor) -> Tensor:
         # Latents add up over the blocks, so they keep the weights' precision whatever the products use.
-        return self.norm(self.function(features.to(self.norm.weight)).to(self.norm.weight))
+        return self.norm(self.function(features).to(features))
 
 
 class Block(nn.Module):
@@ -63,6 +72,30 @@ class Block(nn.Module):
 
     def update(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
         """The work of `forward`. Without gradients, the edges are updated in place."""
+        if not torch.jit.is_scripting():
+            updated = self._fused_update(nodes, edges, senders, receivers)
+            if updated is not None:
+                return updated
+        aggregated = self._update_edges(nodes, edges, senders, receivers)
+        if len(edges) <= 8:
+            return self._update_nodes(nodes, aggregated)
+        node_parts = nodes.chunk(len(edges) // 4)
+        aggregated_parts = aggregated.chunk(len(edges) // 4)
+        return torch.cat([self._update_nodes(node_parts[k], aggregated_parts[k]) for k in range(len(node_parts))])
+
+    def _fused_update(
+        self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]
+    ) -> Tensor | None:
+        """`update` by the CPU's kernels, or None if they do not cover it."""
+        edge_function = None if self.doubled else fused_network(self.edge_function, self.edge_norm, nodes)
+        node_function = edge_function and fused_network(self.node_function, self.node_norm, nodes)
+        if edge_function is None or node_function is None:
+            return None
+        aggregated = edge_function.on_edges(self._update_edges, nodes, edges, senders, receivers)
+        return node_function.on_rows(self._update_nodes, nodes, aggregated)
+
+    def _update_edges(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
+        """Returns the sum of the messages at each receiver."""
         projected = self.edge_function.project_nodes(nodes)
         aggregated = torch.zeros_like(nodes)
         for piece in range(len(edges)):
@@ -71,11 +104,7 @@ class Block(nn.Module):
             aggregated.index_add_(0, receivers[piece], messages)
             change = edges[piece] if self.doubled else messages
             edges[piece] = edges[piece] + change if torch.is_grad_enabled() else edges[piece].add_(change)
-        if len(edges) <= 8:
-            return self._update_nodes(nodes, aggregated)
-        node_parts = nodes.chunk(len(edges) // 4)
-        aggregated_parts = aggregated.chunk(len(edges) // 4)
-        return torch.cat([self._update_nodes(node_parts[k], aggregated_parts[k]) for k in range(len(node_parts))])
+        return aggregated
 
     def _update_nodes(self, nodes: Tensor, aggregated: Tensor) -> Tensor:
         return nodes + self.node_norm(self.node_function(torch.cat([aggregated, nodes], dim=1)).to(nodes))

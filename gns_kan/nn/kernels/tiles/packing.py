@@ -1,0 +1,107 @@
+"""From a layer's parameters to its packed weights, and from their gradients back."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from gns_kan.nn.kernels.tiles.layout import padded, spline_rows, stride_for
+from gns_kan.nn.kernels.tiles.matrix import LANES
+from gns_kan.runtime.simd import floats_at, item, load, shifted, store
+
+
+class Addresses(NamedTuple):
+    """Of a layer's contiguous parameters, or of their gradients. 0 stands for one that it lacks."""
+
+    weight: int
+    """[outputs, inputs]."""
+    bias: int
+    splines: int
+    """[outputs, inputs, count]."""
+    scaler: int
+    """[outputs, inputs]."""
+
+
+class Window(NamedTuple):
+    """Which part of a layer's parameters a packed layer holds, and where."""
+
+    inputs: int
+    outputs: int
+    first_input: int
+    """It holds as many inputs as it has, from this one on."""
+    layer: int
+    first_column: int
+    """Its outputs from here on are theirs."""
+    has_bias: int
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def pack(packed: int, layers: np.ndarray, window: Window, source: Addresses) -> None:
+    """Into packed weights that begin as zeros."""
+    layer = layers[window.layer]
+    count = layer.count
+    stride = stride_for(layer.outputs)
+    weight = shifted(floats_at(packed), layer.weight + window.first_column)
+    splines = shifted(floats_at(packed), layer.splines + window.first_column + 3 * stride)
+    for left in range(0, window.outputs, LANES):
+        for row in range(layer.inputs):
+            for column in range(left, min(window.outputs, left + LANES)):
+                at = column * window.inputs + window.first_input + row
+                store(weight, row * stride + column, item(floats_at(source.weight), at))
+                for j in range(count):
+                    value = item(floats_at(source.splines), at * count + j) * item(floats_at(source.scaler), at)
+                    store(splines, (row * (count + 3) + j) * stride + column, value)
+    for column in range(window.outputs if source.bias and window.has_bias else 0):
+        store(weight, layer.inputs * stride + column, item(floats_at(source.bias), column))
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def unpack(packed: int, layers: np.ndarray, window: Window, source: Addresses, grads: Addresses) -> None:
+    """Write the window's part of the parameters' gradients, given those of the packed weights."""
+    layer = layers[window.layer]
+    count = layer.count
+    stride = stride_for(layer.outputs)
+    weight = shifted(floats_at(packed), layer.weight + window.first_column)
+    splines = shifted(floats_at(packed), layer.splines + window.first_column + 3 * stride)
+    for left in range(0, window.outputs, LANES):
+        for row in range(layer.inputs):
+            for column in range(left, min(window.outputs, left + LANES)):
+                at = column * window.inputs + window.first_input + row
+                store(floats_at(grads.weight), at, item(weight, row * stride + column))
+                if count:
+                    scaler = item(floats_at(source.scaler), at)
+                    grad_scaler = np.float32(0)
+                    for j in range(count):
+                        grad = item(splines, (row * (count + 3) + j) * stride + column)
+                        store(floats_at(grads.splines), at * count + j, grad * scaler)
+                        grad_scaler += grad * item(floats_at(source.splines), at * count + j)
+                    store(floats_at(grads.scaler), at, grad_scaler)
+    for column in range(window.outputs if source.bias and window.has_bias else 0):
+        store(floats_at(grads.bias), column, item(weight, layer.inputs * stride + column))
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def pack_norm(packed: int, norm: int, width: int, weight: int, bias: int) -> None:
+    target = shifted(floats_at(packed), norm)
+    for column in range(width):
+        store(target, column, item(floats_at(weight), column))
+        store(target, padded(width) + column, item(floats_at(bias), column))
+        store(target, 2 * padded(width) + column, np.float32(1))
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def pack_for_backward(target: int, packed: int, layers: np.ndarray) -> None:
+    """Each layer's transposed weight, and the slope of each input's spline weights from one row to the next."""
+    for number in range(len(layers)):
+        layer: Any = layers[number]
+        stride = stride_for(layer.outputs)
+        weight = shifted(floats_at(packed), layer.weight)
+        for column in range(layer.outputs):
+            transposed = shifted(floats_at(target), layer.transposed + column * stride_for(layer.inputs))
+            for row in range(padded(layer.inputs)):
+                store(transposed, row, item(weight, row * stride + column) if row < layer.inputs else np.float32(0))
+        splines = shifted(floats_at(packed), layer.splines)
+        differences = shifted(floats_at(target), layer.differences)
+        scale = layer.scale
+        for at in range(0, (spline_rows(layer.inputs, layer.count) - 1) * stride, LANES):
+            store(differences, at, (load(splines, at + stride, LANES) - load(splines, at, LANES)) * scale)

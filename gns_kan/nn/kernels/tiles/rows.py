@@ -1,0 +1,135 @@
+"""What is done to each row of a tile: gathering and adding, the activation, and the layer norm."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gns_kan.nn.kernels.tiles.layout import ROWS, SILU, padded
+from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix, part_of_kernel
+from gns_kan.runtime.simd import as_indices, floor, item, load, maximum, minimum, shifted, step, store, total
+
+IN_ORDER = np.arange(ROWS, dtype=np.int64)
+
+
+class Picked(NamedTuple):
+    """Some rows of a matrix."""
+
+    data: Any
+    stride: int
+    numbers: Any
+    """A pointer to the rows' numbers."""
+
+
+@part_of_kernel
+def in_order(matrix: Matrix) -> Picked:
+    return Picked(matrix.data, matrix.stride, shifted(IN_ORDER, 0))
+
+
+@part_of_kernel
+def add_rows(target: Picked, a: Picked, b: Picked, rows: int, width: int) -> None:
+    """`target = a + b`, a row after the other. With a row of zeros it copies, and with `target` as `a` it scatters."""
+    whole = width - width % LANES
+    for row in range(rows):
+        target_row = shifted(target.data, item(target.numbers, row) * target.stride)
+        a_row = shifted(a.data, item(a.numbers, row) * a.stride)
+        b_row = shifted(b.data, item(b.numbers, row) * b.stride)
+        for column in range(0, whole, LANES):
+            store(target_row, column, load(a_row, column, LANES) + load(b_row, column, LANES))
+        for column in range(whole, width):
+            store(target_row, column, load(a_row, column, 1) + load(b_row, column, 1))
+
+
+@part_of_kernel
+def sigmoid(x: Any) -> Any:
+    power = minimum(maximum(x * -1.4426950408889634, -60), 60)  # exp(-x) = 2 ** power
+    whole = floor(power + 0.5)
+    rest = (power - whole) * 0.6931471805599453
+    series = 1 + rest * (1 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720))))))
+    return 1 / (1 + series * as_indices((whole + 127) * 2**23))  # the bits of 2 ** whole
+
+
+@part_of_kernel
+def activate(values: Matrix, slopes: Matrix, x: Matrix, activation: int, rows: int, width: int) -> None:
+    """SiLU or ReLU of `x`, and its derivative unless `slopes` has the stride 0."""
+    for row in range(rows):
+        for column in range(0, width, LANES):
+            value = load(x.data, row * x.stride + column, LANES)
+            gate = sigmoid(value) if activation == SILU else step(value)
+            activated = value * gate
+            store(values.data, row * values.stride + column, activated)
+            if slopes.stride:
+                store(slopes.data, row * slopes.stride + column, gate + activated * (1 - gate))
+
+
+@part_of_kernel
+def multiply(target: Matrix, factors: Matrix, rows: int, width: int) -> None:
+    for row in range(rows):
+        for column in range(0, width, LANES):
+            at = row * target.stride + column
+            store(target.data, at, load(target.data, at, LANES) * load(factors.data, row * factors.stride + column, LANES))
+
+
+@part_of_kernel
+def normalise(y: Matrix, x: Matrix, scales: Any, norm: Any, epsilon: float, rows: int, width: int) -> None:
+    """`y` is the layer norm of `x`. `x` is left standardised, and `scales` [rows] has what it was multiplied by.
+
+    Each stage is done for all rows before the next, or a row would wait for its own sums.
+    """
+    columns = padded(width)
+    mask = shifted(norm, 2 * columns)
+    share = np.float32(1 / width)
+    for row in range(rows):
+        values = shifted(x.data, row * x.stride)
+        sums = load(values, 0, LANES)
+        for column in range(LANES, columns, LANES):
+            sums = sums + load(values, column, LANES)
+        store(scales, row, total(sums) * share)
+    for row in range(rows):
+        values = shifted(x.data, row * x.stride)
+        mean = item(scales, row)
+        squares = load(mask, 0, LANES) * 0
+        for column in range(0, columns, LANES):
+            centred = load(values, column, LANES) - mean * load(mask, column, LANES)
+            store(values, column, centred)
+            squares = squares + centred * centred
+        store(scales, row, total(squares) * share)
+    for row in range(rows):
+        store(scales, row, np.float32(1) / math.sqrt(item(scales, row) + np.float32(epsilon)))
+    for row in range(rows):
+        values = shifted(x.data, row * x.stride)
+        scale = item(scales, row)
+        for column in range(0, columns, LANES):
+            standard = load(values, column, LANES) * scale
+            store(values, column, standard)
+            result = standard * load(norm, column, LANES) + load(norm, columns + column, LANES)
+            store(y.data, row * y.stride + column, result)
+
+
+@part_of_kernel
+def normalise_backward(
+    grad: Matrix, x: Matrix, scales: Any, norm: Any, grad_norm: Any, rows: int, width: int
+) -> None:
+    """Turn the gradient of `normalise`'s output into that of its input, and add to that of the `norm`."""
+    columns = padded(width)
+    mask = shifted(norm, 2 * columns)
+    share = np.float32(1 / width)
+    for row in range(rows):
+        grads = shifted(grad.data, row * grad.stride)
+        values = shifted(x.data, row * x.stride)
+        sums = products = load(mask, 0, LANES) * 0
+        for column in range(0, columns, LANES):
+            given = load(grads, column, LANES)
+            standard = load(values, column, LANES)
+            store(grad_norm, column, load(grad_norm, column, LANES) + given * standard)
+            store(grad_norm, columns + column, load(grad_norm, columns + column, LANES) + given)
+            weighted = given * load(norm, column, LANES)
+            sums = sums + weighted
+            products = products + weighted * standard
+        mean = total(sums) * share
+        along = total(products) * share
+        scale = item(scales, row)
+        for column in range(0, columns, LANES):
+            weighted = load(grads, column, LANES) * load(norm, column, LANES)
+            across = weighted - mean * load(mask, column, LANES) - along * load(values, column, LANES)
+            store(grads, column, across * scale)
