@@ -59,7 +59,7 @@ class Solver:
 def _bilinear(x: np.ndarray, sensors: int) -> sparse.csr_array:
     """The matrix that takes values on the grid to values at `x` [2, points]."""
     along_x, along_y = hat_functions(x, sensors)
-    ones = np.ones((1, sensors))
+    ones = sparse.coo_array(np.ones((1, sensors)))
     return sparse.csr_array(sparse.kron(along_x, ones).multiply(sparse.kron(ones, along_y)))
 
 

@@ -1,5 +1,6 @@
 """One-step training: a loader of samples, and their loss."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol
@@ -76,6 +77,8 @@ class OneStepObjective:
             sampler=rank_batches,
             collate_fn=partial(_collate, replayed=replayed),
             num_workers=workers,
+            # A forked worker shares the data, starts at once, and sees its rank end. Python's own default does none.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
             worker_init_fn=init_loader_worker,
             pin_memory=gpu,
         )

@@ -144,4 +144,4 @@ def test_missing_reference_data_fails_in_ci_and_skips_elsewhere(tmp_path, monkey
 def test_no_tensorboard_that_needs_pkg_resources_is_allowed():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     versions = {required.name: required.specifier for required in map(Requirement, project["dependencies"])}
-    assert list(versions["tensorboard"].filter(["2.18.0", "2.19.0", "2.20.0", "2.21.0"])) == ["2.21.0"]
+    assert list(versions["tensorboard"].filter(["2.18.0", "2.19.0", "2.20.0", "2.22.0"])) == ["2.22.0"]
