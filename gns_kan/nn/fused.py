@@ -1,39 +1,52 @@
 """A whole KAN or MLP on a CPU in one pass over its rows, with the layer norm, the residual and the sum around it.
 
-A caller keeps its definition in built-in operators, for when `fused_network` gives None. That also gives second
-derivatives, so each operation takes it as a function of the operation's own tensors.
+A caller keeps its definition in built-in operators, for when `fused_network` gives None. Second derivatives come from
+that too, so each operation is given it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from gns_kan.nn.kernels import chosen_kernel
-from gns_kan.nn.kernels.weights import Layer, Norm
-from gns_kan.nn.network import Network
+from gns_kan.nn.kernels import kernels_take
+from gns_kan.nn.kernels.operands import Inputs, Layer, Norm
 
 if TYPE_CHECKING:
     from gns_kan.nn.kernels.tiles.stack import Stack
 
-_kept: ContextVar[dict[Network, "FusedNetwork | None"] | None] = ContextVar("kept", default=None)
+
+class Fusable(nn.Module):
+    """A module that the kernels may be able to run."""
+
+    def kernel_layers(self) -> list[Layer] | None:
+        """Its layers, or None if the kernels do not cover them."""
+        return None
+
+    @torch.jit.unused
+    def by_kernels(self, definition: Callable[[Tensor], Tensor], x: Tensor, norm: nn.LayerNorm | None = None) -> Tensor:
+        """`definition(x)`, which is this module and then any `norm`, for inputs [..., width]."""
+        fused = fused_network(self, norm, x)
+        if fused is None or x.shape[-1] != fused.inputs:
+            return definition(x)
+        if x.dim() == 2:
+            return fused.on_rows(definition, x)
+        return fused.on_rows(definition, x.reshape(-1, fused.inputs)).view(*x.shape[:-1], -1)
 
 
-def kernels_take(values: Tensor) -> bool:
-    """Whether the CPU's kernels may work on these values."""
-    if torch.compiler.is_compiling() or not values.is_cpu or values.dtype != torch.float32:
-        return False
-    transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
-    return not transformed and chosen_kernel() in ("auto", "numba") and not torch.jit.is_tracing()
+Packed = dict[Fusable, dict[nn.Module | None, "FusedNetwork | None"]]
+"""For each network, its packed weights by the norm that follows it."""
+
+_kept: ContextVar[Packed | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
-def keeping_packed(kept: dict[Any, Any]) -> Iterator[None]:
-    """In the block, networks are packed only if they are not in `kept`. Their weights must not change meanwhile."""
+def keeping_packed(kept: Packed) -> Iterator[None]:
+    """In the block, the networks in `kept` are packed only once for calls without gradients."""
     token = _kept.set(kept)
     try:
         yield
@@ -41,28 +54,37 @@ def keeping_packed(kept: dict[Any, Any]) -> Iterator[None]:
         _kept.reset(token)
 
 
-def fused_network(network: Network, norm: nn.Module | None, x: Tensor) -> "FusedNetwork | None":
+def fused_network(network: Fusable, norm: nn.LayerNorm | None, x: Tensor) -> "FusedNetwork | None":
     """The `network` and the `norm` after it, if the kernels cover them and their input `x`."""
     if not kernels_take(x) or not x.numel():
         return None
     kept = _kept.get()
-    if kept is None:
+    if kept is None or network not in kept or torch.is_grad_enabled():
         return _fused(network, norm)
-    if network not in kept:
-        kept[network] = _fused(network, norm)
-    return kept[network]
+    if norm not in kept[network]:
+        kept[network][norm] = _fused(network, norm)
+    return kept[network][norm]
 
 
-def _fused(network: Network, norm: nn.Module | None) -> "FusedNetwork | None":
+def _fused(network: Fusable, norm: nn.LayerNorm | None) -> "FusedNetwork | None":
     layers = network.kernel_layers()
-    if layers is None or (norm is not None and type(norm) is not nn.LayerNorm):
+    if layers is None or (norm is not None and not is_plain(norm, nn.LayerNorm)):
         return None
     fused = FusedNetwork(layers, None if norm is None else Norm(norm.weight, norm.bias, norm.eps))
-    plain = all(tensor.dtype == torch.float32 and tensor.is_cpu and tensor.is_contiguous() for tensor in fused.parameters)
-    return fused if plain else None
+    for parameter in fused.parameters:
+        if parameter.dtype != torch.float32 or not parameter.is_cpu or not parameter.is_contiguous():
+            return None
+    return fused
+
+
+def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Whether it is just that kind of module, and no one is waiting for it to be called."""
+    return type(module) is kind and not (module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
 class FusedNetwork:
+    """Its weights are packed when they are first used."""
+
     def __init__(self, layers: list[Layer], norm: Norm | None) -> None:
         self.layers = layers
         self.norm = norm
@@ -75,16 +97,12 @@ class FusedNetwork:
     def on_rows(self, definition: Callable[..., Tensor], x: Tensor, before: Tensor | None = None) -> Tensor:
         """`norm(network(x))`; or with `before`, `x + norm(network(cat([before, x], 1)))`."""
         x = x.contiguous()
-        inputs = [x] if before is None else [x, before.contiguous()]
-        if x.dim() != 2 or sum(part.shape[1] for part in inputs) != self.inputs:
-            raise ValueError(f"a network with {self.inputs} inputs got {[list(part.shape) for part in inputs]}")
+        before = None if before is None else before.contiguous()
         if torch.is_grad_enabled():
-            return _OnRows.apply(self, definition, len(inputs), *inputs, *self.parameters)
-        return self.forward_rows(*inputs)[0]
-
-    def forward_rows(self, x: Tensor, before: Tensor | None = None, save: bool = False) -> tuple[Tensor, Any]:
+            return _OnRows.apply(self, definition, x, before, *self.parameters)
         out = x.new_empty(x.shape[0], self.outputs)
-        return out, self.whole.forward(x, out, before, before is not None, save=save)
+        self.whole.forward(Inputs(x, before, before is not None), out)
+        return out
 
     def on_edges(
         self,
@@ -94,123 +112,133 @@ class FusedNetwork:
         senders: list[Tensor],
         receivers: list[Tensor],
     ) -> Tensor:
-        """With `m = norm(network(cat([nodes[receivers], nodes[senders], edges], 1)))`, its sums at the receivers.
+        """The sums at the receivers of `m = norm(network(cat([nodes[receivers], nodes[senders], edges], 1)))`.
 
         Each piece in `edges` is replaced by `edges + m`; without gradients, in place.
         """
         nodes = nodes.contiguous()
+        pieces = [self._checked(nodes, *piece) for piece in zip(edges, senders, receivers, strict=True)]
         if torch.is_grad_enabled():
             sums = []
-            for piece, values in enumerate(edges):
-                graph = senders[piece].contiguous(), receivers[piece].contiguous()
-                arguments = self, definition, *graph, nodes, values.contiguous(), *self.parameters
-                aggregated, edges[piece] = _OnEdges.apply(*arguments)
+            for number, piece in enumerate(pieces):
+                aggregated, edges[number] = _OnEdges.apply(self, definition, nodes, *piece, *self.parameters)
                 sums.append(aggregated)
             return sum(sums[1:], sums[0])
         projected = self.project(nodes)
         aggregated = torch.zeros_like(nodes)
-        for piece, values in enumerate(edges):
-            edges[piece] = values = values.contiguous()
-            graph = _edges(projected, senders[piece].contiguous(), receivers[piece].contiguous())
-            self.of_edges.forward(values, values, None, True, graph, aggregated)
+        for number, (values, *ends) in enumerate(pieces):
+            self.of_edges.forward(Inputs(values, None, True, projected, *ends), values, aggregated)
+            edges[number] = values
         return aggregated
 
+    def _checked(self, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, ...]:
+        """The kernels would read past the end of a tensor that is too small."""
+        count, width = edges.shape
+        if not nodes.shape[1] == width == self.outputs or not senders.shape == receivers.shape == (count,):
+            shapes = ", ".join(str(list(tensor.shape)) for tensor in (nodes, edges, senders, receivers))
+            raise ValueError(f"nodes, edges, senders and receivers of shapes {shapes} do not fit together")
+        return edges.to(nodes).contiguous(), senders.long().contiguous(), receivers.long().contiguous()
+
     def project(self, nodes: Tensor) -> Tensor:
-        projected = nodes.new_empty(nodes.shape[0], self.projecting.outputs)
-        self.projecting.forward(nodes, projected)
+        projected = nodes.new_empty(nodes.shape[0], self.of_nodes.outputs)
+        self.of_nodes.forward(Inputs(nodes), projected)
         return projected
 
     @cached_property
     def whole(self) -> "Stack":
-        return _stack_type().of(self.layers, self.norm)
+        return _stack_type()(self.layers, self.norm)
 
     @cached_property
     def of_edges(self) -> "Stack":
-        return _stack_type().of(self.layers, self.norm, 2 * self.outputs)
+        return _stack_type()(self.layers, self.norm, "edges", self.outputs)
 
     @cached_property
-    def projecting(self) -> "Stack":
-        return _stack_type().projecting(self.layers[0], self.outputs)
+    def of_nodes(self) -> "Stack":
+        return _stack_type()(self.layers[:1], None, "nodes", self.outputs)
 
     def gradients(self, *found: tuple["Stack", Tensor]) -> list[Tensor]:
         """Of the `parameters`, from those of the stacks that hold them."""
-        layers = [layer.like() for layer in self.layers]
+        layers = [layer.empty_like() for layer in self.layers]
         of_norm = [grad for stack, packed in found for grad in stack.unpack(packed, layers)]
         return [tensor for layer in layers for tensor in layer.tensors()] + of_norm
 
 
+@cache
 def _stack_type() -> type["Stack"]:
     from gns_kan.nn.kernels.tiles.stack import Stack  # Numba takes long to import
 
     return Stack
 
 
-def _edges(*tensors):
-    from gns_kan.nn.kernels.tiles.stack import Edges
-
-    return Edges(*tensors)
-
-
-def _by_definition(outputs: Sequence[Tensor], inputs: Sequence[Tensor], grads: Sequence[Tensor | None]) -> list[Any]:
+def _differentiable(outputs: Sequence[Tensor], inputs: Sequence[Any], grads: Sequence[Tensor | None]) -> list[Any]:
     """Gradients that can themselves be differentiated."""
-    pairs = [(output, grad) for output, grad in zip(outputs, grads, strict=True) if grad is not None]
-    wanted = [tensor for tensor in inputs if tensor.requires_grad]
-    used, given = zip(*pairs, strict=True)
+    used, given = zip(*[pair for pair in zip(outputs, grads, strict=True) if pair[1] is not None], strict=True)
+    needed = [tensor is not None and tensor.requires_grad for tensor in inputs]
+    wanted = [tensor for tensor, is_needed in zip(inputs, needed, strict=True) if is_needed]
     found = iter(torch.autograd.grad(used, wanted, given, create_graph=True, allow_unused=True))
-    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+    return [next(found) if is_needed else None for is_needed in needed]
+
+
+def _own(tensor: Tensor | None) -> Any:
+    """A new node in the graph, so that no gradient reaches it but through what is computed from it now."""
+    return None if tensor is None else tensor.view_as(tensor)
 
 
 class _OnRows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, network: FusedNetwork, definition: Any, count: int, *tensors: Tensor) -> Tensor:
-        out, (values, ctx.parts) = network.forward_rows(*tensors[:count], save=True)
+    def forward(
+        ctx: Any, network: FusedNetwork, definition: Any, x: Tensor, before: Tensor | None, *parameters: Tensor
+    ) -> Tensor:
+        out = x.new_empty(x.shape[0], network.outputs)
+        saved = network.whole.forward(Inputs(x, before, before is not None), out, save=True)
         ctx.network = network
         ctx.definition = definition
-        ctx.count = count
-        ctx.save_for_backward(values, *tensors)
+        ctx.saved = saved._replace(values=None)
+        ctx.save_for_backward(saved.values, x, before, *parameters)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        values, *tensors = ctx.saved_tensors
-        inputs = tensors[: ctx.count]
+        values, x, before, *parameters = ctx.saved_tensors
         if torch.is_grad_enabled():
-            inputs = [tensor.view_as(tensor) for tensor in inputs]  # or one's gradient could flow on through another
-            return None, None, None, *_by_definition([ctx.definition(*inputs)], [*inputs, *tensors[ctx.count :]], [grad])
+            x, before = _own(x), _own(before)
+            out = ctx.definition(x) if before is None else ctx.definition(x, before)
+            return None, None, *_differentiable([out], [x, before, *parameters], [grad])
         stack = ctx.network.whole
-        before = inputs[1] if ctx.count == 2 else None
-        needed = any(ctx.needs_input_grad[3 : 3 + ctx.count])
-        found = stack.backward((values, ctx.parts), inputs[0], grad.contiguous(), before, before is not None, for_inputs=needed)
-        return None, None, None, *found[: ctx.count], *ctx.network.gradients((stack, found.packed))
+        inputs = Inputs(x, before, before is not None)
+        saved = ctx.saved._replace(values=values)
+        found = stack.backward(inputs, saved, grad.contiguous(), for_rows=any(ctx.needs_input_grad[2:4]))
+        return None, None, found.x, found.before, *ctx.network.gradients((stack, found.packed))
 
 
 class _OnEdges(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, network: FusedNetwork, definition: Any, *tensors: Tensor) -> tuple[Tensor, Tensor]:
-        senders, receivers, nodes, edges = tensors[:4]
+        nodes, edges, senders, receivers = tensors[:4]
         projected = network.project(nodes)
         aggregated = torch.zeros_like(nodes)
         out = torch.empty_like(edges)
-        graph = _edges(projected, senders, receivers)
-        values, ctx.parts = network.of_edges.forward(edges, out, None, True, graph, aggregated, save=True)
+        inputs = Inputs(edges, None, True, projected, senders, receivers)
+        saved = network.of_edges.forward(inputs, out, aggregated, save=True)
         ctx.network = network
         ctx.definition = definition
-        ctx.save_for_backward(values, projected, *tensors)
+        ctx.saved = saved._replace(values=None)
+        ctx.save_for_backward(saved.values, projected, *tensors)
         ctx.set_materialize_grads(False)
         return aggregated, out
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        values, projected, senders, receivers, nodes, edges, *parameters = ctx.saved_tensors
+        values, projected, nodes, edges, senders, receivers, *parameters = ctx.saved_tensors
         if torch.is_grad_enabled():
-            inputs = [nodes.view_as(nodes), edges.view_as(edges)]
-            pieces = inputs[1:]
-            outputs = [ctx.definition(inputs[0], pieces, [senders], [receivers]), pieces[0]]
-            return None, None, None, None, *_by_definition(outputs, [*inputs, *parameters], grads)
+            nodes, edges = _own(nodes), _own(edges)
+            pieces = [edges]
+            aggregated = ctx.definition(nodes, pieces, [senders], [receivers])
+            return None, None, *_differentiable([aggregated, *pieces], [nodes, edges, None, None, *parameters], grads)
         network = ctx.network
         grad_aggregated, grad_out = (None if grad is None else grad.contiguous() for grad in grads)
-        graph = _edges(projected, senders, receivers)
-        of_edges = network.of_edges.backward((values, ctx.parts), edges, grad_out, None, True, graph, grad_aggregated)
-        of_nodes = network.projecting.backward(None, nodes, of_edges.projected)
-        of_parameters = network.gradients((network.of_edges, of_edges.packed), (network.projecting, of_nodes.packed))
-        return None, None, None, None, of_nodes.x, of_edges.x, *of_parameters
+        inputs = Inputs(edges, None, True, projected, senders, receivers)
+        of_edges = network.of_edges.backward(inputs, ctx.saved._replace(values=values), grad_out, grad_aggregated)
+        of_nodes = network.of_nodes.backward(Inputs(nodes), None, of_edges.projected)
+        of_parameters = network.gradients((network.of_edges, of_edges.packed), (network.of_nodes, of_nodes.packed))
+        return None, None, of_nodes.x, of_edges.x, None, None, *of_parameters

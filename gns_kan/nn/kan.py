@@ -3,20 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gns_kan.nn.fused import Fusable, Packed, is_plain, keeping_packed
 from gns_kan.nn.kernels import basis_product
 from gns_kan.nn.kernels.kan_torch import block_rows, in_traced_blocks
-from gns_kan.nn.kernels.weights import Layer
+from gns_kan.nn.kernels.operands import Layer
 from gns_kan.nn.network import Network
 from gns_kan.nn.spline import Grid, basis, uniform_grid
 
 
-class KANLinear(nn.Module):
+class KANLinear(Fusable):
     """`y = silu(x) @ base_weight.T + sum over j of B_j(x) @ (spline_weight[..., j] * spline_scaler).T`.
 
     The `grid_size + spline_order` B-splines `B_j` are uniform on `grid_range`, and zero beyond their outer
@@ -61,6 +63,16 @@ class KANLinear(nn.Module):
         nn.init.uniform_(self.spline_weight, -0.05 / self.grid_size, 0.05 / self.grid_size)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            return self.by_kernels(self._forward, x)
+        return self._forward(x)
+
+    def kernel_layers(self) -> list[Layer] | None:
+        if self.spline_order != 3 or self.seen is not None or (self.packed is not None and torch.is_grad_enabled()):
+            return None
+        return [Layer("silu", self.base_weight, None, self.spline_weight, self.spline_scaler, self.scale, self.shift)]
+
+    def _forward(self, x: Tensor) -> Tensor:
         if x.shape[-1] != self.n_in:
             raise ValueError(f"a KAN layer with {self.n_in} inputs got {x.shape[-1]}")
         shape = list(x.shape)
@@ -160,6 +172,11 @@ class KAN(Network):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            return self.by_kernels(self._forward, x)
+        return self._forward(x)
+
+    def _forward(self, x: Tensor) -> Tensor:
         return self.later_layers(self.layers[0](x))
 
     def first_weight(self) -> Tensor:
@@ -169,13 +186,8 @@ class KAN(Network):
         return self.layers[0].product(x, weight)  # type: ignore[operator]
 
     def kernel_layers(self) -> list[Layer] | None:
-        layers = list[Any](self.layers)
-        if any(layer.spline_order != 3 or layer.seen is not None for layer in layers):
-            return None
-        return [
-            Layer("silu", layer.base_weight, None, layer.spline_weight, layer.spline_scaler, layer.scale, layer.shift)
-            for layer in layers
-        ]
+        found = [layer.kernel_layers() if is_plain(layer, KANLinear) else None for layer in list[Any](self.layers)]
+        return [layers[0] for layers in found if layers] if all(found) else None
 
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):
@@ -188,20 +200,31 @@ def _kan_layers(module: nn.Module) -> dict[str, KANLinear]:
     return {name: layer for name, layer in module.named_modules() if isinstance(layer, KANLinear)}
 
 
-@contextmanager
-def frozen(module: nn.Module, packed: dict[KANLinear, Tensor] | None = None) -> Iterator[None]:
-    """Pack the KAN weights in `module` once for many calls. They get no gradients, and must not change.
+@dataclass
+class FrozenWeights:
+    """What `frozen` has packed."""
 
-    Give the same dict as `packed`, empty at first, to keep them from one block to the next.
+    of_layers: dict[KANLinear, Tensor] = field(default_factory=dict)
+    for_kernels: Packed = field(default_factory=dict)
+
+
+@contextmanager
+def frozen(module: nn.Module, kept: FrozenWeights | None = None) -> Iterator[None]:
+    """Pack the weights in `module` once for many calls. They must not change, and a KAN's get no gradients.
+
+    Give the same object as `kept` to keep them from one block to the next.
     """
-    packed = {} if packed is None else packed
-    if not packed:
-        packed.update({layer: layer.weight().detach() for layer in _kan_layers(module).values()})
+    kept = kept or FrozenWeights()
+    if not kept.for_kernels:
+        kept.for_kernels = {part: {} for part in module.modules() if isinstance(part, Fusable)}
+        kept.of_layers = {layer: layer.weight().detach() for layer in _kan_layers(module).values()}
+    packed = kept.of_layers
     before = {layer: layer.packed for layer in packed}
     try:
         for layer, weight in packed.items():
             vars(layer)["packed"] = weight  # a module's own __setattr__ is slow, and a rollout comes here at each step
-        yield
+        with keeping_packed(kept.for_kernels):
+            yield
     finally:
         for layer, earlier in before.items():
             vars(layer)["packed"] = earlier

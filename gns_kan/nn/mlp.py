@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from gns_kan.nn.fused import is_plain
 from gns_kan.nn.kernels.linear import linear
-from gns_kan.nn.kernels.weights import Layer
+from gns_kan.nn.kernels.operands import Layer
 from gns_kan.nn.network import Network
 
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU}
@@ -40,10 +41,10 @@ class MLP(Network):
 
     def kernel_layers(self) -> list[Layer] | None:
         activation = _NAMES.get(type(self.activation))
-        if activation is None:
+        layers = list[Any](self.layers)
+        if activation is None or not all(is_plain(layer, nn.Linear) for layer in layers):
             return None
-        layers = enumerate(list[Any](self.layers))
-        return [Layer(activation if index else "identity", layer.weight, layer.bias) for index, layer in layers]
+        return [Layer(activation if index else "identity", layer.weight, layer.bias) for index, layer in enumerate(layers)]
 
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):

@@ -3,14 +3,20 @@
 import torch
 from torch import Tensor, nn
 
-from gns_kan.nn.kernels.weights import Layer
+from gns_kan.nn.fused import Fusable
 
 Projected = tuple[Tensor, Tensor, Tensor]
 """What the nodes add as receivers, what they add as senders, and the weight for the edges' own inputs."""
 
 
-class Network(nn.Module):
+class Network(Fusable):
     """A stack of layers whose first is a sum over its inputs, as in both KANs and MLPs."""
+
+    def on_rows(self, x: Tensor) -> Tensor:
+        """`self(x)` for many rows of a narrow network, as in a graph."""
+        if not torch.jit.is_scripting():
+            return self.by_kernels(self.forward, x)
+        return self.forward(x)
 
     def first_weight(self) -> Tensor:
         """[inputs, ..., outputs]."""
@@ -26,10 +32,6 @@ class Network(nn.Module):
     def later_layers(self, hidden: Tensor) -> Tensor:
         """The network's output, given the first layer's."""
         raise NotImplementedError
-
-    def kernel_layers(self) -> list[Layer] | None:
-        """The layers as `fused` takes them, or None if it cannot."""
-        return None
 
     def project_nodes(self, nodes: Tensor) -> Projected:
         """Prepare `edge_messages`: apply the first layer to each node once, however many edges it has."""

@@ -1,7 +1,6 @@
 """Ways to take a simulator's step: without gradients, or with gradients in little memory."""
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,8 +8,7 @@ from torch import Tensor
 
 from gns_kan.data.state import Frames, State
 from gns_kan.model.simulator import Simulator
-from gns_kan.nn import KANLinear, frozen
-from gns_kan.nn.fused import keeping_packed
+from gns_kan.nn.kan import FrozenWeights, frozen
 
 Step = Callable[[State, Tensor], Frames]
 """Takes and gives what `Simulator.step` does."""
@@ -33,12 +31,10 @@ def step_for(simulator: Simulator, gradients: bool, checkpoint: bool = True) -> 
 
 def inference_step(simulator: Simulator, step: Step | None = None) -> Step:
     """The simulator's step without gradients, or another that uses it. The weights must not change between calls."""
-    packed: dict[KANLinear, Tensor] = {}
-    fused: dict[Any, Any] = {}
-    has_kan = any(isinstance(module, KANLinear) for module in simulator.modules())
+    kept = FrozenWeights()
 
     def run(state: State, bounds: Tensor) -> Frames:
-        with torch.no_grad(), keeping_packed(fused), frozen(simulator, packed) if has_kan else nullcontext():
+        with torch.no_grad(), frozen(simulator, kept):
             return (step or simulator.step)(state, bounds)
 
     return run

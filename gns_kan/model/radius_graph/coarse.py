@@ -52,6 +52,6 @@ class CoarseLevel(nn.Module):
         if self.pair_function is None:
             return nodes, None
         # In proportion to the smaller cluster, so that a lone grain is not flung.
-        forces = self.pair_function(edges[0]).to(nodes) * torch.minimum(sender_sizes, receiver_sizes)
+        forces = self.pair_function.on_rows(edges[0]).to(nodes) * torch.minimum(sender_sizes, receiver_sizes)
         total = add_pair_forces(forces.new_zeros([sizes.shape[0], forces.shape[1]]), forces, senders, receivers)
         return nodes, (total / sizes).index_select(0, graph.cluster)

@@ -35,9 +35,7 @@ class Encoder(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         features = features.to(self.norm.weight)
         if not torch.jit.is_scripting():
-            fused = fused_network(self.function, self.norm, features)
-            if fused is not None:
-                return fused.on_rows(self._encode, features)
+            return self.function.by_kernels(self._encode, features, self.norm)
         return self._encode(features)
 
     def _encode(self, features: Tensor) -> Tensor:
@@ -172,7 +170,7 @@ class Decoder(nn.Module):
 
     def forward(self, latents: Latents, coarse: CoarseGraph | None, masses: Tensor | None) -> Tensor:
         nodes, edges, senders, receivers, near_wall = latents
-        output = self.function(nodes).to(nodes)
+        output = self.function.on_rows(nodes).to(nodes)
         if self.pair_function is not None:
             if coarse is None:
                 output = output * near_wall
@@ -181,7 +179,7 @@ class Decoder(nn.Module):
                 momentum = cluster_sum(output if masses is None else output * masses, coarse)
                 output = output - (momentum * free / cluster_masses(masses, coarse)).index_select(0, coarse.cluster)
             for piece in range(len(edges)):
-                forces = self.pair_function(edges[piece]).to(nodes)
+                forces = self.pair_function.on_rows(edges[piece]).to(nodes)
                 output = add_pair_forces(output, forces, senders[piece], receivers[piece], masses)
         return output
 
@@ -195,4 +193,4 @@ class FieldDecoder(nn.Module):
         self.function = updater(architecture, architecture.latent_size, field.width)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        return self.function(nodes).to(nodes)
+        return self.function.on_rows(nodes).to(nodes)

@@ -113,7 +113,7 @@ class RadiusGraphSimulator(Simulator):
         positions = state["positions"]
         moving = state["particle_types"] != self.kinematic_type
         pieces = [graph.edges]
-        if not exporting():
+        if not exporting() and not torch.is_grad_enabled():  # gradients need all edges' values anyway
             pieces = graph.edges.split(1 << (21 if positions.is_cuda else 14), dim=1)
         outputs, kept = self.outputs(state, bounds, pieces, graph.coarse, runner)
         acceleration = outputs.pop("acceleration")

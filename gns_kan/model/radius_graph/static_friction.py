@@ -34,7 +34,7 @@ class StaticFriction(nn.Module):
         """
         down = (self.gravity / self.gravity_size).to(nodes)
         borne = (-(contact / self.gravity_size * down).sum(dim=1, keepdim=True)).clamp(0, 1)
-        threshold = self.highest_threshold * torch.sigmoid(2 * self.function(nodes).to(nodes) - 2) * borne
+        threshold = self.highest_threshold * torch.sigmoid(2 * self.function.on_rows(nodes).to(nodes) - 2) * borne
         squared_speed = (new_velocity / self.gravity_size).to(nodes).square().sum(dim=1, keepdim=True)
         speed = (squared_speed + 1e-12).sqrt()  # which has a gradient at rest too
         return (2 - 2 * threshold / speed).clamp(0, 1)

@@ -32,6 +32,14 @@ def chosen_kernel() -> str:
     return _choice
 
 
+def kernels_take(values: Tensor) -> bool:
+    """Whether the CPU's kernels for whole networks may work on these values."""
+    if torch.compiler.is_compiling() or not values.is_cpu or values.dtype != torch.float32:
+        return False
+    transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
+    return not transformed and _choice in ("auto", "numba") and not torch._C._is_tracing()
+
+
 def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
     name = "torch"
     # With gradients enabled this is a backward pass that will itself be differentiated.

@@ -20,6 +20,10 @@ from gns_kan.nn.kernels.tiles.matrix import LANES
 
 ROWS = 96
 """Of a tile."""
+TILES = 5
+"""That a thread works in."""
+TABLE_WIDTH = 64
+"""Of a row in the table of splines."""
 
 IDENTITY, SILU, RELU = range(3)
 
@@ -55,6 +59,8 @@ class Layout(NamedTuple):
     """Of all layers' outputs."""
     widest: int
     """Of the layers' inputs and outputs."""
+    scratch_size: int
+    """Of a thread's tiles, a row of zeros, a table of splines, and room for one tile's saved values."""
 
 
 @register_jitable
@@ -87,4 +93,5 @@ def layout_of(shapes: tuple[LayerShape, ...]) -> Layout:
         saved_width += padded(shape.outputs)
     norm_size = 3 * padded(shapes[-1].outputs)
     widest = padded(max(max(shape.inputs, shape.outputs) for shape in shapes))
-    return Layout(np.array(layers, LAYER), size, size + norm_size, backward_size, saved_width, widest)
+    scratch_size = (TILES * ROWS + 1) * (widest + LANES) + ROWS * (TABLE_WIDTH + saved_width + 1)
+    return Layout(np.array(layers, LAYER), size, size + norm_size, backward_size, saved_width, widest, scratch_size)

@@ -14,16 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, prange
-from numba.extending import register_jitable
 
-from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
+from gns_kan.nn.kernels.tiles.layout import ROWS, TABLE_WIDTH, TILES, padded, stride_for
 from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix, part_of_kernel, product
 from gns_kan.nn.kernels.tiles.rows import Picked, activate, add_rows, in_order, multiply, normalise, normalise_backward
-from gns_kan.nn.kernels.tiles.splines import TABLE_SIZE, add_spline_gradients, add_splines
+from gns_kan.nn.kernels.tiles.splines import add_spline_gradients, add_splines
 from gns_kan.runtime.simd import floats_at, integers_at, item, load, shifted, store
 
-TILES = 5
-"""That a thread works in."""
 
 
 class Job(NamedTuple):
@@ -34,6 +31,7 @@ class Job(NamedTuple):
     """One for each thread."""
     scratch: int
     """[parts, scratch_size]."""
+    scratch_size: int
     weights: int
     weights_size: int
     norm: int
@@ -43,30 +41,30 @@ class Job(NamedTuple):
     x: int
     width: int
     """Of `x`."""
-    before: int = 0
-    residual: int = 0
-    nodes: int = 0
-    senders: int = 0
-    receivers: int = 0
-    saved: int = 0
+    before: int
+    residual: int
+    nodes: int
+    senders: int
+    receivers: int
+    saved: int
     """[rows * (saved_width + 1)]: each tile's outputs of all layers, and then each row's scale in the norm."""
-    out: int = 0
+    out: int
     """[rows, outputs]. It may be `x`. In the backward pass this is its gradient, and so are the next two."""
-    aggregated: int = 0
+    aggregated: int
     """[nodes, outputs]."""
-    projected: int = 0
-    """[nodes, twice the first layer's padded outputs]. Its gradient is [parts, nodes, the same]."""
-    backward_weights: int = 0
-    grad_weights: int = 0
+    projected: int
+    """[nodes, twice the first layer's padded outputs]. Each thread has a gradient of its own."""
+
+
+class BackwardJob(NamedTuple):
+    """Further addresses. Each thread has a gradient of its own for the weights, and the first ends as their sum."""
+
+    weights: int
+    """Transposed, and the splines' differences."""
+    grad_weights: int
     """[parts, weights_size]."""
-    grad_x: int = 0
-    grad_before: int = 0
-
-
-@register_jitable
-def scratch_size(widest: int, saved_width: int) -> int:
-    """A thread's tiles, a row of zeros, the table of splines, and room for one tile's saved values."""
-    return (TILES * ROWS + 1) * (widest + LANES) + TABLE_SIZE + ROWS * (saved_width + 1)
+    grad_x: int
+    grad_before: int
 
 
 class _Room(NamedTuple):
@@ -85,11 +83,11 @@ def _clear(data: Any, count: int) -> None:
 
 @part_of_kernel
 def _room(job: Job, part: int) -> _Room:
-    tiles = shifted(floats_at(job.scratch), part * scratch_size(job.widest, job.saved_width))
+    tiles = shifted(floats_at(job.scratch), part * job.scratch_size)
     stride = job.widest + LANES
     zeros = shifted(tiles, TILES * ROWS * stride)
     _clear(zeros, stride)
-    return _Room(tiles, ROWS * stride, Matrix(zeros, 0), shifted(zeros, stride), shifted(zeros, stride + TABLE_SIZE))
+    return _Room(tiles, ROWS * stride, Matrix(zeros, 0), shifted(zeros, stride), shifted(zeros, stride + ROWS * TABLE_WIDTH))
 
 
 @part_of_kernel
@@ -180,11 +178,11 @@ def _forward_part(job: Job, layers: np.ndarray, epsilon: float, part: int) -> No
 
 
 @part_of_kernel
-def _backward_part(job: Job, layers: np.ndarray, part: int) -> None:
+def _backward_part(job: Job, back: BackwardJob, layers: np.ndarray, part: int) -> None:
     room = _room(job, part)
     zeros = in_order(room.zeros)
-    backward_weights = floats_at(job.backward_weights)
-    grad_weights = shifted(floats_at(job.grad_weights), part * job.weights_size)
+    backward_weights = floats_at(back.weights)
+    grad_weights = shifted(floats_at(back.grad_weights), part * job.weights_size)
     _clear(grad_weights, job.weights_size)
     hidden = padded(layers[0].outputs)
     grad_projected = shifted(floats_at(job.projected), part * job.nodes * 2 * hidden)
@@ -228,7 +226,7 @@ def _backward_part(job: Job, layers: np.ndarray, part: int) -> None:
             grad_weight = Matrix(shifted(grad_weights, layer.weight), stride_for(layer.outputs))
             product(grad_weight, grad_weight, activated, True, grad, inputs + 1, rows, padded(layer.outputs))
             grad_x = _tile(room, 3 + number % 2, inputs)
-            if number or job.grad_x:
+            if number or back.grad_x:
                 transposed = Matrix(shifted(backward_weights, layer.transposed), stride_for(inputs))
                 product(grad_x, room.zeros, grad, False, transposed, rows, layer.outputs, padded(inputs))
                 if layer.activation:
@@ -236,12 +234,29 @@ def _backward_part(job: Job, layers: np.ndarray, part: int) -> None:
             if layer.count:
                 add_spline_gradients(grad_x, grad, x, layer, backward_weights, grad_weights, room.table, rows)
             grad = grad_x
-        if job.grad_x:
+        if back.grad_x:
             left = layers[0].inputs - job.width
             if left:
-                add_rows(_rows_from(job.grad_before, top, left), in_order(grad), zeros, rows, left)
+                add_rows(_rows_from(back.grad_before, top, left), in_order(grad), zeros, rows, left)
             own = in_order(Matrix(shifted(grad.data, left), grad.stride))
-            add_rows(_rows_from(job.grad_x, top, job.width), own, grad_out if job.residual else zeros, rows, job.width)
+            add_rows(_rows_from(back.grad_x, top, job.width), own, grad_out if job.residual else zeros, rows, job.width)
+
+
+@part_of_kernel
+def _sum_share(address: int, size: int, parts: int, part: int) -> None:
+    """Add to the first of `parts` arrays the others, over this `part` of their `size`."""
+    sums = floats_at(address)
+    for at in range(size // LANES * part // parts * LANES, size // LANES * (part + 1) // parts * LANES, LANES):
+        value = load(sums, at, LANES)
+        for other in range(1, parts):
+            value = value + load(sums, other * size + at, LANES)
+        store(sums, at, value)
+
+
+@part_of_kernel
+def _sum_parts(job: Job, back: BackwardJob, layers: np.ndarray, part: int) -> None:
+    _sum_share(back.grad_weights, job.weights_size, job.parts, part)
+    _sum_share(job.projected, job.nodes * 2 * padded(layers[0].outputs), job.parts, part)
 
 
 @njit(cache=True, nogil=True, parallel=True)
@@ -253,11 +268,13 @@ def forward(job: Job, layers: np.ndarray, epsilon: float) -> None:
 
 
 @njit(cache=True, nogil=True, parallel=True)
-def backward(job: Job, layers: np.ndarray) -> None:
+def backward(job: Job, back: BackwardJob, layers: np.ndarray) -> None:
     if job.parts == 1:
-        return _backward_part(job, layers, job.parts - 1)
+        return _backward_part(job, back, layers, job.parts - 1)
     for part in prange(job.parts):
-        _backward_part(job, layers, np.int64(part))
+        _backward_part(job, back, layers, np.int64(part))
+    for part in prange(job.parts):
+        _sum_parts(job, back, layers, np.int64(part))
 
 
 @njit(cache=True, nogil=True, _nrt=False)

@@ -7,19 +7,17 @@ differences of those rows, and needs three.
 
 from typing import Any
 
-from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
+from gns_kan.nn.kernels.tiles.layout import TABLE_WIDTH, padded, stride_for
 from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix, part_of_kernel
 from gns_kan.runtime.simd import as_indices, floor, index, item, load, maximum, minimum, shifted, store, total
 
 INPUTS = 8
 """So many inputs are taken at a time. Their weights stay in the first-level cache."""
 
-# Their splines are held in a table [ROWS, FIELDS, INPUTS]. These are the offsets of its fields.
+# Their splines are held in a table. These are the offsets of the fields in a row of it.
 FIRST = 0  # where the first non-zero spline's row lies among the input's weights
 VALUES = INPUTS  # the four cubic splines
 SLOPES = 5 * INPUTS  # the three quadratic ones
-ENTRY = 8 * INPUTS
-TABLE_SIZE = ROWS * ENTRY
 
 
 @part_of_kernel
@@ -30,7 +28,7 @@ def _tabulate(table: Any, x: Matrix, layer: Any, rows: int, left: int, slopes: b
     highest = layer.count + 1
     stride = stride_for(layer.outputs)
     for row in range(rows):
-        entry = shifted(table, row * ENTRY)
+        entry = shifted(table, row * TABLE_WIDTH)
         u = minimum(maximum(load(x.data, row * x.stride + left, INPUTS) * scale + shift, -2), highest)
         knot = floor(u)
         after = u - knot
@@ -57,7 +55,7 @@ def _panel_sums(width: int) -> Any:
             for row in range(rows):
                 result = load(y.data, row * y.stride + left, width)
                 for lane in range(inputs):
-                    entry = shifted(table, row * ENTRY + lane)
+                    entry = shifted(table, row * TABLE_WIDTH + lane)
                     first = shifted(weight.data, lane * per_input + left + index(entry, FIRST))
                     added = item(entry, VALUES) * load(first, 0, width)
                     for j in range(1, 4):
@@ -107,7 +105,7 @@ def add_spline_gradients(
             for row in range(rows):
                 grads = shifted(grad_y.data, row * grad_y.stride)
                 for lane in range(first_lane, min(inputs, first_lane + together)):
-                    entry = shifted(table, row * ENTRY + lane)
+                    entry = shifted(table, row * TABLE_WIDTH + lane)
                     first = lane * per_input + index(entry, FIRST)
                     value0 = item(entry, VALUES)
                     value1 = item(entry, VALUES + INPUTS)
