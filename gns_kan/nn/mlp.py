@@ -44,7 +44,9 @@ class MLP(Network):
         layers = list[Any](self.layers)
         if activation is None or not all(is_plain(layer, nn.Linear) for layer in layers):
             return None
-        return [Layer(activation if index else "identity", layer.weight, layer.bias) for index, layer in enumerate(layers)]
+        return [
+            Layer(activation if index else "identity", layer.weight, layer.bias) for index, layer in enumerate(layers)
+        ]
 
     def later_layers(self, hidden: Tensor) -> Tensor:
         for index, layer in enumerate(self.layers):

@@ -147,6 +147,61 @@ def total(typing: Any, a: types.Type) -> Any:
     return types.float32(a), generate
 
 
+def _halves_added(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    half = vector.type.count // 2
+    lower = _shuffle(builder, vector, list(range(half)))
+    upper = _shuffle(builder, vector, list(range(half, 2 * half)))
+    return builder.fadd(lower, upper, flags=["contract"])
+
+
+@intrinsic
+def folded(typing: Any, a: types.Type) -> Any:
+    """A vector of 8 with the same sum as one of 16, 32 or 64."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        vector = values[0]
+        while vector.type.count > 8:
+            vector = _halves_added(builder, vector)
+        return vector
+
+    return FloatVector(8, a.dtype)(a), generate
+
+
+@intrinsic
+def totals(typing: Any, a: types.Type) -> Any:
+    """The sums of the 8 runs of 8 in a vector of 64. That takes a third of the time of eight `total`s."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        def added(a: ir.Value, b: ir.Value, *picks: list[int]) -> ir.Value:
+            return builder.fadd(*[builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), 8)(p)) for p in picks])
+
+        runs = [_shuffle(builder, values[0], list(range(start, start + 8))) for start in range(0, 64, 8)]
+        runs = [added(runs[k], runs[k + 4], [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]) for k in range(4)]
+        while len(runs) > 1:
+            pairs = zip(runs[::2], runs[1::2], strict=True)
+            runs = [added(*pair, [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]) for pair in pairs]
+        return runs[0]
+
+    return FloatVector(8, a.dtype)(a), generate
+
+
+@intrinsic
+def as_exponents(typing: Any, a: types.Type) -> Any:
+    """The float32 whose exponent fields are the lowest 8 bits of those given."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        bits = ir.VectorType(ir.IntType(32), a.count)
+        return builder.bitcast(builder.shl(builder.bitcast(values[0], bits), bits([23] * a.count)), values[0].type)
+
+    return a(a), generate
+
+
 def _address(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value], kind: ir.Type
 ) -> ir.Value:
@@ -173,6 +228,24 @@ def _pointer_to(dtype: types.Type) -> Any:
 # Pointers, from an address such as a tensor's `data_ptr()`. They do not keep their memory alive.
 floats_at = _pointer_to(types.float32)
 integers_at = _pointer_to(types.int64)
+
+
+def tuple_reader(kind: Any) -> Any:
+    """For a named tuple of integers, a function that takes a pointer to rows of int64, and reads the row given."""
+    tuple_type = types.NamedUniTuple(types.int64, len(kind._fields), kind)
+
+    @intrinsic
+    def read(typing: Any, pointer: types.Type, row: types.Type) -> Any:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+        ) -> ir.Value:
+            row_type = context.get_value_type(tuple_type)
+            rows = builder.bitcast(values[0], row_type.as_pointer())
+            return builder.load(builder.gep(rows, [values[1]], source_etype=row_type), typ=row_type)
+
+        return tuple_type(pointer, types.intp), generate
+
+    return read
 
 
 @intrinsic

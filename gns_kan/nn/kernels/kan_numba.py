@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from gns_kan.nn.kernels.tiles.stack import Stack
 from gns_kan.nn.kernels.operands import Inputs, Layer
+from gns_kan.nn.kernels.tiles.stack import Stack
 from gns_kan.nn.spline import Grid
 
 

@@ -2,28 +2,35 @@
 
 A layer is `activation(x) @ weight + bias`, to which a KAN's adds its splines. Its packed parts are:
 
+- `grid`, the scale and the shift of a `Grid`;
 - `weight` [inputs + 1, stride], whose last row is the bias;
-- `splines` [inputs * (count + 3) + 4, stride]. Three rows of zeros stand before and after each input's `count` rows,
-  so that an input off the grid needs no test.
+- `spline_weight` [inputs * (splines + 3) + 4, stride]. Three rows of zeros stand before and after each input's rows,
+  so that an input off the grid needs no test. Inputs are padded to a multiple of `INPUTS`.
 
-A layer norm's weight and bias follow the last layer, and then a mask that is 1 for the columns that are not padding.
+A layer norm's weight and bias follow the last layer, then a mask that is 0 for padding, and then its epsilon.
 The weights' gradients lie alike. The backward pass also reads `transposed` weights and the splines' `differences`.
 """
 
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
+import torch
 from numba.extending import register_jitable
+from torch import Tensor
 
 from gns_kan.nn.kernels.tiles.matrix import LANES
+from gns_kan.runtime.simd import tuple_reader
 
 ROWS = 96
 """Of a tile."""
 TILES = 5
 """That a thread works in."""
-TABLE_WIDTH = 64
-"""Of a row in the table of splines."""
+INPUTS = 8
+"""The splines of so many inputs are taken at a time. Their weights stay in the first-level cache."""
+TABLE_WIDTH = 9 * INPUTS
+"""Of a row in their table."""
+LIST_LENGTH = ROWS + 2
+"""Room for a list of a tile's rows and its length."""
 
 IDENTITY, SILU, RELU = range(3)
 
@@ -33,22 +40,34 @@ class LayerShape(NamedTuple):
     outputs: int
     activation: int
     """Of its inputs."""
-    count: int = 0
-    """Of the cubic splines on each input; 0 for a linear layer."""
-    scale: float = 0.0
-    shift: float = 0.0
+    has_bias: int = 0
+    splines: int = 0
+    """Cubic ones, on each input; 0 for a linear layer."""
 
 
-LAYER = np.dtype(
-    [(name, np.float64 if kind is float else np.int64) for name, kind in LayerShape.__annotations__.items()]
-    + [(name, np.int64) for name in ("weight", "splines", "transposed", "differences", "saved")]
-)
-"""A `LayerShape`, the offsets of its parts, and that of its output among the values that are saved of a row."""
+class PackedLayer(NamedTuple):
+    """A `LayerShape`, and the offsets of its parts."""
+
+    inputs: int
+    outputs: int
+    activation: int
+    has_bias: int
+    splines: int
+    grid: int
+    weight: int
+    spline_weight: int
+    transposed: int
+    differences: int
+    saved: int
+    """Of its output, among the values that are saved of a row."""
+
+
+layer_at = tuple_reader(PackedLayer)
 
 
 class Layout(NamedTuple):
-    layers: np.ndarray
-    """Of `LAYER`."""
+    layers: Tensor
+    """A `PackedLayer` in each row."""
     norm: int
     """The offset of the layer norm."""
     size: int
@@ -60,7 +79,7 @@ class Layout(NamedTuple):
     widest: int
     """Of the layers' inputs and outputs."""
     scratch_size: int
-    """Of a thread's tiles, a row of zeros, a table of splines, and room for one tile's saved values."""
+    """Of a thread's tiles, a row of zeros, one tile's saved values, a table of splines and its lists."""
 
 
 @register_jitable
@@ -75,8 +94,8 @@ def stride_for(width: int) -> int:
 
 
 @register_jitable
-def spline_rows(inputs: int, count: int) -> int:
-    return inputs * (count + 3) + 4 if count else 0
+def spline_rows(inputs: int, splines: int) -> int:
+    return (inputs + INPUTS - 1) // INPUTS * INPUTS * (splines + 3) + 4 if splines else 0
 
 
 @cache
@@ -85,13 +104,18 @@ def layout_of(shapes: tuple[LayerShape, ...]) -> Layout:
     size = backward_size = saved_width = 0
     for shape in shapes:
         weight_size = (shape.inputs + 1) * stride_for(shape.outputs)
-        splines_size = spline_rows(shape.inputs, shape.count) * stride_for(shape.outputs)
+        splines_size = spline_rows(shape.inputs, shape.splines) * stride_for(shape.outputs)
         transposed_size = shape.outputs * stride_for(shape.inputs)
-        layers.append((*shape, size, size + weight_size, backward_size, backward_size + transposed_size, saved_width))
-        size += weight_size + splines_size
+        weight = size + LANES
+        offsets = size, weight, weight + weight_size, backward_size, backward_size + transposed_size, saved_width
+        layers.append(PackedLayer(*shape, *offsets))
+        size = weight + weight_size + splines_size
         backward_size += transposed_size + splines_size
         saved_width += padded(shape.outputs)
-    norm_size = 3 * padded(shapes[-1].outputs)
+    norm_size = 3 * padded(shapes[-1].outputs) + LANES
     widest = padded(max(max(shape.inputs, shape.outputs) for shape in shapes))
-    scratch_size = (TILES * ROWS + 1) * (widest + LANES) + ROWS * (TABLE_WIDTH + saved_width + 1)
-    return Layout(np.array(layers, LAYER), size, size + norm_size, backward_size, saved_width, widest, scratch_size)
+    intervals = max(shape.splines for shape in shapes) + 4
+    scratch_size = (TILES * ROWS + 1) * (widest + LANES) + ROWS * (saved_width + 1 + TABLE_WIDTH)
+    scratch_size += intervals * INPUTS * LIST_LENGTH
+    table = torch.tensor(layers, dtype=torch.int64, device="cpu")
+    return Layout(table, size, size + norm_size, backward_size, saved_width, widest, scratch_size)

@@ -2,17 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite.binding import get_host_cpu_features
-from numba import njit
 
+from gns_kan.nn.kernels.tiles.compiling import part_of_kernel
 from gns_kan.runtime.simd import item, load, shifted, store
 
 LANES = 16
 """Rows are computed in vectors of this many columns."""
 HAS_AVX512 = get_host_cpu_features().get("avx512f", False)
-
-part_of_kernel = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
-"""Compiles a function that only other Numba code calls, and that allocates nothing. That takes half the time."""
 
 
 class Matrix(NamedTuple):
@@ -69,14 +67,16 @@ _panels_of_16 = _panel_product(16)
 
 
 @part_of_kernel
-def product(c: Matrix, start: Matrix, a: Matrix, transposed: bool, b: Matrix, rows: int, depth: int, columns: int) -> None:
+def product(
+    c: Matrix, start: Matrix, a: Matrix, transposed: bool, b: Matrix, rows: int, depth: int, columns: int
+) -> None:
     """`c = start + a @ b`, where `a` is [rows, depth] and `b` is [depth, columns]. `start` may be `c`.
 
     If `transposed`, `a` is stored as [depth, rows]. `columns` is a multiple of `LANES`.
     """
     step = a.stride if transposed else 1
     a = Matrix(a.data, 1 if transposed else a.stride)
-    left = columns - columns  # Numba would compile the panels a second time for a literal 0
+    left = np.int64(0)  # for a bare 0, Numba would compile the panels a second time
     if HAS_AVX512:
         left = _panels_of_64(c, start, a, step, b, rows, depth, left, columns)
         left = _panels_of_32(c, start, a, step, b, rows, depth, left, columns)

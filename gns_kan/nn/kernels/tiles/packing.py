@@ -1,13 +1,13 @@
 """From a layer's parameters to its packed weights, and from their gradients back."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from gns_kan.nn.kernels.tiles.layout import padded, spline_rows, stride_for
+from gns_kan.nn.kernels.tiles.compiling import kernel
+from gns_kan.nn.kernels.tiles.layout import layer_at, padded, spline_rows, stride_for
 from gns_kan.nn.kernels.tiles.matrix import LANES
-from gns_kan.runtime.simd import floats_at, item, load, shifted, store
+from gns_kan.runtime.simd import floats_at, integers_at, item, load, shifted, store
 
 
 class Addresses(NamedTuple):
@@ -35,14 +35,16 @@ class Window(NamedTuple):
     has_bias: int
 
 
-@njit(cache=True, nogil=True, _nrt=False)
-def pack(packed: int, layers: np.ndarray, window: Window, source: Addresses) -> None:
+@kernel
+def pack(packed: int, layers: int, window: Window, source: Addresses, scale: float, shift: float) -> None:
     """Into packed weights that begin as zeros."""
-    layer = layers[window.layer]
-    count = layer.count
+    layer = layer_at(integers_at(layers), window.layer)
+    store(floats_at(packed), layer.grid, np.float32(scale))
+    store(floats_at(packed), layer.grid + 1, np.float32(shift))
+    count = layer.splines
     stride = stride_for(layer.outputs)
     weight = shifted(floats_at(packed), layer.weight + window.first_column)
-    splines = shifted(floats_at(packed), layer.splines + window.first_column + 3 * stride)
+    splines = shifted(floats_at(packed), layer.spline_weight + window.first_column + 3 * stride)
     for left in range(0, window.outputs, LANES):
         for row in range(layer.inputs):
             for column in range(left, min(window.outputs, left + LANES)):
@@ -55,14 +57,14 @@ def pack(packed: int, layers: np.ndarray, window: Window, source: Addresses) -> 
         store(weight, layer.inputs * stride + column, item(floats_at(source.bias), column))
 
 
-@njit(cache=True, nogil=True, _nrt=False)
-def unpack(packed: int, layers: np.ndarray, window: Window, source: Addresses, grads: Addresses) -> None:
+@kernel
+def unpack(packed: int, layers: int, window: Window, source: Addresses, grads: Addresses) -> None:
     """Write the window's part of the parameters' gradients, given those of the packed weights."""
-    layer = layers[window.layer]
-    count = layer.count
+    layer = layer_at(integers_at(layers), window.layer)
+    count = layer.splines
     stride = stride_for(layer.outputs)
     weight = shifted(floats_at(packed), layer.weight + window.first_column)
-    splines = shifted(floats_at(packed), layer.splines + window.first_column + 3 * stride)
+    splines = shifted(floats_at(packed), layer.spline_weight + window.first_column + 3 * stride)
     for left in range(0, window.outputs, LANES):
         for row in range(layer.inputs):
             for column in range(left, min(window.outputs, left + LANES)):
@@ -80,28 +82,29 @@ def unpack(packed: int, layers: np.ndarray, window: Window, source: Addresses, g
         store(floats_at(grads.bias), column, item(weight, layer.inputs * stride + column))
 
 
-@njit(cache=True, nogil=True, _nrt=False)
-def pack_norm(packed: int, norm: int, width: int, weight: int, bias: int) -> None:
+@kernel
+def pack_norm(packed: int, norm: int, width: int, weight: int, bias: int, epsilon: float) -> None:
     target = shifted(floats_at(packed), norm)
+    store(target, 3 * padded(width), np.float32(epsilon))
     for column in range(width):
         store(target, column, item(floats_at(weight), column))
         store(target, padded(width) + column, item(floats_at(bias), column))
         store(target, 2 * padded(width) + column, np.float32(1))
 
 
-@njit(cache=True, nogil=True, _nrt=False)
-def pack_for_backward(target: int, packed: int, layers: np.ndarray) -> None:
+@kernel
+def pack_for_backward(target: int, packed: int, layers: int, depth: int) -> None:
     """Each layer's transposed weight, and the slope of each input's spline weights from one row to the next."""
-    for number in range(len(layers)):
-        layer: Any = layers[number]
+    for number in range(depth):
+        layer = layer_at(integers_at(layers), number)
         stride = stride_for(layer.outputs)
         weight = shifted(floats_at(packed), layer.weight)
         for column in range(layer.outputs):
             transposed = shifted(floats_at(target), layer.transposed + column * stride_for(layer.inputs))
             for row in range(padded(layer.inputs)):
                 store(transposed, row, item(weight, row * stride + column) if row < layer.inputs else np.float32(0))
-        splines = shifted(floats_at(packed), layer.splines)
+        splines = shifted(floats_at(packed), layer.spline_weight)
         differences = shifted(floats_at(target), layer.differences)
-        scale = layer.scale
-        for at in range(0, (spline_rows(layer.inputs, layer.count) - 1) * stride, LANES):
+        scale = item(floats_at(packed), layer.grid)
+        for at in range(0, (spline_rows(layer.inputs, layer.splines) - 1) * stride, LANES):
             store(differences, at, (load(splines, at + stride, LANES) - load(splines, at, LANES)) * scale)

@@ -5,11 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gns_kan.nn.kernels.tiles.compiling import part_of_kernel
 from gns_kan.nn.kernels.tiles.layout import ROWS, SILU, padded
-from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix, part_of_kernel
-from gns_kan.runtime.simd import as_indices, floor, item, load, maximum, minimum, shifted, step, store, total
+from gns_kan.nn.kernels.tiles.matrix import HAS_AVX512, LANES, Matrix
+from gns_kan.runtime.simd import as_exponents, item, load, maximum, minimum, shifted, step, store, total
 
 IN_ORDER = np.arange(ROWS, dtype=np.int64)
+RUN = 64 if HAS_AVX512 else 32
+"""So many activations are computed at a time. Each is a long chain of operations, and four chains fill the CPU."""
+LOG2_E = math.log2(math.e)
+ROUNDING = 1.5 * 2**23 + 127
+"""A float32 this large has no fraction, so adding it rounds."""
 
 
 class Picked(NamedTuple):
@@ -41,25 +47,44 @@ def add_rows(target: Picked, a: Picked, b: Picked, rows: int, width: int) -> Non
 
 
 @part_of_kernel
-def sigmoid(x: Any) -> Any:
-    power = minimum(maximum(x * -1.4426950408889634, -60), 60)  # exp(-x) = 2 ** power
-    whole = floor(power + 0.5)
-    rest = (power - whole) * 0.6931471805599453
-    series = 1 + rest * (1 + rest * (1 / 2 + rest * (1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720))))))
-    return 1 / (1 + series * as_indices((whole + 127) * 2**23))  # the bits of 2 ** whole
+def _one_plus_exp_minus(x: Any) -> Any:
+    """`1 + exp(-x)`, from `2 ** (whole + rest)`. The polynomial is within 1e-7 of `2 ** rest`."""
+    bounded = minimum(maximum(x, -40), 40)
+    biased = bounded * -LOG2_E + ROUNDING  # its lowest bits are those of whole + 127
+    rest = bounded * -LOG2_E + (ROUNDING - biased)
+    series = 1 + rest * (
+        0.693147 + rest * (0.24022242 + rest * (0.055507336 + rest * (0.009671514 + rest * 0.0013264728)))
+    )
+    return 1 + series * as_exponents(biased)
 
 
 @part_of_kernel
-def activate(values: Matrix, slopes: Matrix, x: Matrix, activation: int, rows: int, width: int) -> None:
-    """SiLU or ReLU of `x`, and its derivative unless `slopes` has the stride 0."""
-    for row in range(rows):
-        for column in range(0, width, LANES):
-            value = load(x.data, row * x.stride + column, LANES)
-            gate = sigmoid(value) if activation == SILU else step(value)
-            activated = value * gate
-            store(values.data, row * values.stride + column, activated)
-            if slopes.stride:
-                store(slopes.data, row * slopes.stride + column, gate + activated * (1 - gate))
+def activate(values: Any, x: Any, activation: int, count: int) -> None:
+    """SiLU or ReLU of `count` numbers, rounded up to a multiple of `RUN`."""
+    for at in range(0, count, RUN):
+        value = load(x, at, RUN)
+        store(values, at, value / _one_plus_exp_minus(value) if activation == SILU else value * step(value))
+
+
+@part_of_kernel
+def activate_with_slopes(values: Any, slopes: Any, x: Any, activation: int, count: int) -> None:
+    for at in range(0, count, RUN):
+        value = load(x, at, RUN)
+        gate = 1 / _one_plus_exp_minus(value) if activation == SILU else step(value)
+        activated = value * gate
+        store(values, at, activated)
+        store(slopes, at, gate + activated * (1 - gate))
+
+
+@part_of_kernel
+def add_column_sums(sums: Any, x: Matrix, rows: int, width: int) -> None:
+    for column in range(0, width, LANES):
+        even = load(sums, column, LANES)
+        odd = load(x.data, (rows - 1) * x.stride + column, LANES) * (rows % 2)
+        for row in range(0, rows - 1, 2):  # in two sums, as each addition waits for the one before it
+            even = even + load(x.data, row * x.stride + column, LANES)
+            odd = odd + load(x.data, (row + 1) * x.stride + column, LANES)
+        store(sums, column, even + odd)
 
 
 @part_of_kernel
@@ -67,17 +92,20 @@ def multiply(target: Matrix, factors: Matrix, rows: int, width: int) -> None:
     for row in range(rows):
         for column in range(0, width, LANES):
             at = row * target.stride + column
-            store(target.data, at, load(target.data, at, LANES) * load(factors.data, row * factors.stride + column, LANES))
+            store(
+                target.data, at, load(target.data, at, LANES) * load(factors.data, row * factors.stride + column, LANES)
+            )
 
 
 @part_of_kernel
-def normalise(y: Matrix, x: Matrix, scales: Any, norm: Any, epsilon: float, rows: int, width: int) -> None:
+def normalise(y: Matrix, x: Matrix, scales: Any, norm: Any, rows: int, width: int) -> None:
     """`y` is the layer norm of `x`. `x` is left standardised, and `scales` [rows] has what it was multiplied by.
 
     Each stage is done for all rows before the next, or a row would wait for its own sums.
     """
     columns = padded(width)
     mask = shifted(norm, 2 * columns)
+    epsilon = item(norm, 3 * columns)
     share = np.float32(1 / width)
     for row in range(rows):
         values = shifted(x.data, row * x.stride)
@@ -95,7 +123,7 @@ def normalise(y: Matrix, x: Matrix, scales: Any, norm: Any, epsilon: float, rows
             squares = squares + centred * centred
         store(scales, row, total(squares) * share)
     for row in range(rows):
-        store(scales, row, np.float32(1) / math.sqrt(item(scales, row) + np.float32(epsilon)))
+        store(scales, row, np.float32(1) / math.sqrt(item(scales, row) + epsilon))
     for row in range(rows):
         values = shifted(x.data, row * x.stride)
         scale = item(scales, row)
@@ -107,9 +135,7 @@ def normalise(y: Matrix, x: Matrix, scales: Any, norm: Any, epsilon: float, rows
 
 
 @part_of_kernel
-def normalise_backward(
-    grad: Matrix, x: Matrix, scales: Any, norm: Any, grad_norm: Any, rows: int, width: int
-) -> None:
+def normalise_backward(grad: Matrix, x: Matrix, scales: Any, norm: Any, grad_norm: Any, rows: int, width: int) -> None:
     """Turn the gradient of `normalise`'s output into that of its input, and add to that of the `norm`."""
     columns = padded(width)
     mask = shifted(norm, 2 * columns)

@@ -2,30 +2,35 @@
 
 At most four splines are non-zero at any input. So an input needs four rows of the weight, whatever the grid size,
 where a matrix product would read eight on the default grid. Its slope is a quadratic spline whose weights are the
-differences of those rows, and needs three.
+differences of those rows, and needs three. For the weight's gradient, a tile's rows are listed by interval, so that
+each interval's sums stay in registers and are stored once.
+
+Each loop over columns is compiled for a few widths. It does as many panels of its width as fit from `left` on, and
+returns where they end.
 """
 
 from typing import Any
 
-from gns_kan.nn.kernels.tiles.layout import TABLE_WIDTH, padded, stride_for
-from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix, part_of_kernel
-from gns_kan.runtime.simd import as_indices, floor, index, item, load, maximum, minimum, shifted, store, total
+import numpy as np
 
-INPUTS = 8
-"""So many inputs are taken at a time. Their weights stay in the first-level cache."""
+from gns_kan.nn.kernels.tiles.compiling import part_of_kernel
+from gns_kan.nn.kernels.tiles.layout import INPUTS, LIST_LENGTH, ROWS, TABLE_WIDTH, PackedLayer, padded, stride_for
+from gns_kan.nn.kernels.tiles.matrix import HAS_AVX512, Matrix
+from gns_kan.runtime.simd import as_indices, floor, folded, index, item, load, maximum, minimum, shifted, store, totals
 
-# Their splines are held in a table. These are the offsets of the fields in a row of it.
+# The splines of `INPUTS` inputs at a time are held in a table. These are the offsets of the fields in a row of it.
 FIRST = 0  # where the first non-zero spline's row lies among the input's weights
 VALUES = INPUTS  # the four cubic splines
 SLOPES = 5 * INPUTS  # the three quadratic ones
+INTERVAL = 8 * INPUTS  # the number of the input's interval
 
 
 @part_of_kernel
-def _tabulate(table: Any, x: Matrix, layer: Any, rows: int, left: int, slopes: bool) -> None:
+def _tabulate(table: Any, x: Matrix, layer: PackedLayer, weights: Any, rows: int, left: int, slopes: bool) -> None:
     """Fill the table for the inputs from `left` on."""
-    scale = layer.scale
-    shift = layer.shift
-    highest = layer.count + 1
+    scale = item(weights, layer.grid)
+    shift = item(weights, layer.grid + 1)
+    highest = layer.splines + 1
     stride = stride_for(layer.outputs)
     for row in range(rows):
         entry = shifted(table, row * TABLE_WIDTH)
@@ -44,17 +49,16 @@ def _tabulate(table: Any, x: Matrix, layer: Any, rows: int, left: int, slopes: b
             store(entry, SLOPES, falling)
             store(entry, SLOPES + INPUTS, 1 - falling - rising)
             store(entry, SLOPES + 2 * INPUTS, rising)
+            store(entry, INTERVAL, as_indices(knot + 2))
 
 
-def _panel_sums(width: int) -> Any:
-    """Adds the table's splines to as many panels of `width` columns as fit from `left` on, and returns their end."""
-
+def _value_panels(width: int) -> Any:
     @part_of_kernel
-    def panels(y: Matrix, table: Any, weight: Matrix, per_input: int, rows: int, inputs: int, left: int, columns: int) -> int:
+    def panels(y: Matrix, table: Any, weight: Matrix, per_input: int, rows: int, left: int, columns: int) -> int:
         while left + width <= columns:
             for row in range(rows):
                 result = load(y.data, row * y.stride + left, width)
-                for lane in range(inputs):
+                for lane in range(INPUTS):
                     entry = shifted(table, row * TABLE_WIDTH + lane)
                     first = shifted(weight.data, lane * per_input + left + index(entry, FIRST))
                     added = item(entry, VALUES) * load(first, 0, width)
@@ -68,63 +72,117 @@ def _panel_sums(width: int) -> Any:
     return panels
 
 
-_panels_of_64 = _panel_sums(64)
-_panels_of_32 = _panel_sums(32)
-_panels_of_16 = _panel_sums(16)
+def _slope_panels(width: int) -> Any:
+    @part_of_kernel
+    def panels(
+        grad_x: Matrix, grad_y: Matrix, table: Any, weight: Matrix, per_input: int, rows: int, left: int, columns: int
+    ) -> int:
+        products = shifted(table, ROWS * TABLE_WIDTH)
+        while left + width <= columns:
+            for row in range(rows):
+                grad = load(grad_y.data, row * grad_y.stride + left, width)
+                for lane in range(INPUTS):
+                    entry = shifted(table, row * TABLE_WIDTH + lane)
+                    first = shifted(weight.data, lane * per_input + left + index(entry, FIRST))
+                    slope = item(entry, SLOPES) * load(first, 0, width)
+                    for j in range(1, 3):
+                        slope = slope + item(entry, SLOPES + j * INPUTS) * load(first, j * weight.stride, width)
+                    store(products, lane * 8, folded(slope * grad))
+                at = row * grad_x.stride
+                store(grad_x.data, at, load(grad_x.data, at, INPUTS) + totals(load(products, 0, 64)))
+            left += width
+        return left
+
+    return panels
+
+
+def _interval_panels(width: int) -> Any:
+    @part_of_kernel
+    def panels(grad_weight: Matrix, grad_y: Matrix, table: Any, listed: Any, left: int, columns: int) -> int:
+        sums, stride = grad_weight
+        while left + width <= columns:
+            sum0 = load(sums, left, width)
+            sum1 = load(sums, left + stride, width)
+            sum2 = load(sums, left + 2 * stride, width)
+            sum3 = load(sums, left + 3 * stride, width)
+            for place in range(index(listed, 0)):
+                row = index(listed, 1 + place)
+                grad = load(grad_y.data, row * grad_y.stride + left, width)
+                entry = shifted(table, row * TABLE_WIDTH + VALUES)
+                sum0 = sum0 + item(entry, 0) * grad
+                sum1 = sum1 + item(entry, INPUTS) * grad
+                sum2 = sum2 + item(entry, 2 * INPUTS) * grad
+                sum3 = sum3 + item(entry, 3 * INPUTS) * grad
+            store(sums, left, sum0)
+            store(sums, left + stride, sum1)
+            store(sums, left + 2 * stride, sum2)
+            store(sums, left + 3 * stride, sum3)
+            left += width
+        return left
+
+    return panels
+
+
+_values_64, _values_32, _values_16 = map(_value_panels, (64, 32, 16))
+_slopes_64, _slopes_32, _slopes_16 = map(_slope_panels, (64, 32, 16))
+_intervals_64, _intervals_16 = map(_interval_panels, (64, 16))
 
 
 @part_of_kernel
-def add_splines(y: Matrix, x: Matrix, layer: Any, weights: Any, table: Any, rows: int) -> None:
+def add_splines(y: Matrix, x: Matrix, layer: PackedLayer, weights: Any, table: Any, rows: int) -> None:
     columns = padded(layer.outputs)
     stride = stride_for(layer.outputs)
-    per_input = (layer.count + 3) * stride
+    per_input = (layer.splines + 3) * stride
     for start in range(0, layer.inputs, INPUTS):
-        _tabulate(table, x, layer, rows, start, rows < 0)
-        weight = Matrix(shifted(weights, layer.splines + start * per_input), stride)
-        inputs = min(INPUTS, layer.inputs - start)
-        left = _panels_of_64(y, table, weight, per_input, rows, inputs, columns - columns, columns)
-        left = _panels_of_32(y, table, weight, per_input, rows, inputs, left, columns)
-        _panels_of_16(y, table, weight, per_input, rows, inputs, left, columns)
+        _tabulate(table, x, layer, weights, rows, start, np.bool_(False))
+        weight = Matrix(shifted(weights, layer.spline_weight + start * per_input), stride)
+        left = _values_64(y, table, weight, per_input, rows, np.int64(0), columns)
+        left = _values_32(y, table, weight, per_input, rows, left, columns)
+        _values_16(y, table, weight, per_input, rows, left, columns)
+
+
+@part_of_kernel
+def _list_by_interval(lists: Any, table: Any, rows: int, intervals: int) -> None:
+    """`lists` is [intervals, INPUTS, LIST_LENGTH] of int32. Each has its length, and then its rows."""
+    for number in range(intervals * INPUTS):
+        store(lists, number * LIST_LENGTH, np.int32(0))
+    for row in range(rows):
+        for lane in range(INPUTS):
+            listed = shifted(lists, (index(table, row * TABLE_WIDTH + INTERVAL + lane) * INPUTS + lane) * LIST_LENGTH)
+            length = index(listed, 0) + 1
+            store(listed, 0, np.int32(length))
+            store(listed, length, np.int32(row))
 
 
 @part_of_kernel
 def add_spline_gradients(
-    grad_x: Matrix, grad_y: Matrix, x: Matrix, layer: Any, backward_weights: Any, grad_weights: Any, table: Any, rows: int
+    grad_x: Matrix, grad_y: Matrix, x: Matrix, layer: PackedLayer, all_weights: Any, table: Any, rows: int
 ) -> None:
-    """Add to the gradients of the inputs and of the weights."""
+    """Add to the gradient of the weights, and to that of the inputs unless it has the stride 0.
+
+    `all_weights` points to the packed weights, to those for the backward pass, and to the gradient.
+    """
+    weights, backward_weights, grad_weights = all_weights
     columns = padded(layer.outputs)
     stride = stride_for(layer.outputs)
-    per_input = (layer.count + 3) * stride
-    together = max(1, min(INPUTS, 256 // columns))
+    per_input = (layer.splines + 3) * stride
+    lists = shifted(table, ROWS * TABLE_WIDTH)
     for start in range(0, layer.inputs, INPUTS):
-        _tabulate(table, x, layer, rows, start, rows > 0)
-        differences = shifted(backward_weights, layer.differences + start * per_input)
-        grad_weight = shifted(grad_weights, layer.splines + start * per_input)
-        inputs = min(INPUTS, layer.inputs - start)
-        for first_lane in range(0, inputs, together):
-            for row in range(rows):
-                grads = shifted(grad_y.data, row * grad_y.stride)
-                for lane in range(first_lane, min(inputs, first_lane + together)):
-                    entry = shifted(table, row * TABLE_WIDTH + lane)
-                    first = lane * per_input + index(entry, FIRST)
-                    value0 = item(entry, VALUES)
-                    value1 = item(entry, VALUES + INPUTS)
-                    value2 = item(entry, VALUES + 2 * INPUTS)
-                    value3 = item(entry, VALUES + 3 * INPUTS)
-                    slope0 = item(entry, SLOPES)
-                    slope1 = item(entry, SLOPES + INPUTS)
-                    slope2 = item(entry, SLOPES + 2 * INPUTS)
-                    result = load(table, VALUES, LANES) * 0
-                    for column in range(0, columns, LANES):
-                        grad = load(grads, column, LANES)
-                        at = first + column
-                        slope = slope0 * load(differences, at, LANES)
-                        slope = slope + slope1 * load(differences, at + stride, LANES)
-                        slope = slope + slope2 * load(differences, at + 2 * stride, LANES)
-                        result = result + slope * grad
-                        store(grad_weight, at, load(grad_weight, at, LANES) + value0 * grad)
-                        store(grad_weight, at + stride, load(grad_weight, at + stride, LANES) + value1 * grad)
-                        store(grad_weight, at + 2 * stride, load(grad_weight, at + 2 * stride, LANES) + value2 * grad)
-                        store(grad_weight, at + 3 * stride, load(grad_weight, at + 3 * stride, LANES) + value3 * grad)
-                    target = row * grad_x.stride + start + lane
-                    store(grad_x.data, target, item(grad_x.data, target) + total(result))
+        _tabulate(table, x, layer, weights, rows, start, np.bool_(True))
+        if grad_x.stride:
+            grads = Matrix(shifted(grad_x.data, start), grad_x.stride)
+            differences = Matrix(shifted(backward_weights, layer.differences + start * per_input), stride)
+            left = _slopes_64(grads, grad_y, table, differences, per_input, rows, np.int64(0), columns)
+            left = _slopes_32(grads, grad_y, table, differences, per_input, rows, left, columns)
+            _slopes_16(grads, grad_y, table, differences, per_input, rows, left, columns)
+        _list_by_interval(lists, table, rows, layer.splines + 4)
+        for lane in range(min(INPUTS, layer.inputs - start)):
+            for interval in range(layer.splines + 4):
+                listed = shifted(lists, (interval * INPUTS + lane) * LIST_LENGTH)
+                if index(listed, 0):
+                    first = layer.spline_weight + (start + lane) * per_input + interval * stride
+                    sums = Matrix(shifted(grad_weights, first), stride)
+                    left = np.int64(0)
+                    if HAS_AVX512:
+                        left = _intervals_64(sums, grad_y, shifted(table, lane), listed, left, columns)
+                    _intervals_16(sums, grad_y, shifted(table, lane), listed, left, columns)

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from gns_kan.nn.kernels.operands import Gradients, Inputs, Layer, Norm
-from gns_kan.nn.kernels.tiles import packing, passes
+from gns_kan.nn.kernels.tiles import packing
+from gns_kan.nn.kernels.tiles.backward import backward_kernel, summing_kernel
+from gns_kan.nn.kernels.tiles.forward import forward_kernel
+from gns_kan.nn.kernels.tiles.job import Job, check_edges
 from gns_kan.nn.kernels.tiles.layout import IDENTITY, RELU, ROWS, SILU, LayerShape, Layout, layout_of, padded
 from gns_kan.nn.kernels.tiles.packing import Addresses, Window
-from gns_kan.runtime.numba_threads import share_among_threads
+from gns_kan.nn.kernels.tiles.rows import RUN
+from gns_kan.runtime.numba_threads import run_parts, share_among_threads
 
 _ACTIVATIONS = {"identity": IDENTITY, "silu": SILU, "relu": RELU}
 LEAST_WORK = 2**18
@@ -37,24 +41,28 @@ class Stack:
         self.layers = layers
         self.norm = norm
         self.layout, self.windows, self.outputs = _plan(tuple(map(_shape, layers)), part, node_width)
+        self.table = self.layout.layers.data_ptr()
+        self.has_splines = layers[0].splines is not None
         self.sources = [_addresses(layer) for layer in layers]
         self.packed = _empty(self.layout.size).zero_()
         address = self.packed.data_ptr()
         for window in self.windows:
-            packing.pack(address, self.layout.layers, window, self.sources[window.layer])
+            layer = layers[window.layer]
+            packing.pack(address, self.table, window, self.sources[window.layer], layer.scale, layer.shift)
         if norm:
-            packing.pack_norm(address, self.layout.norm, self.outputs, norm.weight.data_ptr(), norm.bias.data_ptr())
+            weight, bias, epsilon = norm
+            packing.pack_norm(address, self.layout.norm, self.outputs, weight.data_ptr(), bias.data_ptr(), epsilon)
 
     def forward(self, inputs: Inputs, out: Tensor, aggregated: Tensor | None = None, save: bool = False) -> Saved:
-        """Fill `out` and add to `aggregated`, as `passes` describes."""
+        """Fill `out` and add to `aggregated`, as `job` describes."""
         rows = inputs.x.shape[0]
         parts = self._parts(rows)
         if inputs.projected is not None and not _are_sorted(inputs, inputs.projected.shape[0]):
             parts = 1
-        saved = Saved(_empty(rows * (self.layout.saved_width + 1)) if save else None, parts)
+        saved = Saved(_empty(rows * (self.layout.saved_width + 1) + RUN) if save else None, parts)
         scratch = _empty(parts * self.layout.scratch_size)
         job = self._job(inputs, saved, scratch, out, aggregated, inputs.projected)
-        passes.forward(job, self.layout.layers, self.norm.epsilon if self.norm else 0.0)
+        run_parts(forward_kernel(self.has_splines), job, parts)
         return saved
 
     def backward(
@@ -70,15 +78,27 @@ class Stack:
         saved = saved or Saved(None, self._parts(inputs.x.shape[0]))
         parts = saved.parts
         backward_weights = _empty(layout.backward_size)
-        packing.pack_for_backward(backward_weights.data_ptr(), self.packed.data_ptr(), layout.layers)
+        packing.pack_for_backward(backward_weights.data_ptr(), self.packed.data_ptr(), self.table, len(self.layers))
         grad_x = torch.empty_like(inputs.x) if for_rows else None
         grad_before = torch.empty_like(inputs.before) if for_rows and inputs.before is not None else None
         grad_projected = None if inputs.projected is None else _empty(parts, *inputs.projected.shape)
         grad_packed = _empty(parts * layout.size)
         scratch = _empty(parts * layout.scratch_size)
-        job = self._job(inputs, saved, scratch, grad_out, grad_aggregated, grad_projected)
-        grads = map(_address, (backward_weights, grad_packed, grad_x, grad_before))
-        passes.backward(job, passes.BackwardJob(*grads), layout.layers)
+        job = self._job(
+            inputs,
+            saved,
+            scratch,
+            grad_out,
+            grad_aggregated,
+            grad_projected,
+            backward_weights=backward_weights.data_ptr(),
+            grad_weights=grad_packed.data_ptr(),
+            grad_x=_address(grad_x),
+            grad_before=_address(grad_before),
+        )
+        run_parts(backward_kernel(self.has_splines), job, parts)
+        if parts > 1:
+            run_parts(summing_kernel(), job, parts)
         return Gradients(grad_x, grad_before, None if grad_projected is None else grad_projected[0], grad_packed)
 
     def unpack(self, grad_packed: Tensor, grads: Sequence[Layer]) -> list[Tensor]:
@@ -86,7 +106,7 @@ class Stack:
         address = grad_packed.data_ptr()
         for window in self.windows:
             target = _addresses(grads[window.layer])
-            packing.unpack(address, self.layout.layers, window, self.sources[window.layer], target)
+            packing.unpack(address, self.table, window, self.sources[window.layer], target)
         if not self.norm:
             return []
         starts = self.layout.norm, self.layout.norm + padded(self.outputs)
@@ -103,14 +123,17 @@ class Stack:
         out: Tensor | None,
         aggregated: Tensor | None,
         projected: Tensor | None,
-    ) -> passes.Job:
+        **backward: int,
+    ) -> Job:
         layout = self.layout
         rows, width = inputs.x.shape
-        return passes.Job(
+        return Job(
             rows=rows,
             parts=saved.parts,
             scratch=scratch.data_ptr(),
             scratch_size=layout.scratch_size,
+            layers=self.table,
+            depth=len(self.layers),
             weights=self.packed.data_ptr(),
             weights_size=layout.size,
             norm=layout.norm if self.norm else 0,
@@ -127,6 +150,7 @@ class Stack:
             out=_address(out),
             aggregated=_address(aggregated),
             projected=_address(projected),
+            **backward,
         )
 
 
@@ -141,19 +165,19 @@ def _plan(shapes: tuple[LayerShape, ...], part: str, node_width: int) -> tuple[L
         shapes = (first._replace(inputs=node_width, outputs=2 * padded(first.outputs)),)
     elif part == "edges":
         windows[0] = windows[0]._replace(first_input=2 * node_width, has_bias=0)
-        shapes = (first._replace(inputs=first.inputs - 2 * node_width), *shapes[1:])
+        shapes = (first._replace(inputs=first.inputs - 2 * node_width, has_bias=0), *shapes[1:])
     return layout_of(shapes), windows, shapes[-1].outputs
 
 
 def _shape(layer: Layer) -> LayerShape:
     outputs, inputs = layer.weight.shape
     count = 0 if layer.splines is None else layer.splines.shape[2]
-    return LayerShape(inputs, outputs, _ACTIVATIONS[layer.activation], count, layer.scale, layer.shift)
+    return LayerShape(inputs, outputs, _ACTIVATIONS[layer.activation], layer.bias is not None, count)
 
 
 def _are_sorted(edges: Inputs, nodes: int) -> bool:
     """By receiver. The kernels check no index, so that is done here too."""
-    valid, ordered = passes.check_edges(_address(edges.senders), _address(edges.receivers), edges.x.shape[0], nodes)
+    valid, ordered = check_edges(_address(edges.senders), _address(edges.receivers), edges.x.shape[0], nodes)
     if not valid:
         raise IndexError(f"an edge joins a node that is not among the {nodes} nodes")
     return ordered
