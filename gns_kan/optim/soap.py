@@ -59,7 +59,8 @@ class SOAP(torch.optim.Optimizer):
         if like.is_cuda and self.cuda_graph:
             self._replay_updates(taken)
         else:
-            for group in self.param_groups:
+            remaining = self._step_by_kernel(taken) if like.is_cpu else self.param_groups
+            for group in remaining:
                 grad = torch.stack([parameter.grad for parameter in group["params"]])
                 direction = _direction(grad, self._state_of(group), taken, group)
                 torch._foreach_add_(group["params"], direction.unbind(), alpha=-_step_size(group))
@@ -73,6 +74,29 @@ class SOAP(torch.optim.Optimizer):
         if not state:
             state.update(_initial_state(torch.stack(group["params"])))
         return state
+
+    def _step_by_kernel(self, taken: Tensor) -> list[dict[str, Any]]:
+        """Step the groups that the CPU's kernel covers, and return the others."""
+        from gns_kan.optim import soap_numba  # Numba takes long to import
+
+        stacks = []
+        others = []
+        for group in self.param_groups:
+            state = self._state_of(group)
+            if not soap_numba.covers(group["params"]):
+                others.append(group)
+                continue
+            for name, values in state.items():  # a loaded state may lie otherwise
+                state[name] = values.contiguous()
+            axes = _rotated_axes(state["mean"])
+            bases = [state[f"basis{axis}"] for axis in axes]
+            covariances = [state[f"covariance{axis}"] for axis in axes]
+            first, second = group["betas"]
+            rates = _step_size(group), 1 - first, 1 - second, group["eps"]
+            stacks.append(soap_numba.Stack(group["params"], state["mean"], state["square"], bases, covariances, rates))
+        if stacks and taken:
+            soap_numba.step(stacks)
+        return others
 
     def _replay_updates(self, taken: Tensor) -> None:
         grads = [parameter.grad for group in self.param_groups for parameter in group["params"]]

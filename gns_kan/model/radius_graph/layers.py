@@ -92,7 +92,9 @@ class Block(nn.Module):
         aggregated = edge_function.on_edges(self._update_edges, nodes, edges, senders, receivers)
         return node_function.on_rows(self._update_nodes, nodes, aggregated)
 
-    def _update_edges(self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]) -> Tensor:
+    def _update_edges(
+        self, nodes: Tensor, edges: list[Tensor], senders: list[Tensor], receivers: list[Tensor]
+    ) -> Tensor:
         """Returns the sum of the messages at each receiver."""
         projected = self.edge_function.project_nodes(nodes)
         aggregated = torch.zeros_like(nodes)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.compiling import part_of_kernel, versioned
 from gns_kan.nn.kernels.tiles.job import (
     clear,
     clear_padding,
@@ -19,7 +18,6 @@ from gns_kan.nn.kernels.tiles.job import (
     tile_in,
 )
 from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
-from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix, product
 from gns_kan.nn.kernels.tiles.rows import (
     activate_with_slopes,
     add_column_sums,
@@ -29,6 +27,8 @@ from gns_kan.nn.kernels.tiles.rows import (
     normalise_backward,
 )
 from gns_kan.nn.kernels.tiles.splines import add_spline_gradients
+from gns_kan.runtime.numba_compiling import part_of_kernel, versioned
+from gns_kan.runtime.numba_matrix import LANES, Matrix, product
 from gns_kan.runtime.numba_threads import kernel_for_threads
 from gns_kan.runtime.simd import floats_at, load, shifted, store
 

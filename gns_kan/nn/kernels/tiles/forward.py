@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.compiling import versioned
 from gns_kan.nn.kernels.tiles.job import first_row, input_tile, job_at, layer_of, room_of, rows_at, rows_from, tile_in
 from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
-from gns_kan.nn.kernels.tiles.matrix import Matrix, product
 from gns_kan.nn.kernels.tiles.rows import activate, add_rows, in_order, normalise
 from gns_kan.nn.kernels.tiles.splines import add_splines
+from gns_kan.runtime.numba_compiling import versioned
+from gns_kan.runtime.numba_matrix import Matrix, product
 from gns_kan.runtime.numba_threads import kernel_for_threads
 from gns_kan.runtime.simd import floats_at, shifted
 

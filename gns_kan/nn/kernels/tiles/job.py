@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.compiling import kernel, part_of_kernel
 from gns_kan.nn.kernels.tiles.layout import ROWS, TILES, PackedLayer, layer_at, padded
-from gns_kan.nn.kernels.tiles.matrix import LANES, Matrix
 from gns_kan.nn.kernels.tiles.rows import RUN, Picked, add_rows, in_order
+from gns_kan.runtime.numba_compiling import kernel, part_of_kernel
+from gns_kan.runtime.numba_matrix import LANES, Matrix
 from gns_kan.runtime.simd import floats_at, integers_at, item, load, shifted, store, tuple_reader
 
 

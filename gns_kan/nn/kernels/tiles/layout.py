@@ -18,7 +18,7 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
-from gns_kan.nn.kernels.tiles.matrix import LANES
+from gns_kan.runtime.numba_matrix import LANES
 from gns_kan.runtime.simd import tuple_reader
 
 ROWS = 96

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.compiling import kernel
 from gns_kan.nn.kernels.tiles.layout import layer_at, padded, spline_rows, stride_for
-from gns_kan.nn.kernels.tiles.matrix import LANES
+from gns_kan.runtime.numba_compiling import kernel
+from gns_kan.runtime.numba_matrix import LANES
 from gns_kan.runtime.simd import floats_at, integers_at, item, load, shifted, store
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.compiling import part_of_kernel
 from gns_kan.nn.kernels.tiles.layout import ROWS, SILU, padded
-from gns_kan.nn.kernels.tiles.matrix import HAS_AVX512, LANES, Matrix
+from gns_kan.runtime.numba_compiling import part_of_kernel
+from gns_kan.runtime.numba_matrix import HAS_AVX512, LANES, Matrix
 from gns_kan.runtime.simd import as_exponents, item, load, maximum, minimum, shifted, step, store, total
 
 IN_ORDER = np.arange(ROWS, dtype=np.int64)

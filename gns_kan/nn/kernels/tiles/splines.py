@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.compiling import part_of_kernel
 from gns_kan.nn.kernels.tiles.layout import INPUTS, LIST_LENGTH, ROWS, TABLE_WIDTH, PackedLayer, padded, stride_for
-from gns_kan.nn.kernels.tiles.matrix import HAS_AVX512, Matrix
+from gns_kan.runtime.numba_compiling import part_of_kernel
+from gns_kan.runtime.numba_matrix import HAS_AVX512, Matrix
 from gns_kan.runtime.simd import as_indices, floor, folded, index, item, load, maximum, minimum, shifted, store, totals
 
 # The splines of `INPUTS` inputs at a time are held in a table. These are the offsets of the fields in a row of it.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
-from gns_kan.nn.kernels.tiles.compiling import part_of_kernel
+from gns_kan.runtime.numba_compiling import part_of_kernel
 from gns_kan.runtime.simd import item, load, shifted, store
 
 LANES = 16
