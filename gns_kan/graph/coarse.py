@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gns_kan.graph.radius import radius_graph
+from gns_kan.graph.radius import exporting, radius_graph
 
 
 class CoarseGraph(NamedTuple):
@@ -42,9 +42,28 @@ def coarse_graph(
     radius graph.
     """
     scene = torch.zeros_like(apart, dtype=torch.int64) if batch is None else torch.unique(batch, return_inverse=True)[1]
-    key = cluster_keys(positions, cell, apart, scene)
-    _, cluster, sizes = torch.unique(key, return_inverse=True, return_counts=True)
+    cluster, sizes, centres = _clusters(positions.detach().double(), cell, apart, scene)
+    scenes = None if batch is None else torch.zeros_like(sizes).index_copy_(0, cluster, scene)
+    return CoarseGraph(cluster, sizes[:, None], radius_graph(centres, radius, scenes, box))
+
+
+def _clusters(points: Tensor, cell: float, apart: Tensor, scene: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each point's cluster; and each cluster's number of points, and their mean."""
+    if not torch.jit.is_scripting():
+        found = _clusters_by_kernel(points, cell, apart, scene)
+        if found is not None:
+            return found
+    _, cluster, sizes = torch.unique(cluster_keys(points, cell, apart, scene), return_inverse=True, return_counts=True)
     graph = CoarseGraph(cluster, sizes[:, None], cluster)
-    centres = cluster_sum(positions.detach().double(), graph) / graph.sizes
-    scenes = torch.zeros_like(sizes).index_copy_(0, cluster, scene)
-    return CoarseGraph(cluster, graph.sizes, radius_graph(centres, radius, None if batch is None else scenes, box))
+    return cluster, sizes, cluster_sum(points, graph) / graph.sizes
+
+
+def _clusters_by_kernel(
+    points: Tensor, cell: float, apart: Tensor, scene: Tensor
+) -> tuple[Tensor, Tensor, Tensor] | None:
+    if not points.is_cpu or exporting() or not len(points):
+        return None
+    from gns_kan.graph.coarse_numba import clusters  # Numba takes a while to import
+
+    found = clusters(points.contiguous().numpy(), cell, 2 * scene.numpy() + apart.numpy())
+    return found and (torch.from_numpy(found.cluster), torch.from_numpy(found.sizes), torch.from_numpy(found.centres))

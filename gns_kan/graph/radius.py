@@ -1,7 +1,6 @@
 """The radius graph by a cell list, from built-in torch operators, so that it runs on any device and scripts."""
 
-from typing import Any
-
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -43,27 +42,28 @@ def radius_graph(
     if not torch.jit.is_scripting() and box is not None:
         box = torch.as_tensor(box, dtype=torch.float64)
     if not exporting():
-        if not bool(positions.isfinite().all()):
-            raise ValueError("positions must be finite")
         if box is not None and (list(box.shape) != [dim] or not bool(((box >= 0) & box.isfinite()).all())):
             raise ValueError(f"box must hold {dim} periods of 0 or more")
         if count == 0:
             return torch.zeros([2, 0], dtype=torch.int64, device=positions.device)
+        if not bool((positions.detach() * 0).sum() == 0):
+            raise ValueError("positions must be finite")
 
-    axes, radius = _measured(positions, radius)
-    box = None if box is None else box.to(axes)
-    periods = axes.new_zeros([dim]) if box is None else box
+    radius = _rounded(radius, positions)
     reach = radius * 1.000001  # of the search for candidates, so that rounding loses none
+    scenes = None if batch is None else torch.unique(batch, return_inverse=True)[1]
     if not torch.jit.is_scripting():
         cluster.check_search(search)
-        if search == "cluster" and not exporting() and not periods.any():
+        if search == "cluster" and not exporting() and (box is None or not box.any()):
+            axes = _axes(positions)
             senders, receivers = cluster.candidates(axes.t(), reach, batch)
             return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, None)]
-    scenes = None if batch is None else torch.unique(batch, return_inverse=True)[1]
+        if positions.is_cpu and not exporting():
+            return _walk(positions, radius, reach, scenes, box)
+    axes = _axes(positions)
+    box = None if box is None else box.to(axes)
+    periods = axes.new_zeros([dim]) if box is None else box
     keys, order, sizes = sort_by_cell(axes, reach, scenes, periods)
-    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this exact test)
-        if axes.is_cpu and not exporting():
-            return _walk(axes, radius, periods.tolist(), order, keys, sizes.tolist())
     starts, lengths = _candidate_runs(keys, order, sizes)
     return _close_pairs(axes, radius, box, order, starts, lengths)
 
@@ -75,7 +75,8 @@ def graph_from_pairs(positions: Tensor, radius: float, pairs: Tensor, box: Tenso
         raise ValueError(f"pairs must be whole numbers of shape [2, pairs], got shape {list(pairs.shape)}")
     if bool(((pairs < 0) | (pairs >= count)).any()):
         raise ValueError(f"pairs must hold particle numbers from 0 to {count - 1}")
-    axes, radius = _measured(positions, radius)
+    axes = _axes(positions)
+    radius = _rounded(radius, positions)
     pairs = pairs.to(positions.device, torch.int64)
     pairs = pairs[:, _close(axes, pairs[0], axes, pairs[1], radius, None if box is None else box.to(axes))]
     loops = torch.arange(count, device=positions.device) * (count + 1)
@@ -91,17 +92,23 @@ def exporting() -> bool:
         return torch.compiler.is_exporting()
 
 
-def _measured(positions: Tensor, radius: float) -> tuple[Tensor, float]:
-    """Coordinates [dim, points] in float64, and the radius as the dtype of `positions` has it."""
-    if positions.dtype != torch.float64:
-        radius = float(torch.full([1], radius, dtype=positions.dtype))
-    return positions.detach().double().t().contiguous(), radius
+def _axes(positions: Tensor) -> Tensor:
+    """Coordinates [dim, points] in float64."""
+    return positions.detach().double().t().contiguous()
 
 
-def _walk(*arguments: Any) -> Tensor:
+def _rounded(radius: float, positions: Tensor) -> float:
+    """As the dtype of `positions` has it."""
+    return radius if positions.dtype == torch.float64 else float(torch.full([1], radius, dtype=positions.dtype))
+
+
+def _walk(positions: Tensor, radius: float, reach: float, scenes: Tensor | None, box: Tensor | None) -> Tensor:
     from gns_kan.graph.walk import close_pairs  # Numba takes a while to import
 
-    return close_pairs(*arguments)
+    points = positions.detach().double().contiguous().numpy()
+    periods = np.zeros(points.shape[1]) if box is None else box.detach().cpu().contiguous().numpy()
+    numbers = np.zeros(len(points), np.int64) if scenes is None else scenes.numpy()
+    return torch.from_numpy(close_pairs(points, radius, numbers, periods, reach))
 
 
 def sort_by_cell(axes: Tensor, reach: float, scenes: Tensor | None, periods: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.nn.kan import KANLinear
-from gns_kan.nn.kernels import chosen_kernel
+from gns_kan.nn.kernels import kernels_allowed, kernels_take
 
 LANES = 16
 """The kernels take widths that are multiples of this."""
@@ -47,7 +47,7 @@ def along_cubic(
     velocity over either half of the step is cut to twice that over the other, or to 0 if they have opposite signs.
     Both changes are counted from the `fall` [dim, 1] that gravity gives in half a step.
     """
-    if not torch.jit.is_scripting() and _kernels_allowed(points) and points.dtype in (torch.float32, torch.float64):
+    if not torch.jit.is_scripting() and kernels_allowed(points):
         return _by_kernel("along_cubic", points, velocity, motion, fall, weights, limits)
     mean, last = motion.unbind()
     middle = torch.add(mean, mean - last, alpha=1 / (weights.shape[0] - 1))  # the mean before the last frame
@@ -148,14 +148,8 @@ _NO_LAYER = torch.empty(1, 0)
 
 
 @torch.jit.unused
-def _kernels_allowed(values: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and values.is_cpu and chosen_kernel() in ("auto", "numba")
-
-
-@torch.jit.unused
 def _kernel_fits(values: Tensor, widths: list[int]) -> bool:
-    single = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _kernels_allowed(values) and single and math.gcd(LANES, *widths) == LANES
+    return kernels_take(values) and math.gcd(LANES, *widths) == LANES
 
 
 def _by_kernel(name: str, *inputs: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""`soap`'s step in float32 on a CPU, in Numba. A parameter's many small operations are done while it is in the cache."""
+"""`soap`'s step in float32 on a CPU, in Numba. All the work on a parameter is done while it is in the cache."""
 
 import math
 from functools import cache

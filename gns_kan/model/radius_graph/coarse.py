@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from gns_kan.graph.coarse import CoarseGraph, cluster_sum
-from gns_kan.model.radius_graph.layers import Block, Encoder, add_pair_forces, cluster_masses
+from gns_kan.model.radius_graph.layers import Block, Encoder, cluster_masses
+from gns_kan.model.radius_graph.pair_forces import add_pair_forces
 from gns_kan.model.settings import Architecture
 from gns_kan.model.updaters import updater
 

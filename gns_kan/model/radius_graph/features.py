@@ -1,5 +1,6 @@
 """The inputs of the radius graph's nodes, edges and clusters."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +10,7 @@ from gns_kan.graph.radius import nearest_image
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.features import Features
 from gns_kan.model.settings import Architecture
+from gns_kan.nn.kernels import kernels_allowed
 
 
 class GraphFeatures(Features):
@@ -46,12 +48,16 @@ class GraphFeatures(Features):
     def edges(self, points: Tensor, velocity: Tensor, bounds: Tensor, edges: Tensor, coarse: bool = False) -> Tensor:
         """[edges, edge_width], from the latest positions and velocities [points, dim]."""
         reach = coarse_reach(self.radius) if coarse else self.radius
-        offset = nearest_image(_sender_less_receiver(points, edges), self.box(bounds)) / reach
+        # Neighbours' velocities differ by about what one frame's acceleration adds to them.
+        usual = (4 if coarse else 2) * self.acceleration_std.to(velocity)
+        box = self.box(bounds)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
+            if kernels_allowed(points) and not (points.requires_grad or velocity.requires_grad or bounds.requires_grad):
+                return _by_kernel(self.edge_width, points, velocity, edges, box, reach, usual)
+        offset = nearest_image(_sender_less_receiver(points, edges), box) / reach
         distance = torch.linalg.vector_norm(offset, dim=1, keepdim=True)
         if not self.relative_velocity:
             return torch.cat([offset, distance], dim=1)
-        # Neighbours' velocities differ by about what one frame's acceleration adds to them.
-        usual = (4 if coarse else 2) * self.acceleration_std.to(velocity)
         return torch.cat([offset, distance, _sender_less_receiver(velocity, edges) / usual], dim=1)
 
     def grid_points(self, points: Tensor, bounds: Tensor) -> Tensor:
@@ -70,3 +76,16 @@ class GraphFeatures(Features):
 
 def _sender_less_receiver(values: Tensor, edges: Tensor) -> Tensor:
     return values.index_select(0, edges[0]) - values.index_select(0, edges[1])
+
+
+def _by_kernel(
+    width: int, points: Tensor, velocity: Tensor, edges: Tensor, box: Tensor | None, reach: float, usual: Tensor
+) -> Tensor:
+    from gns_kan.model.radius_graph.edges_numba import edge_features  # Numba takes long to import
+
+    features = points.new_empty(edges.shape[1], width)
+    motion = [np.ascontiguousarray(values.numpy(), np.float64) for values in (points, velocity)]
+    periods = np.zeros(points.shape[1]) if box is None else box.numpy().astype(np.float64)
+    ends = tuple(np.ascontiguousarray(row) for row in edges.numpy())
+    edge_features(features.numpy(), *motion, ends, periods, reach, usual.numpy().astype(np.float64))
+    return features

@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from gns_kan.data.fields import Field
 from gns_kan.graph.coarse import CoarseGraph, cluster_sum
+from gns_kan.model.radius_graph.pair_forces import add_pair_forces
 from gns_kan.model.settings import Architecture
 from gns_kan.model.updaters import updater
 from gns_kan.nn.compiling import compiled
@@ -139,21 +140,6 @@ def training_runner(device: torch.device, checkpointed: bool) -> Runner:
         return nodes
 
     return run
-
-
-def add_pair_forces(
-    totals: Tensor, forces: Tensor, senders: Tensor, receivers: Tensor, masses: Tensor | None = None
-) -> Tensor:
-    """Add each edge's force to its receiver, and take it from its sender.
-
-    With `masses` [nodes, 1], each of the two gets a share in proportion to the other's mass, which conserves momentum.
-    """
-    forces = 0.2 * forces  # about 20 of them add up at a node
-    if masses is None:
-        return totals.index_add_(0, receivers, forces).index_add_(0, senders, -forces)
-    sender_mass = masses.index_select(0, senders)
-    share = 2 * sender_mass / (sender_mass + masses.index_select(0, receivers))
-    return totals.index_add_(0, receivers, forces * share).index_add_(0, senders, forces * (share - 2))
 
 
 def cluster_masses(masses: Tensor | None, graph: CoarseGraph) -> Tensor:

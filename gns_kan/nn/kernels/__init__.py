@@ -27,17 +27,18 @@ def use_kernel(name: str) -> None:
     _choice = name
 
 
-def chosen_kernel() -> str:
-    """What `use_kernel` was last given."""
-    return _choice
+@torch.jit.unused
+def kernels_allowed(values: Tensor) -> bool:
+    """Whether Numba's kernels may stand in for built-in operators on these values."""
+    if torch.compiler.is_compiling() or not values.is_cpu or _choice not in ("auto", "numba"):
+        return False
+    recorded = torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+    return not recorded and values.dtype in (torch.float32, torch.float64)
 
 
 def kernels_take(values: Tensor) -> bool:
-    """Whether the CPU's kernels for whole networks may work on these values."""
-    if torch.compiler.is_compiling() or not values.is_cpu or values.dtype != torch.float32:
-        return False
-    transformed = torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active()
-    return not transformed and _choice in ("auto", "numba") and not torch._C._is_tracing()
+    """The same, for the kernels that have float32 only."""
+    return kernels_allowed(values) and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
 def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
