@@ -27,7 +27,9 @@ main_job() {
     "$python" -m gns_kan export "${model[@]}" --output_file "$work/$1/simulator.pt"
 }
 
-part tests "$python" -m pytest -m "gpu and not slow" -n 4 --tb=short &
+# Only the files that name a device are read, as others import libraries that a GPU's container may lack.
+mapfile -t files < <(grep -rlE 'mark\.gpu|\bdevice\b' tests --include='test_*.py')
+part tests "$python" -m pytest "${files[@]}" -m "gpu and not slow" -n 4 --tb=short &
 part generate "$python" -m gns_kan generate sand --output_path "$work/sand" --train 8 --valid 1 --test 2
 part small main_job small &
 part fast main_job fast &
