@@ -59,7 +59,8 @@ def radius_graph(
         if search == "cluster" and not exporting() and not periods.any():
             senders, receivers = cluster.candidates(axes.t(), reach, batch)
             return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, None)]
-    keys, order, sizes = _sort_by_cell(axes, reach, batch, periods)
+    scenes = None if batch is None else torch.unique(batch, return_inverse=True)[1]
+    keys, order, sizes = sort_by_cell(axes, reach, scenes, periods)
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only on this exact test)
         if axes.is_cpu and not exporting():
             return _walk(axes, radius, periods.tolist(), order, keys, sizes.tolist())
@@ -103,7 +104,7 @@ def _walk(*arguments: Any) -> Tensor:
     return close_pairs(*arguments)
 
 
-def _sort_by_cell(axes: Tensor, reach: float, batch: Tensor | None, periods: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def sort_by_cell(axes: Tensor, reach: float, scenes: Tensor | None, periods: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sorted keys of the points' cells, the order that sorts them, and the number of cells along each axis.
 
     An open axis is folded too, at many cells, so that keys fit 64 bits however far apart the points are;
@@ -114,7 +115,7 @@ def _sort_by_cell(axes: Tensor, reach: float, batch: Tensor | None, periods: Ten
     sides = (periods / sizes).masked_fill(periods == 0, reach)
     cells = torch.remainder(torch.floor(axes / sides[:, None]), sizes[:, None]).long()
     sizes = sizes.long()
-    key = torch.zeros_like(cells[0]) if batch is None else torch.unique(batch, return_inverse=True)[1]
+    key = torch.zeros_like(cells[0]) if scenes is None else scenes
     for axis in range(axes.shape[0]):
         key = key * sizes[axis] + cells[axis]
     key, order = torch.sort(key, stable=True)
@@ -124,6 +125,13 @@ def _sort_by_cell(axes: Tensor, reach: float, batch: Tensor | None, periods: Ten
 def _candidate_runs(keys: Tensor, order: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """Where in the order each point's nearby cells lie: starts and lengths [points, runs]."""
     cells, cell_of_sorted = torch.unique_consecutive(keys, return_inverse=True)
+    starts, lengths = nearby_runs(cells, keys, sizes)
+    cell_of_point = torch.empty_like(order).index_copy_(0, order, cell_of_sorted)
+    return starts.index_select(0, cell_of_point), lengths.index_select(0, cell_of_point)
+
+
+def nearby_runs(cells: Tensor, keys: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """The starts and lengths [cells, runs] among the sorted `keys`, of the cells around each of these."""
     steps = torch.arange(-1, 2, device=keys.device)
     nearby = cells[:, None]
     stride = torch.ones_like(sizes[0])
@@ -136,9 +144,7 @@ def _candidate_runs(keys: Tensor, order: Tensor, sizes: Tensor) -> tuple[Tensor,
         distinct = ((steps + 1 < size)[:, None] & distinct).flatten()  # with under 3 cells, each once
         stride = stride * size
     starts = torch.searchsorted(keys, nearby)
-    lengths = (torch.searchsorted(keys, nearby, right=True) - starts) * distinct
-    cell_of_point = torch.empty_like(order).index_copy_(0, order, cell_of_sorted)
-    return starts.index_select(0, cell_of_point), lengths.index_select(0, cell_of_point)
+    return starts, (torch.searchsorted(keys, nearby, right=True) - starts) * distinct
 
 
 def _close_pairs(
@@ -167,9 +173,14 @@ def _close_pairs(
 
 def _close(a: Tensor, in_a: Tensor, b: Tensor, in_b: Tensor, radius: float, box: Tensor | None) -> Tensor:
     """Which pairs of points, given by their indices into `a` and `b` [dim, points], are under `radius` apart."""
+    return torch.nonzero(square_distances(a, in_a, b, in_b, box) < radius * radius)[:, 0]
+
+
+def square_distances(a: Tensor, in_a: Tensor, b: Tensor, in_b: Tensor, box: Tensor | None) -> Tensor:
+    """[pairs], for pairs as `_close` takes them."""
     squared = torch.zeros_like(in_a, dtype=a.dtype)
     for axis in range(a.shape[0]):
         offset = a[axis].index_select(0, in_a).sub_(b[axis].index_select(0, in_b))
         offset = nearest_image(offset, None if box is None else box[axis])
         squared += offset.mul_(offset)
-    return torch.nonzero(squared < radius * radius)[:, 0]
+    return squared
