@@ -1,7 +1,9 @@
 """Replaying a function as a CUDA graph, for work that is bound by kernel launches."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,42 +21,60 @@ def padded_size(size: int, steps_per_doubling: int) -> int:
 class Recording(NamedTuple):
     graph: torch.cuda.CUDAGraph
     inputs: dict[str, Tensor]
-    result: Tensor
+    result: Any
 
 
 class CudaGraphRunner:
-    """Calls a function of named tensors, recording one graph for each set of shapes.
+    """Calls a function of named tensors and of constants, recording one graph for each set of shapes and constants.
 
-    It runs on the GPU that is current when this is made, and must not wait for it. All graphs share their memory, so
-    results last until the next call.
+    The first `eager_calls` with each are not recorded. It runs on the GPU that is current when this is made, and must
+    not wait for it. All graphs share their memory, so results last until the next call.
     """
 
-    def __init__(self, function: Callable[[dict[str, Tensor]], Tensor]) -> None:
+    def __init__(self, function: Callable[..., Any], eager_calls: int = 0) -> None:
         self.function = function
+        self.eager_calls = eager_calls
         self.pool = torch.cuda.graph_pool_handle()
-        self.stream = torch.cuda.Stream()
-        self.graphs: dict[object, Recording] = {}
+        self.stream = _side_stream(torch.cuda.current_device())
+        self.graphs: dict[Hashable, Recording] = {}
+        self._calls: Counter[Hashable] = Counter()
 
-    def __call__(self, tensors: dict[str, Tensor]) -> Tensor:
-        key = frozenset((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items())
+    def __call__(self, tensors: dict[str, Tensor], *constants: Hashable) -> Any:
+        shapes = frozenset((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items())
+        key = shapes, constants, _precision()
         with torch.cuda.device(self.stream.device):
             if key not in self.graphs:
-                self.graphs[key] = self._record(tensors)
+                self._calls[key] += 1
+                if self._calls[key] <= self.eager_calls:
+                    return self.function(tensors, *constants)
+                self.graphs[key] = self._record(tensors, constants)
             recording = self.graphs[key]
             for name, tensor in tensors.items():
                 recording.inputs[name].copy_(tensor, non_blocking=True)
             recording.graph.replay()
         return recording.result
 
-    def _record(self, tensors: dict[str, Tensor]) -> Recording:
+    def _record(self, tensors: dict[str, Tensor], constants: tuple[Hashable, ...]) -> Recording:
         inputs = {name: tensor.to(self.stream.device, copy=True) for name, tensor in tensors.items()}
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
-            for _ in range(WARM_UP_PASSES):
-                self.function(inputs)
+            for _ in range(max(1, WARM_UP_PASSES - self.eager_calls)):
+                self.function(inputs, *constants)
         graph = torch.cuda.CUDAGraph()
         # This waits for the warm-up and frees its cached memory, which the graphs' own pool could not use.
         # With "thread_local", the loader's and NCCL's threads go on meanwhile.
         with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            result = self.function(inputs)
+            result = self.function(inputs, *constants)
         return Recording(graph, inputs, result)
+
+
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all recordings, as cuBLAS keeps a workspace for each stream."""
+    return torch.cuda.Stream(device)
+
+
+def _precision() -> Hashable:
+    """The settings that choose the kernels of a matrix product."""
+    rounded_to = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+    return rounded_to, torch.backends.cuda.matmul.fp32_precision

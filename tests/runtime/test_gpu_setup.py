@@ -14,6 +14,7 @@ from gns_kan.data.samples import Samples
 from gns_kan.model.radius_graph.layers import pure_update
 from gns_kan.nn.compiling import compiled
 from gns_kan.nn.kernels import kan_torch
+from gns_kan.runtime import cuda_graphs
 from gns_kan.runtime.cuda_graphs import CudaGraphRunner
 from gns_kan.train.cuda_graph_loss import CudaGraphLoss, padded
 from gns_kan.train.loss import Loss
@@ -58,7 +59,7 @@ def cuda_calls(monkeypatch):
 
     class Stream:
         device = torch.device("cpu")
-        wait_stream = synchronize = lambda *_: None
+        __init__ = wait_stream = synchronize = lambda *_: None
 
     @contextmanager
     def device(chosen):
@@ -69,13 +70,20 @@ def cuda_calls(monkeypatch):
         return lambda *_, **__: calls.append(name)
 
     graph = SimpleNamespace(capture_begin=logged("begin"), capture_end=logged("end"), replay=logged("replay"))
-    stand_ins = {"Stream": Stream, "current_stream": Stream, "stream": nullcontext, "CUDAGraph": lambda: graph}
+    stand_ins = {
+        "Stream": Stream,
+        "current_stream": Stream,
+        "current_device": lambda: 0,
+        "stream": nullcontext,
+        "CUDAGraph": lambda: graph,
+    }
     stand_ins |= {name: logged(name) for name in ("empty_cache", "synchronize", "graph_pool_handle")}
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.cuda, "device", device)
     monkeypatch.setattr(torch._C, "_host_emptyCache", lambda: None, raising=False)
-    return calls
+    yield calls
+    cuda_graphs._side_stream.cache_clear()
 
 
 def test_nothing_is_compiled_within_a_recording(cuda_calls, monkeypatch):
