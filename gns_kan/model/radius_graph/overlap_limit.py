@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from gns_kan.graph.radius import nearest_image
 from gns_kan.model.calibration import Calibration
+from gns_kan.runtime.transfers import is_queued
 
 
 class OverlapLimit(nn.Module):
@@ -63,7 +64,8 @@ class OverlapLimit(nn.Module):
         least = self._least_distances(radii, first, second)
         least = least.minimum(self._lengths(_offsets(start, first, second, periods)) + self.recovery * least)
         first_mobility = mobility.index_select(0, first)
-        first_share = self.relaxation * first_mobility / (first_mobility + mobility.index_select(0, second))
+        pair_mobility = first_mobility + mobility.index_select(0, second)
+        first_share = self.relaxation * first_mobility / pair_mobility.masked_fill(pair_mobility == 0, 1)
         second_share = self.relaxation - first_share
 
         for _ in range(self.iterations):
@@ -95,7 +97,11 @@ class OverlapLimit(nn.Module):
         distances = self._lengths(_offsets(points, first, second, periods))
         close = distances < self.margin * self._least_distances(radii, first, second)
         movable = mobility.index_select(0, first) + mobility.index_select(0, second) > 0
-        chosen = torch.nonzero(close & movable & (first < second))[:, 0]
+        wanted = close & movable & (first < second)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript leaves a branch out only on this exact test)
+            if is_queued(points.device):  # counting them would take a wait, and a grain does not push itself
+                return first, torch.where(wanted, second, first)
+        chosen = torch.nonzero(wanted)[:, 0]
         return first.index_select(0, chosen), second.index_select(0, chosen)
 
     def _least_distances(self, radii: Tensor, first: Tensor, second: Tensor) -> Tensor:
