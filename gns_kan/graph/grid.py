@@ -59,6 +59,39 @@ def _by_numba(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None) -
 
 def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None, padded: bool) -> Grid:
     """`build_grid`. With `padded`, all tables have the length of the worst case until one look at the counts."""
+    corners, neighbours, places, counts = _tables(cells, sizes, levels, batch, padded)
+    if padded:
+        lengths: list[int] = torch.stack(counts).tolist()
+        neighbours = [table[: lengths[level]] for level, table in enumerate(neighbours)]
+        places = [table[: lengths[level]] for level, table in enumerate(places)]
+    return _with_children(corners, neighbours, places)
+
+
+def padded_grid(cells: Tensor, sizes: Tensor, batch: Tensor | None, lengths: list[int]) -> tuple[Grid, Tensor]:
+    """`build_grid` with no wait, in tables of the given `lengths`, and each level's count of nodes.
+
+    The nodes that are left over have no particles and no neighbours, and their parent is the next level's last node.
+    Unless each count is under its length the grid is wrong, though its indices are in range.
+    """
+    dim = cells.shape[0]
+    corners, neighbours, places, counts = _tables(cells, sizes, len(lengths), batch, True)
+    for level, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+        rows = torch.arange(length, device=cells.device)
+        used = rows < count
+        sources = rows.clamp(max=len(neighbours[level]) - 1)
+        others = neighbours[level].index_select(0, sources)[:, 1:]
+        others = torch.where(used[:, None] & (others < count), others.clamp(max=length), length)
+        neighbours[level] = torch.cat([rows[:, None], others], dim=1)
+        if level < len(places):
+            last = (lengths[level + 1] << dim) - 1
+            places[level] = torch.where(used, places[level].index_select(0, sources).clamp(max=last), last)
+    return _with_children(corners.clamp(max=lengths[0] - 1), neighbours, places), torch.stack(counts)
+
+
+def _tables(
+    cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | None, padded: bool
+) -> tuple[Tensor, list[Tensor], list[Tensor], list[Tensor]]:
+    """A grid's corners, neighbours and places, and each level's count of nodes."""
     dim = cells.shape[0]
     shifts = torch.arange(dim - 1, -1, -1, device=cells.device)[:, None]  # of each axis's bit in a corner's number
     bits = torch.arange(1 << dim, device=cells.device) >> shifts & 1  # [dim, 2^dim]
@@ -71,9 +104,9 @@ def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | N
     keys = (cells.long() % sizes[0] * strides[0]).sum(0)
     if batch is not None:
         keys = keys + batch * spans[0, 0]
-    keys, cell_rows, _ = _distinct(keys, padded)
+    keys, cell_rows, _ = distinct(keys, padded)
     steps = torch.where(keys // strides[0] % sizes[0] + 1 < sizes[0], strides[0], returns[0])
-    keys, corner_rows, count = _distinct((keys + (bits[:, :, None] * steps[:, None]).sum(0)).flatten(), padded)
+    keys, corner_rows, count = distinct((keys + (bits[:, :, None] * steps[:, None]).sum(0)).flatten(), padded)
     corners = corner_rows.view(1 << dim, steps.shape[1]).t().contiguous().index_select(0, cell_rows)
     counts = [count]
     neighbours = []
@@ -87,18 +120,18 @@ def grid_by_sorting(cells: Tensor, sizes: Tensor, levels: int, batch: Tensor | N
             parent_keys = ((indices >> 1) * strides[level + 1]).sum(0)
             if batch is not None:
                 parent_keys = parent_keys + keys // spans[level, 0] * spans[level + 1, 0]
-            keys, parents, count = _distinct(parent_keys, padded)
+            keys, parents, count = distinct(parent_keys, padded)
             places.append((parents << dim) + ((indices & 1) << shifts).sum(0))
             counts.append(count)
+    return corners, neighbours, places, counts
 
-    if padded:
-        lengths: list[int] = torch.stack(counts).tolist()
-        neighbours = [table[: lengths[level]] for level, table in enumerate(neighbours)]
-        places = [table[: lengths[level]] for level, table in enumerate(places)]
+
+def _with_children(corners: Tensor, neighbours: list[Tensor], places: list[Tensor]) -> Grid:
+    width = corners.shape[1]
     children = []
     for level, place in enumerate(places):
-        absent = place.new_full([neighbours[level + 1].shape[0] << dim], place.shape[0])
-        children.append(absent.scatter(0, place, torch.arange(place.shape[0], device=place.device)).view(-1, 1 << dim))
+        absent = place.new_full([neighbours[level + 1].shape[0] * width], place.shape[0])
+        children.append(absent.scatter(0, place, torch.arange(place.shape[0], device=place.device)).view(-1, width))
     return Grid(corners, neighbours, children, places)
 
 
@@ -115,14 +148,14 @@ def _neighbours(keys: Tensor, next_keys: Tensor, count: Tensor) -> Tensor:
     return torch.cat([rows[:, None], torch.stack([before.t(), after.t()], dim=2).flatten(1)], dim=1)
 
 
-def _distinct(keys: Tensor, padded: bool) -> tuple[Tensor, Tensor, Tensor]:
+def distinct(keys: Tensor, padded: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct keys in rising order, the row of each given key among them, and their count.
 
     With `padded`, the largest is repeated up to the length of `keys`.
     """
     if not padded:
-        distinct, rows = torch.unique(keys, return_inverse=True)
-        return distinct, rows, keys.new_full([1], distinct.shape[0])[0]
+        unique, rows = torch.unique(keys, return_inverse=True)
+        return unique, rows, keys.new_full([1], unique.shape[0])[0]
     ordered, order = keys.sort()
     first = torch.cat([torch.ones_like(ordered[:1], dtype=torch.bool), ordered[1:] != ordered[:-1]])
     ranks = first.cumsum(0) - 1

@@ -13,7 +13,7 @@ from gns_kan.graph.radius import nearest_image
 from gns_kan.model.calibration import Calibration
 from gns_kan.model.features import PositionScaling
 from gns_kan.model.force_law import FittedForces
-from gns_kan.model.grid_graph.features import MEMORY, GridFeatures
+from gns_kan.model.grid_graph.features import MEMORY, GridFeatures, Placement
 from gns_kan.model.grid_graph.layers import Level, grid_layer
 from gns_kan.model.grid_graph.scales import with_scales
 from gns_kan.model.settings import Architecture
@@ -91,10 +91,14 @@ class GridGraphSimulator(Simulator):
         self.register_buffer("field_times", ((times - 1) / (frames - 1))[:, None, None], persistent=False)
 
     def step(self, state: State, bounds: Tensor) -> Frames:
+        return self.step_on_grid(state, bounds, None)
+
+    def step_on_grid(self, state: State, bounds: Tensor, grid: Grid | None) -> Frames:
+        """`step`, on a grid of the state's `placement` if one is given."""
         if not torch.jit.is_scripting() and self._under_autocast():
-            return self._in_full_precision(state, bounds)
+            return self._in_full_precision(state, bounds, grid)
         features = self.features
-        encoded = self.encode(state, bounds)
+        encoded = self.encode(state, bounds, grid)
         nodes = features.node_features(encoded.sums)
         if self.sees_solids:
             nodes = nodes + features.overburden(encoded.sums, encoded.grid.neighbours[0])
@@ -136,10 +140,10 @@ class GridGraphSimulator(Simulator):
         return torch.is_autocast_enabled(self.device.type)
 
     @torch.jit.unused
-    def _in_full_precision(self, state: State, bounds: Tensor) -> Frames:
+    def _in_full_precision(self, state: State, bounds: Tensor, grid: Grid | None) -> Frames:
         """The layers are too narrow to gain from bf16, and telling free flight needs the digits."""
         with torch.autocast(self.device.type, enabled=False):
-            return self.step(state, bounds)
+            return self.step_on_grid(state, bounds, grid)
 
     def training_outputs(self, batch: State, bounds: Tensor, checkpoint: bool = False) -> dict[str, Tensor]:
         raise InputError("the grid graph has no one-step loss; train it with gns_kan.Trainer, or on a rollout's frames")
@@ -148,7 +152,12 @@ class GridGraphSimulator(Simulator):
         """In cells: particles that are further apart along any axis do not affect each other within a step."""
         return 5 * 2 ** (self.levels - 1) + 1
 
-    def encode(self, state: State, bounds: Tensor) -> Encoded:
+    def placement(self, state: State, points: Tensor, bounds: Tensor) -> Placement:
+        """Of the state's latest positions, `points` [dim, particles]."""
+        shift = state.get("grid_shift")
+        return self.features.placement(points, bounds, None if shift is None else shift.t())
+
+    def encode(self, state: State, bounds: Tensor, grid: Grid | None = None) -> Encoded:
         features = self.features
         before, points = state["positions"][:, -2:].permute(1, 2, 0).contiguous().unbind()
         box = features.box(bounds)
@@ -163,9 +172,9 @@ class GridGraphSimulator(Simulator):
         else:
             walls = features.walls(points, torch.add(points, flight[0], alpha=self.frames_per_step), bounds)
         inputs = self._inputs(state, points, velocity, walls)
-        shift = state.get("grid_shift")
-        cells, fractions, sizes = features.placement(points, bounds, None if shift is None else shift.t())
-        grid = build_grid(cells, sizes, self.levels, state.get("batch"))
+        cells, fractions, sizes = self.placement(state, points, bounds)
+        if grid is None:
+            grid = build_grid(cells, sizes, self.levels, state.get("batch"))
         weighted = inputs
         if features.mass_column >= 0:
             masses = features.masses(state["material"], self._moving(state))
