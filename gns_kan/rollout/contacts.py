@@ -7,6 +7,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from gns_kan.data.state import as_array
 from gns_kan.model.solid_boundary import push_gradient
 from gns_kan.scene.shapes import Shape
 
@@ -42,13 +43,13 @@ class Contacts:
         ever = deep.any(axis=0)
         return rows[near[ever]], deep[:, ever]
 
-    def pushed_out(self, positions: Tensor, ids: np.ndarray, shifts: Tensor) -> Tensor:
+    def pushed_out(self, positions: Tensor, ids: Tensor, shifts: Tensor) -> Tensor:
         """`positions`, with none too deep. The arguments are as for `inside`.
 
         A push stays with the particle for the rest of the step. So it cannot pass through a thin shape, and the
         difference between its last two frames is still its velocity.
         """
-        rows, deep = self.inside(positions.detach().cpu().numpy(), ids, shifts.detach().cpu().numpy())
+        rows, deep = self.inside(as_array(positions), as_array(ids), as_array(shifts))
         if not len(rows):
             return positions
         chosen = torch.as_tensor(rows, device=positions.device)

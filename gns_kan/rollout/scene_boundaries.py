@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +12,15 @@ from gns_kan.data.state import Frames, State, advanced, joined, latest_positions
 from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.graph.radius import radius_graph
 from gns_kan.model.simulator import Simulator
+from gns_kan.model.solid_boundary import has_triton
 from gns_kan.rollout.contacts import Contacts
 from gns_kan.rollout.loop import Block, absent_frames, among_absent
 from gns_kan.scene.obstacles import MAX_PENETRATION
 from gns_kan.scene.scene import Scene
+from gns_kan.scene.shapes import Box, Line, Polygon, Shape
+
+if TYPE_CHECKING:
+    from gns_kan.rollout.gpu_contacts import GpuContacts
 
 ROOM = 0.55
 """An inlet lets a particle in only if none is within this many spacings of its place."""
@@ -65,11 +70,20 @@ class SceneParticles:
 
 
 class _Obstacle(NamedTuple):
-    contacts: Contacts
+    contacts: "Contacts | GpuContacts"
     particle: Tensor
     """[1]: the number of its first particle."""
     site: Tensor
     """[dim]: where the scene file has that particle."""
+
+
+def _obstacle_contacts(shape: Shape, allowed: float, concerned: Tensor, dim: int) -> "Contacts | GpuContacts":
+    """The distance to a mesh, to terrain in 3D or to a cloud of points is known only to the host."""
+    if isinstance(shape, Box | Line | Polygon) and has_triton(concerned.device):
+        from gns_kan.rollout.gpu_contacts import GpuContacts  # Triton need not be installed
+
+        return GpuContacts(shape, allowed, concerned)
+    return Contacts(shape, allowed, concerned.cpu().numpy(), dim)
 
 
 class SceneBoundaries:
@@ -81,20 +95,22 @@ class SceneBoundaries:
         self._outlets: list[Contacts] = []
         kinematic = particles.particle_types == KINEMATIC
         self._any_kinematic = bool(kinematic.any())
+        self._known_ids: Tensor | None = None
+        self._kinematic_rows = torch.empty(0)  # among those
         self._birth_order = particles.born.argsort(stable=True)
         self._births = particles.born[self._birth_order].cpu().numpy()
         dim = particles.simulator.dim
         for index, scene in enumerate(particles.scenes):
             own = particles.batch == index
-            free = (own & ~kinematic).cpu().numpy()
+            free = own & ~kinematic
             for number, part in enumerate(scene.parts):
                 if part.solid and not particles.simulator.sees_solids:
-                    contacts = Contacts(part.shape, MAX_PENETRATION * scene.spacing, free, dim)
+                    contacts = _obstacle_contacts(part.shape, MAX_PENETRATION * scene.spacing, free, dim)
                     first = torch.nonzero(own & (particles.part == number))[0]
                     site = particles.origin.new_tensor(scene.sites[part.name][0])
                     self._obstacles.append(_Obstacle(contacts, first, site))
                 elif part.role == "outlet":
-                    self._outlets.append(Contacts(part.shape, 0.0, free, dim))
+                    self._outlets.append(Contacts(part.shape, 0.0, free.cpu().numpy(), dim))
 
     def first_block(self) -> Block:
         """The frame and the state at time 0."""
@@ -109,7 +125,10 @@ class SceneBoundaries:
             return positions
         ids = state["ids"]
         frames = self._frames_after(done, len(positions))
-        kinematic = torch.nonzero(state["particle_types"] == KINEMATIC)[:, 0]
+        if ids is not self._known_ids:  # to find them takes a wait for a GPU
+            self._known_ids = ids
+            self._kinematic_rows = torch.nonzero(state["particle_types"] == KINEMATIC)[:, 0]
+        kinematic = self._kinematic_rows
         positions = positions.index_copy(1, kinematic, self.particles.driven(ids[kinematic], frames))
         return self._pushed_out(positions, ids, frames)
 
@@ -177,9 +196,8 @@ class SceneBoundaries:
 
     def _pushed_out(self, positions: Tensor, ids: Tensor, frames: Tensor) -> Tensor:
         """The network sees only an obstacle's outline, and would let loose grains seep through it."""
-        numbers = ids.cpu().numpy()
         for contacts, particle, site in self._obstacles:
-            positions = contacts.pushed_out(positions, numbers, self.particles.driven(particle, frames)[:, 0] - site)
+            positions = contacts.pushed_out(positions, ids, self.particles.driven(particle, frames)[:, 0] - site)
         return positions
 
     def _within_walls(self, positions: Tensor) -> Tensor:
