@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gns_kan.data.metadata import Metadata
 from gns_kan.data.state import Array, Frames, State, as_array, new_state, rows
-from gns_kan.data.trajectory import Trajectory
+from gns_kan.data.trajectory import KINEMATIC, Trajectory
 from gns_kan.model.matching import check_state
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.copying import collected, contiguous
@@ -98,9 +98,18 @@ def _blocks(
         expected = [steps, len(state["positions"]), simulator.dim]
         if shape[1:] != expected[1:] or shape[0] < steps:
             raise InputError(f"prescribed has shape {shape}, expected {expected}")
+        _check_path(prescribed[:steps], state)
         update = following_path(prescribed)
     step = step_for(simulator, needs_gradients([*state.values(), prescribed]), checkpoint)
     return map(attrgetter("frames"), blocks(simulator, step, state, steps, bounds, update))  # keeps no block alive
+
+
+def _check_path(prescribed: Array, state: State) -> None:
+    kinematic = np.flatnonzero(as_array(state["particle_types"]) == KINEMATIC)
+    path = prescribed if isinstance(prescribed, Tensor) else np.asarray(prescribed)
+    finite = np.isfinite(as_array(path[:, kinematic])).all(axis=(1, 2))
+    if not finite.all():
+        raise InputError(f"prescribed[{finite.argmin()}] is not finite for a kinematic particle")
 
 
 def _checked_start(

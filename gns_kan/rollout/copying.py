@@ -4,7 +4,7 @@ A network may hold its frames axis by axis, as [frames, width, particles], which
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numba import njit
 from torch import Tensor
 
 from gns_kan.data.state import Frames
+from gns_kan.runtime.transfers import HostCopy, is_queued, one_behind
 
 
 def collected(blocks: Iterable[Frames], frames: int, gradients: bool) -> Frames:
@@ -38,6 +39,14 @@ def contiguous(frames: Tensor) -> Tensor:
     result = _empty(frames.shape[0], frames)
     _copy(result, frames)
     return result
+
+
+def on_host(blocks: Iterable[Frames], device: torch.device) -> Iterator[dict[str, np.ndarray]]:
+    """The device's `blocks` as arrays. A GPU goes one step ahead, so that the copies need no wait of their own."""
+    if not is_queued(device):
+        return map(as_arrays, blocks)
+    copies = (HostCopy({name: values.contiguous() for name, values in block.items()}) for block in blocks)
+    return map(HostCopy.arrays, one_behind(copies))
 
 
 def as_arrays(block: Frames) -> dict[str, np.ndarray]:

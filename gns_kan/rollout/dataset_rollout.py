@@ -16,7 +16,7 @@ from gns_kan.data.windows import read_particles
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
-from gns_kan.rollout.copying import as_arrays
+from gns_kan.rollout.copying import on_host
 from gns_kan.rollout.dataset_boundaries import DatasetBoundaries, all_particles
 from gns_kan.rollout.loop import BoundaryUpdate, blocks, following_path
 from gns_kan.rollout.monitor import FrameBlock, RolloutMonitor
@@ -123,10 +123,11 @@ def _blocks(
         exchange = None
     solids = SolidBoundary.of_trajectories(simulator, scenes, metadata)
     count = len(group[0].positions) - INITIAL_FRAMES
-    for block in blocks(simulator, step, start, count, metadata.wall_positions, update, exchange, solids):
-        frames, particles, _ = block.frames["positions"].shape
+    stepped = blocks(simulator, step, start, count, metadata.wall_positions, update, exchange, solids)
+    for block in on_host((block.frames for block in stepped), simulator.device):
+        frames, particles, _ = block["positions"].shape
         progress(frames * particles)
-        yield as_arrays(block.frames)
+        yield block
 
 
 def _particles(frames: Iterable[FrameBlock], own: slice) -> Iterator[FrameBlock]:

@@ -14,6 +14,7 @@ from gns_kan.data.trajectory import KINEMATIC
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.copying import contiguous
+from gns_kan.rollout.padded_step import FiniteFrames
 from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.errors import InputError
 
@@ -29,7 +30,7 @@ class Block(NamedTuple):
 
 BoundaryUpdate = Callable[[int, State, Tensor], Tensor]
 """Moves particles from outside. It takes the number of frames before a step, the state at the step's start, and the
-step's positions [frames, particles, dim], and returns the positions that hold instead."""
+step's positions [frames, particles, dim], and returns the positions that hold instead. These must be finite."""
 Exchange = Callable[[int, Block], Block]
 """Lets particles in and out. It takes the number of frames before a step, and the step's block."""
 
@@ -58,8 +59,10 @@ def blocks(
 
     def next_block(done: int, state: State) -> Block:
         count = min(simulator.frames_per_step, frames - done)
+        known_to_be_finite = False
         if state["positions"].shape[0]:
             stepped = step(simulator.step_inputs(solids.shown(state, done) if solids else state), walls)
+            known_to_be_finite = isinstance(stepped, FiniteFrames)
             state = state | {name: stepped[name][-1] for name in memories}
             outputs = {name: stepped[name] for name in widths}
         else:
@@ -68,7 +71,8 @@ def blocks(
             outputs = {name: values[:count] for name, values in outputs.items()}
         if update:
             outputs["positions"] = update(done, state, contiguous(outputs["positions"]))
-        _check_finite(outputs["positions"], given + done)
+        if not known_to_be_finite:
+            _check_finite(outputs["positions"], given + done)
         if solids:
             outputs["positions"] = solids.kept_out(state, contiguous(outputs["positions"]), done)
         block = Block(outputs, advanced(state, outputs["positions"]))
@@ -141,7 +145,6 @@ def _with_history(simulator: Simulator, state: State) -> State:
 
 
 def _check_finite(positions: Tensor, first_frame: int) -> None:
-    """The one place in a step where the loop waits for a GPU."""
     if math.isfinite(positions.sum().item()):
         return
     for number, frame in enumerate(positions, start=first_frame):  # the sum alone may have overflowed

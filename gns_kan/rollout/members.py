@@ -7,11 +7,11 @@ from itertools import chain
 
 import torch
 
-from gns_kan.data.state import Frames, single_frames
+from gns_kan.data.state import Frames, as_array, single_frames
 from gns_kan.model.scaling import at_scale
 from gns_kan.model.scoring import particles_per_batch
 from gns_kan.model.simulator import Simulator
-from gns_kan.rollout.copying import contiguous
+from gns_kan.rollout.copying import contiguous, on_host
 from gns_kan.rollout.scene_parameters import Values
 from gns_kan.rollout.scene_rollout import SceneBatch
 from gns_kan.rollout.steps import step_for
@@ -58,20 +58,25 @@ def map_members[Result](
         torch.set_num_threads(torch_threads)
 
 
-def member_frames(batch: SceneBatch, until_rest: bool, gradients: bool = False) -> Iterator[tuple[int, int, Frames]]:
+def member_frames(
+    batch: SceneBatch, until_rest: bool, gradients: bool = False, to_host: bool = False
+) -> Iterator[tuple[int, int, Frames]]:
     """The index of a member, the number of a frame, and that member's fields [particles, width] in it.
 
-    With `until_rest`, a member's frames end once it has come to rest.
+    With `until_rest`, a member's frames end once it has come to rest. With `to_host`, they are on the CPU.
     """
     rows = {index: batch.rows(index) for index in range(len(batch.scenes))}
     watches = [batch.rest_watch(index) for index in rows] if until_rest else []
     blocks = batch.blocks(step_for(batch.simulator, gradients))
+    if to_host:
+        arrays = on_host(blocks, batch.simulator.device)
+        blocks = ({name: torch.from_numpy(values) for name, values in block.items()} for block in arrays)
     whole = ({name: contiguous(values) for name, values in block.items()} for block in blocks)
     for number, frame in enumerate(single_frames(whole)):
+        points = as_array(frame["positions"]) if watches else None
         for index, own in list(rows.items()):
-            fields = {name: values[own] for name, values in frame.items()}
-            yield index, number, fields
-            if watches and watches[index].sees_rest(fields["positions"].detach().cpu().numpy()):
+            yield index, number, {name: values[own] for name, values in frame.items()}
+            if points is not None and watches[index].sees_rest(points[own]):
                 del rows[index]
         if not rows:
             return

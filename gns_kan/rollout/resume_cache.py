@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gns_kan.data.state import Frames, State
+from gns_kan.data.state import Frames, State, as_array
 from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.copying import contiguous
 from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.ranks import Ranks
+from gns_kan.runtime.transfers import HostCopy, is_queued
 
 log = logging.getLogger(__name__)
 
@@ -24,15 +25,16 @@ CHECKSUM_BYTES = 4
 class ResumeCache:
     """A folder with a file for each rollout, to which each step's result is added.
 
-    A record's checksum covers the step's input too. So a record that is cut short, or that another scene wrote,
-    is computed anew, and nothing else need be known about the run.
+    A record's checksum covers what is new in the step's input too. So a record that is cut short, or that another
+    scene wrote, is computed anew, and nothing else need be known about the run. A GPU's records are written one step
+    late, when they have reached the host without a wait.
     """
 
     def __init__(self, folder: Path, simulator: Simulator, precision: str) -> None:
         self.folder = folder
         self._widths = {field.name: field.width for field in simulator.fields if field.role != "fixed"}
-        memories = memory_names(simulator)
-        self._lengths = {name: 1 if name in memories else simulator.frames_per_step for name in self._widths}
+        self._memories = memory_names(simulator)
+        self._lengths = {name: 1 if name in self._memories else simulator.frames_per_step for name in self._widths}
         self._offsets: dict[Path, int] = {}
         self._model = hashlib.sha256(repr((simulator.architecture, simulator.calibration, precision)).encode())
         for weight in simulator.state_dict().values():
@@ -42,21 +44,24 @@ class ResumeCache:
         """`step`, for one rollout. Of the `ranks` that take it together, the first keeps the file."""
         path = None
         replaying = True
+        earlier: State = {}
+        unwritten: list[tuple[HostCopy, HostCopy]] = []
 
         def run(state: State, bounds: Tensor) -> Frames:
-            nonlocal path, replaying
-            given = [_bytes(values) for values in (*state.values(), bounds)]
-            path = file = path or self._open(b"".join(given), ranks)
-            checksum = _checksum(given, 0)
+            nonlocal path, replaying, earlier
+            path = file = path or self._open(b"".join(map(_bytes, (*state.values(), bounds))), ranks)
+            news = HostCopy(self._news(state, earlier) if ranks.leader else {})
+            earlier = state
             if replaying:
-                kept = ranks.on_leader(lambda: self._next(file, state, checksum))
+                kept = ranks.on_leader(lambda: self._next(file, state, _checksum(news, 0)))
                 if kept is not None:
                     return {name: torch.as_tensor(values, device=bounds.device) for name, values in kept.items()}
                 replaying = False
             frames = step(state, bounds)
             if ranks.leader:
-                record = [frames[name][-length:].to(_dtype(name, state)) for name, length in self._lengths.items()]
-                self._add(file, [_bytes(contiguous(values)) for values in record], checksum)
+                unwritten.append((news, HostCopy(self._record(frames, state))))
+                if len(unwritten) > 1 or not is_queued(bounds.device):
+                    self._add(file, *unwritten.pop(0))
             return frames
 
         return run
@@ -92,11 +97,28 @@ class ResumeCache:
                 return frames
         return None
 
-    def _add(self, path: Path, record: list[memoryview], checksum: int) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def _news(self, state: State, earlier: State) -> State:
+        """What the `earlier` state and its step do not tell of this one: all of it, if particles have come or gone."""
+        if state["particle_types"] is not earlier.get("particle_types"):
+            return state
+        known = [name for name, values in state.items() if values is earlier.get(name) or name in self._memories]
+        news = {name: values for name, values in state.items() if name not in known}
+        return news | {"positions": state["positions"][:, -self._lengths["positions"] :]}
+
+    def _record(self, frames: Frames, state: State) -> Frames:
+        return {
+            name: contiguous(frames[name][-length:].to(_dtype(name, state))) for name, length in self._lengths.items()
+        }
+
+    def _add(self, path: Path, news: HostCopy, record: HostCopy) -> None:
+        parts = [*map(_bytes, record.tensors().values())]
+        parts.append(memoryview(_checksum(record, _checksum(news, 0)).to_bytes(CHECKSUM_BYTES)))
+        if not self._offsets[path]:
+            self.folder.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
-            file.truncate(self._offsets[path])
-            size = sum(map(file.write, record)) + file.write(_checksum(record, checksum).to_bytes(CHECKSUM_BYTES))
+            if file.tell() != self._offsets[path]:
+                file.truncate(self._offsets[path])
+            size = sum(map(file.write, parts))
         self._offsets[path] += size
 
 
@@ -105,12 +127,12 @@ def _dtype(name: str, state: State) -> torch.dtype:
     return state.get(name, state["positions"]).dtype
 
 
-def _checksum(parts: list[memoryview], checksum: int) -> int:
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
+def _checksum(copy: HostCopy, checksum: int) -> int:
+    for tensor in copy.tensors().values():
+        checksum = zlib.crc32(_bytes(tensor), checksum)
     return checksum
 
 
 def _bytes(tensor: Tensor) -> memoryview:
     """With no copy, where the tensor is contiguous on the CPU."""
-    return tensor.detach().cpu().contiguous().numpy().reshape(-1).view(np.uint8).data
+    return np.ascontiguousarray(as_array(tensor)).reshape(-1).view(np.uint8).data

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from gns_kan.data.state import Frames, State
+from gns_kan.model.padded import can_pad
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import KANLinear, frozen
+from gns_kan.rollout.padded_step import PaddedStep
+from gns_kan.runtime.transfers import is_queued
 
 Step = Callable[[State, Tensor], Frames]
 """Takes and gives what `Simulator.step` does."""
@@ -26,18 +29,26 @@ def needs_gradients(inputs: Iterable[object]) -> bool:
 
 def step_for(simulator: Simulator, gradients: bool, checkpoint: bool = True) -> Step:
     if gradients:
-        return checkpointed_step(simulator) if checkpoint else simulator.step
+        return padded_on_a_gpu(simulator, checkpointed_step(simulator)) if checkpoint else simulator.step
     return inference_step(simulator)
+
+
+def padded_on_a_gpu(simulator: Simulator, step: Step, cuda_graphs: bool = True) -> Step:
+    """A `PaddedStep` where the device and the network allow one, and else the simulator's own `step`, as given."""
+    if is_queued(simulator.device) and can_pad(simulator):
+        return PaddedStep(simulator, step, memory_names(simulator), cuda_graphs)
+    return step
 
 
 def inference_step(simulator: Simulator, step: Step | None = None) -> Step:
     """The simulator's step without gradients, or another that uses it. The weights must not change between calls."""
     packed: dict[KANLinear, Tensor] = {}
     has_kan = any(isinstance(module, KANLinear) for module in simulator.modules())
+    take_step = step or padded_on_a_gpu(simulator, simulator.step)
 
     def run(state: State, bounds: Tensor) -> Frames:
         with torch.no_grad(), frozen(simulator, packed) if has_kan else nullcontext():
-            return (step or simulator.step)(state, bounds)
+            return take_step(state, bounds)
 
     return run
 

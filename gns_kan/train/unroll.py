@@ -18,10 +18,11 @@ from gns_kan.model.grid_graph.simulator import GridGraphSimulator
 from gns_kan.model.simulator import Simulator
 from gns_kan.model.solid_boundary import SolidBoundary
 from gns_kan.rollout.loop import Block, blocks
-from gns_kan.rollout.steps import checkpointed_step
+from gns_kan.rollout.steps import checkpointed_step, padded_on_a_gpu
 from gns_kan.runtime.devices import autocast
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.ranks import Ranks
+from gns_kan.runtime.transfers import HostCopy, uploaded
 from gns_kan.train.grid_penalties import density_errors, false_motion, false_rest, force_errors
 from gns_kan.train.loss import field_error
 from gns_kan.train.objectives import distributed, gradient_pass
@@ -46,22 +47,29 @@ class UnrolledLoss(nn.Module):
     drown the rest. The recipe says how much the velocity, the density, the spread and each predicted field add.
     """
 
-    def __init__(self, simulator: Simulator, recipe: Recipe, precision: str, checkpoint_activations: bool) -> None:
+    def __init__(
+        self,
+        simulator: Simulator,
+        recipe: Recipe,
+        precision: str,
+        checkpoint_activations: bool,
+        cuda_graphs: bool = True,
+    ) -> None:
         super().__init__()
         self.simulator = simulator
         self.recipe = recipe
         self.frames = recipe.unroll_steps * simulator.frames_per_step
         self.precision = precision
-        self.checkpoint_activations = checkpoint_activations
+        step = checkpointed_step(simulator) if checkpoint_activations else simulator.step
+        self.take_step = padded_on_a_gpu(simulator, step, cuda_graphs)
 
     def forward(self, start: State, truth: Frames, solids: SolidBoundary | None = None) -> tuple[Tensor, State]:
         """`truth` has 1 + `frames` frames, from the start's latest. Also returns the carried fields at the end."""
         simulator = self.simulator
-        take_step = checkpointed_step(simulator) if self.checkpoint_activations else simulator.step
         stepped = []
 
         def step(state: State, bounds: Tensor) -> Frames:
-            stepped.append(take_step(state, bounds))
+            stepped.append(self.take_step(state, bounds))
             return stepped[-1]
 
         segment = new_segment(simulator, start, truth)
@@ -175,15 +183,16 @@ class UnrolledObjective:
         """Add the gradients of the rollouts' next segments. Returns their loss, and each one's carried fields."""
         starts, truths = zip(*map(self.buffer.segment, rollouts), strict=True)
         device = self.buffer.simulator.device
-        truth = {name: torch.cat([frames[name] for frames in truths], dim=1).to(device) for name in truths[0]}
+        truth = {name: torch.cat([frames[name] for frames in truths], dim=1) for name in truths[0]}
         if "forces" in truth:
-            truth["force_scales"] = self.buffer.force_scales(rollouts).to(device)
-        state = {name: values.to(device) for name, values in batched(starts).items()}
-        total, carried = self.loss(state, truth, self.buffer.solids(rollouts))
+            truth["force_scales"] = self.buffer.force_scales(rollouts)
+        state = uploaded(batched(starts), device)
+        total, carried = self.loss(state, uploaded(truth, device), self.buffer.solids(rollouts))
+        on_host = HostCopy(carried)  # before the backward pass, which the host then need not wait for
         loss = total.float() * self.ranks.size / self.count
         loss.backward()
         sizes = [len(start["positions"]) for start in starts]
-        parts = {name: values.cpu().split(sizes) for name, values in carried.items()}
+        parts = {name: values.split(sizes) for name, values in on_host.tensors().items()}
         ends = [{name: parts[name][index].numpy().copy() for name in parts} for index in range(len(starts))]
         return loss.detach(), ends
 

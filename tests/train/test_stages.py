@@ -73,7 +73,7 @@ def test_a_large_second_stage_saves_memory_and_learns_the_same(sand, tmp_path, m
     wrap = gns_kan.train.unroll.checkpointed_step
     monkeypatch.setattr("gns_kan.train.unroll.checkpointed_step", lambda model: wrapped.append(model) or wrap(model))
     saving = gns_kan.Trainer(sand, tmp_path / "saving", **SHORT, **HALVES).fit()
-    assert len(wrapped) == 3
+    assert len(wrapped) == 1
     torch.testing.assert_close(saving.node_encoder.state_dict(), plain.node_encoder.state_dict(), rtol=0, atol=1e-4)
 
 
