@@ -104,7 +104,7 @@ class Stepper:
         latents = batch_size * largest * recipe.unroll_steps * architecture.latent_size * architecture.blocks
         # A run that has fitted in memory one frame at a time must not run out of it near its end.
         checkpointed = self.run.checkpoint_activations or (recipe.has_two_stages and latents > MOST_LATENTS)
-        loss = UnrolledLoss(self.simulator, recipe, self.precision, checkpointed)
+        loss = UnrolledLoss(self.simulator, recipe, self.precision, checkpointed, self.run.cuda_graphs)
         return UnrolledObjective(loss, self.sampler, batch_size, self.ranks, samples_seen, under_way)
 
     @property
