@@ -35,7 +35,7 @@ def predict(
     start = batch.start()
     observer = Observer(scene, start)
     monitor = RolloutMonitor((), start, scene.metadata, batch.simulator.calibration)
-    for _, _, fields in islice(member_frames(batch, until_rest=not (steps or seconds)), 1, None):
+    for _, _, fields in islice(member_frames(batch, until_rest=not (steps or seconds), to_host=True), 1, None):
         frame = {name: field.cpu().numpy() for name, field in fields.items()}
         monitor.see(frame["positions"][None])
         observer.see(frame)

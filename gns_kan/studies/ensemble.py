@@ -214,7 +214,7 @@ def _outcomes(batch: SceneBatch, grid: Map, until_rest: bool) -> list[Outcome]:
     monitors = [RolloutMonitor((), start, metadata, calibration) for start in starts]
     observers = [Observer(scene, start, with_details=False) for scene, start in zip(batch.scenes, starts, strict=True)]
     reached = np.zeros((len(starts), *grid.shape), dtype=bool)
-    for index, number, fields in member_frames(batch, until_rest):
+    for index, number, fields in member_frames(batch, until_rest, to_host=True):
         frame = {name: values.cpu().numpy() for name, values in fields.items()}
         grid.mark(reached[index], frame["positions"][None], moving[index])
         if number:

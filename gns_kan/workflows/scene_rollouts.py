@@ -17,7 +17,7 @@ from gns_kan.evaluation.outcome import Tally, runouts
 from gns_kan.model.opening import open_model
 from gns_kan.model.settings import ModelSource
 from gns_kan.pictures.scene_report import SceneReport, with_unit
-from gns_kan.rollout.copying import as_arrays
+from gns_kan.rollout.copying import on_host
 from gns_kan.rollout.files import write_rollout
 from gns_kan.rollout.monitor import Frame, RolloutMonitor, RolloutWarnings, warn
 from gns_kan.rollout.scene_rollout import SceneBatch, frames_of, load_scene
@@ -117,7 +117,7 @@ class SceneRun:
 
     def frames(self, step: Step) -> Iterator[Frame]:
         """The model's, after time 0. The solver's are kept until they are written."""
-        blocks = map(as_arrays, self.batch.blocks(step))
+        blocks = on_host(self.batch.blocks(step), self.batch.simulator.device)
         next(blocks)
         self.monitor.blocks = self.tally.of(blocks)
         watches = {source: self.batch.rest_watch() for source in self.sources if self.until_rest}
