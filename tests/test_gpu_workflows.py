@@ -7,11 +7,13 @@ import pytest
 import torch
 
 import gns_kan
+from deeponet.commands import main as deeponet_main
 from gns_kan.commands import main
 from gns_kan.data.fields import Field
 from gns_kan.model import checkpoint
 from gns_kan.mpm.generation import generate
-from gns_kan.rollout import load_scene, rollout_scene_fields
+from gns_kan.rollout import load_scene, rollout_scene, rollout_scene_fields
+from gns_kan.rollout.dataset_rollout import predict
 from gns_kan.rollout.files import read_rollout
 from tests import helpers
 from tests.train.runs import curve
@@ -70,6 +72,44 @@ def test_the_grid_graph_trains(with_pressure, tmp_path):
     np.testing.assert_allclose(errors[1], errors[0], rtol=1e-2)
 
 
+def test_training_on_solids_and_their_forces(tmp_path):
+    generate(tmp_path / "soil", "soil-2d", train=2, valid=1, test=1, seed=3)
+    for index, device in enumerate(DEVICES):
+        flags = {"device": device, "precision": "fp32", "ntraining_steps": 10, "optimizer": "adam", "lr_init": 1e-4}
+        flags |= {"frames_per_step": 2, "batch_size": 2, "validation_interval": 0}
+        gns_kan.Trainer(tmp_path / "soil", tmp_path / str(index), "fast", **flags).fit()
+    np.testing.assert_allclose(curve(tmp_path / "1"), curve(tmp_path / "0"), rtol=1e-2)
+
+
+@pytest.mark.parametrize("architecture", [{}, helpers.GRID], ids=["radius-graph", "grid-graph"])
+def test_particles_that_come_and_go(architecture):
+    metadata = helpers.metadata(**helpers.CHUTE, acc_std=[2e-4] * 2)
+    simulator = helpers.simulator(metadata, **architecture).eval()
+    for parameter in simulator.decoder.parameters():
+        parameter.data *= 0.1
+    rollouts = [
+        list(next(predict(simulator.to(device), [helpers.chute()], metadata)).positions()) for device in DEVICES
+    ]
+    np.testing.assert_allclose(*rollouts, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["soil-2d", "soil-3d"])
+def test_a_packaged_model_among_solids_with_its_gradients(tmp_path, model):
+    simulator = gns_kan.load(model)
+    depth = ", z: [0, 0.2]" if simulator.dim == 3 else ""
+    velocity = [-0.1, 0, 0][: simulator.dim]
+    text = f"bodies: {{a: {{box: {{x: [0, 0.2], y: [0, 0.2]{depth}}}}}}}\n"
+    text += f"obstacles: {{b: {{box: {{x: [0.21, 0.4], y: [0, 0.1]{depth}}}, velocity: {velocity}}}}}"
+    scene = load_scene(helpers.scene_file(tmp_path, text), simulator)
+    results = []
+    for device in DEVICES:
+        angle = torch.tensor(30.0, dtype=torch.float64, requires_grad=True)
+        positions = rollout_scene(simulator.to(device), scene, 16, {"sand.friction_angle": angle}).cpu()
+        results.append([positions - positions[0], *torch.autograd.grad(positions[-1, :, 0].mean(), angle)])
+    assert helpers.relative_error(results[1][0], results[0][0]) < 1e-3
+    assert helpers.relative_error(results[1][1], results[0][1]) < 2e-2
+
+
 def test_a_scene_with_its_fields_and_gradients(tmp_path):
     simulator = helpers.scene_simulator(use_kan=1, fields=[Field("pressure", "predicted", 1, [0.0], [0.01])])
     scene = load_scene(helpers.scene_file(tmp_path, SCENE), simulator)
@@ -99,3 +139,24 @@ def test_the_commands_for_scenes(tmp_path):
         assert main(["ensemble", *flags, "--vary=a.velocity.x=0:2", "--samples=3"]) == 0
     np.testing.assert_allclose(*finals, atol=1e-6)
     np.testing.assert_allclose(*(np.load(tmp_path / name / "reach.npz")["probability"] for name in "01"))
+
+
+def test_deeponet_trains_evaluates_and_predicts(tmp_path):
+    points = np.linspace(0, 1, 30)[:, None]
+    source = np.random.default_rng(0).normal(size=(80, 3)) @ np.sin(np.arange(1, 4) * points).T
+    np.savez(tmp_path / "data.npz", f=source, u=source.cumsum(axis=1) + source**2, x=points)
+    data = [f"--data_path={tmp_path / 'data.npz'}"]
+    training = ["--inputs", "f", "--outputs", "u", "--ntraining_steps=200", "--hidden", "16", "16"]
+    model = f"--model_path={tmp_path / 'model'}"
+    assert deeponet_main(["train", "custom", *data, *training, model, "--device=cuda"]) == 0
+    errors = []
+    fields = []
+    for index, device in enumerate(DEVICES):
+        folder = tmp_path / str(index)
+        assert deeponet_main(["evaluate", model, f"--output_path={folder}", f"--device={device}"]) == 0
+        assert deeponet_main(["predict", model, *data, f"--output_file={folder / 'u.npz'}", f"--device={device}"]) == 0
+        errors.append(json.loads((folder / "metrics.json").read_text())["relative_l2"])
+        fields.append(np.load(folder / "u.npz")["u"])
+    assert errors[0] < 0.1
+    assert errors[1] == pytest.approx(errors[0], rel=1e-2)
+    np.testing.assert_allclose(*fields, atol=1e-4 * np.abs(fields[0]).max())

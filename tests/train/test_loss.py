@@ -9,7 +9,7 @@ from gns_kan.data.batches import BatchSampler
 from gns_kan.data.samples import Samples
 from gns_kan.model.radius_graph.layers import pure_update
 from gns_kan.model.settings import PLAIN_GNS
-from gns_kan.nn.compiling import compiled
+from gns_kan.nn.compiling import can_compile, compiled
 from gns_kan.runtime.ranks import Ranks
 from gns_kan.train.cuda_graph_loss import CudaGraphLoss, padded
 from gns_kan.train.loss import Loss
@@ -68,14 +68,20 @@ def test_bf16_gradients_are_close(use_kan):
     assert 1e-5 < relative_error(rounded, exact) < 0.05
 
 
-@pytest.mark.parametrize(("precision", "checkpointed"), [("fp32", True), ("bf16", False)])
-def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, checkpointed):
+@pytest.mark.parametrize(
+    ("precision", "checkpointed", "backend"),
+    [("fp32", True, "aot_eager"), ("bf16", False, "aot_eager"), ("fp32", False, "inductor")],
+)
+def test_the_gpu_path_gives_the_same_gradients_on_a_cpu(monkeypatch, precision, checkpointed, backend):
     """All of it but the recording: blocks traced once for all sizes, and gradients handed back to autograd."""
+    if backend == "inductor" and not can_compile("cpu"):
+        pytest.skip("needs a C++ compiler")
+    torch.compiler.reset()
     simulator = helpers.simulator()
     plain = Loss(simulator)
     monkeypatch.setattr("gns_kan.train.cuda_graph_loss.CudaGraphRunner", lambda function: function)
     monkeypatch.setattr("gns_kan.model.radius_graph.layers.pure_update", compiled(pure_update, 0))
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
     replayed = CudaGraphLoss(Loss(simulator, precision, checkpointed))
     for step in range(4):
         inputs = helpers.batch(samples(), step=step)
