@@ -41,6 +41,7 @@ from gns_kan.runtime.settings import build
 from gns_kan.train.settings import PRESETS, Recipe, Run
 
 RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges
+FRAMES = 20  # of a rollout, after which it begins again, as an untrained model would bunch the particles
 NEIGHBOURS = {2: 9.1, 3: 22.0}
 KAN_TRAINING_EDGES = {"eager": 5_000, "compiled": 55_000}  # past which the baseline takes over 8 and 15 GB
 
@@ -97,9 +98,9 @@ def our_step(case: Case, trajectories: list[Trajectory], metadata: Metadata) -> 
         run = Run(checkpoint_activations=option == "checkpoint", cuda_graphs=option != "unrecorded")
         stepper = Stepper(simulator, order, recipe, run, Ranks(), precision)
         return lambda: stepper.step(1e-4)
-    frames = rollout_frames(
-        simulator, trajectories[0].positions[:6].swapaxes(0, 1), trajectories[0].particle_types, 10**9
-    )
+    start = trajectories[0].positions[:6].swapaxes(0, 1), trajectories[0].particle_types
+    length = 10**9 if case.device == "cuda" else FRAMES  # a GPU's rollout begins by recording its step
+    frames = itertools.chain.from_iterable(rollout_frames(simulator, *start, length) for _ in itertools.count())
 
     def step() -> Any:
         with tensor_cores(precision), autocast(torch.device(case.device), precision):

@@ -127,7 +127,7 @@ def _product(target: Any, a: Any, b: Any, zeros: Any, depth: int, rows: int, col
     for left, width in ((whole, LANES * (whole < columns)), (0 * whole, whole)):
         c = Matrix(shifted(target, left), columns)
         factors = Matrix(shifted(b, left), columns)
-        product(c, Matrix(zeros, 0), Matrix(a, rows), np.bool_(True), factors, rows, depth, width)
+        product(c, Matrix(zeros, 0), Matrix(a, rows), np.bool_(True), factors, rows, depth, width, None)
 
 
 @part_of_kernel

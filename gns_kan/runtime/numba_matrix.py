@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
 from gns_kan.runtime.numba_compiling import part_of_kernel
-from gns_kan.runtime.simd import item, load, shifted, store
+from gns_kan.runtime.simd import item, load, prefetch, shifted, store
 
 LANES = 16
 """Rows are computed in vectors of this many columns."""
@@ -20,12 +20,32 @@ class Matrix(NamedTuple):
     """From one row to the next. With 0, all rows are the same."""
 
 
+STREAMS = 4
+"""Of memory that products fetch for later, so that waiting for it overlaps their arithmetic.
+
+`ahead` points to an address and a rate for each. The rate is in bytes for each 2 ** 16 multiplications.
+"""
+
+
+@part_of_kernel
+def _fetch_ahead(ahead: Any, multiplications: int) -> None:
+    if ahead is None:
+        return
+    for stream in range(STREAMS):
+        address = item(ahead, 2 * stream)
+        end = address + (multiplications * item(ahead, 2 * stream + 1) >> 16)
+        store(ahead, 2 * stream, end)
+        while address < end:
+            prefetch(address)
+            address += 64
+
+
 def _panel_product(width: int) -> Any:
     """`product` for as many panels of `width` columns as fit from `left` on. It returns where they end."""
 
     @part_of_kernel
     def panels(
-        c: Matrix, start: Matrix, a: Matrix, step: int, b: Matrix, rows: int, depth: int, left: int, columns: int
+        c: Matrix, start: Matrix, a: Matrix, step: int, b: Matrix, rows: int, depth: int, left: int, columns: int, ahead: Any
     ) -> int:
         while left + width <= columns:
             for row0 in range(0, rows, 6):  # the sums of six rows fill the registers
@@ -40,6 +60,7 @@ def _panel_product(width: int) -> Any:
                 sum3 = load(start.data, row3 * start.stride + left, width)
                 sum4 = load(start.data, row4 * start.stride + left, width)
                 sum5 = load(start.data, row5 * start.stride + left, width)
+                _fetch_ahead(ahead, 6 * width * depth)
                 for k in range(depth):
                     factor = load(b.data, k * b.stride + left, width)
                     column = shifted(a.data, k * step)
@@ -68,7 +89,7 @@ _panels_of_16 = _panel_product(16)
 
 @part_of_kernel
 def product(
-    c: Matrix, start: Matrix, a: Matrix, transposed: bool, b: Matrix, rows: int, depth: int, columns: int
+    c: Matrix, start: Matrix, a: Matrix, transposed: bool, b: Matrix, rows: int, depth: int, columns: int, ahead: Any
 ) -> None:
     """`c = start + a @ b`, where `a` is [rows, depth] and `b` is [depth, columns]. `start` may be `c`.
 
@@ -78,6 +99,6 @@ def product(
     a = Matrix(a.data, 1 if transposed else a.stride)
     left = np.int64(0)  # for a bare 0, Numba would compile the panels a second time
     if HAS_AVX512:
-        left = _panels_of_64(c, start, a, step, b, rows, depth, left, columns)
-        left = _panels_of_32(c, start, a, step, b, rows, depth, left, columns)
-    _panels_of_16(c, start, a, step, b, rows, depth, left, columns)
+        left = _panels_of_64(c, start, a, step, b, rows, depth, left, columns, ahead)
+        left = _panels_of_32(c, start, a, step, b, rows, depth, left, columns, ahead)
+    _panels_of_16(c, start, a, step, b, rows, depth, left, columns, ahead)

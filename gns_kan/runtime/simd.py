@@ -289,6 +289,18 @@ def store(typing: Any, array: types.Type, offset: types.Type, a: types.Type) -> 
 
 
 @intrinsic
+def prefetch(typing: Any, address: types.Type) -> Any:
+    """Start to bring the memory at this address into the second-level cache. It need not exist."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]) -> None:
+        arguments = [builder.inttoptr(values[0], cgutils.voidptr_t), *map(ir.IntType(32), (0, 2, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments)
+
+    return types.void(types.intp), generate
+
+
+@intrinsic
 def as_indices(typing: Any, a: types.Type) -> Any:
     """A vector of whole numbers as the bits of int32, to `store` and then read with `index`."""
 

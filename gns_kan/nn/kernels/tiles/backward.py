@@ -8,7 +8,7 @@ import numpy as np
 from gns_kan.nn.kernels.tiles.job import (
     clear,
     clear_padding,
-    first_row,
+    fetch_later, first_row,
     input_tile,
     job_at,
     layer_of,
@@ -54,6 +54,10 @@ def backward_kernel(has_splines: bool) -> Any:
         for top in range(first_row(job, part), end, ROWS):
             rows = min(ROWS, end - top)
             saved = shifted(floats_at(job.saved), top * job.saved_width)
+            fetch_later(room, 0, job.saved, top + rows, job.saved_width, 2 * job.work)
+            fetch_later(room, 1, job.x, top + rows, job.width, 2 * job.work)
+            fetch_later(room, 2, job.out, top + rows, width, 2 * job.work)
+            fetch_later(room, 3, job.grad_x, top, job.width, 2 * job.work)
             grad_out = rows_from(job.out, top, width) if job.out else zeros
             grad_sums = rows_at(floats_at(job.aggregated), width, job.receivers, top) if job.aggregated else zeros
             grad = tile_in(room, 3 + job.depth % 2, stride_for(width))
@@ -82,14 +86,14 @@ def backward_kernel(has_splines: bool) -> Any:
                     activated = tile_in(room, 1, x.stride)
                     activate_with_slopes(activated.data, slopes.data, x.data, layer.activation, rows * x.stride)
                 grad_weight = Matrix(shifted(grad_weights, layer.weight), stride_for(layer.outputs))
-                product(grad_weight, grad_weight, activated, np.bool_(True), grad, inputs, rows, padded(layer.outputs))
+                product(grad_weight, grad_weight, activated, np.bool_(True), grad, inputs, rows, padded(layer.outputs), room.ahead)
                 if layer.has_bias:
                     add_column_sums(shifted(grad_weight.data, inputs * grad_weight.stride), grad, rows, layer.outputs)
                 grad_x = room.zeros
                 if number or job.grad_x:
                     grad_x = tile_in(room, 3 + number % 2, stride_for(inputs))
                     transposed = Matrix(shifted(backward_weights, layer.transposed), stride_for(inputs))
-                    product(grad_x, room.zeros, grad, np.bool_(False), transposed, rows, layer.outputs, padded(inputs))
+                    product(grad_x, room.zeros, grad, np.bool_(False), transposed, rows, layer.outputs, padded(inputs), room.ahead)
                     if layer.activation:
                         multiply(grad_x, slopes, rows, inputs)
                 if has_splines:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.job import first_row, input_tile, job_at, layer_of, room_of, rows_at, rows_from, tile_in
+from gns_kan.nn.kernels.tiles.job import fetch_later, first_row, input_tile, job_at, layer_of, room_of, rows_at, rows_from, tile_in
 from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
 from gns_kan.nn.kernels.tiles.rows import activate, add_rows, in_order, normalise
 from gns_kan.nn.kernels.tiles.splines import add_splines
@@ -27,6 +27,10 @@ def forward_kernel(has_splines: bool) -> Any:
         end = first_row(job, part + 1)
         for top in range(first_row(job, part), end, ROWS):
             rows = min(ROWS, end - top)
+            fetch_later(room, 0, job.saved, top + rows, job.saved_width, job.work)
+            fetch_later(room, 1, job.x, top + rows, job.width, job.work)
+            fetch_later(room, 2, job.out if job.out != job.x else 0, top, width, job.work)
+            fetch_later(room, 3, 0, top, width, job.work)
             saved = room.saved
             scales = shifted(saved, ROWS * job.saved_width)
             if job.saved:
@@ -48,7 +52,7 @@ def forward_kernel(has_splines: bool) -> Any:
                 if layer.activation:
                     activated = tile_in(room, 1, x.stride)
                     activate(activated.data, x.data, layer.activation, rows * x.stride)
-                product(y, start, activated, np.bool_(False), weight, rows, layer.inputs, columns)
+                product(y, start, activated, np.bool_(False), weight, rows, layer.inputs, columns, room.ahead)
                 if has_splines:
                     add_splines(y, x, layer, weights, room.table, rows)
                 x = y

@@ -17,7 +17,7 @@ import numpy as np
 from gns_kan.nn.kernels.tiles.layout import ROWS, TILES, PackedLayer, layer_at, padded
 from gns_kan.nn.kernels.tiles.rows import RUN, Picked, add_rows, in_order
 from gns_kan.runtime.numba_compiling import kernel, part_of_kernel
-from gns_kan.runtime.numba_matrix import LANES, Matrix
+from gns_kan.runtime.numba_matrix import LANES, STREAMS, Matrix
 from gns_kan.runtime.simd import floats_at, integers_at, item, load, shifted, store, tuple_reader
 
 
@@ -39,6 +39,7 @@ class Job(NamedTuple):
     """Its offset among the weights."""
     saved_width: int
     widest: int
+    work: int
     x: int
     width: int
     """Of `x`."""
@@ -76,6 +77,7 @@ class Room(NamedTuple):
     zeros: Matrix
     saved: Any
     table: Any
+    ahead: Any
 
 
 @part_of_kernel
@@ -91,7 +93,15 @@ def room_of(job: Job, part: int) -> Room:
     zeros = shifted(tiles, TILES * ROWS * stride)
     clear(zeros, stride)
     saved = shifted(zeros, stride)
-    return Room(tiles, ROWS * stride, Matrix(zeros, 0), saved, shifted(saved, ROWS * (job.saved_width + 1)))
+    ahead = integers_at(job.scratch + 4 * (part + 1) * job.scratch_size - 16 * STREAMS)
+    return Room(tiles, ROWS * stride, Matrix(zeros, 0), saved, shifted(saved, ROWS * (job.saved_width + 1)), ahead)
+
+
+@part_of_kernel
+def fetch_later(room: Room, stream: int, address: int, top: int, width: int, work: int) -> None:
+    """Have a tile of [rows, width] at `address` fetched during `work` multiplications for each row."""
+    store(room.ahead, 2 * stream, address + 4 * top * width)
+    store(room.ahead, 2 * stream + 1, (4 * width << 16) // work if address else 0)
 
 
 @part_of_kernel

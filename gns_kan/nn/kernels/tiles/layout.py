@@ -78,6 +78,7 @@ class Layout(NamedTuple):
     """Of all layers' outputs."""
     widest: int
     """Of the layers' inputs and outputs."""
+    work: int
     scratch_size: int
     """Of a thread's tiles, a row of zeros, one tile's saved values, a table of splines and its lists."""
 
@@ -116,6 +117,6 @@ def layout_of(shapes: tuple[LayerShape, ...]) -> Layout:
     widest = padded(max(max(shape.inputs, shape.outputs) for shape in shapes))
     intervals = max(shape.splines for shape in shapes) + 4
     scratch_size = (TILES * ROWS + 1) * (widest + LANES) + ROWS * (saved_width + 1 + TABLE_WIDTH)
-    scratch_size += intervals * INPUTS * LIST_LENGTH
+    scratch_size += intervals * INPUTS * LIST_LENGTH + 16
     table = torch.tensor(layers, dtype=torch.int64, device="cpu")
-    return Layout(table, size, size + norm_size, backward_size, saved_width, widest, scratch_size)
+    return Layout(table, size, size + norm_size, backward_size, saved_width, widest, sum(s.inputs * padded(s.outputs) for s in shapes), scratch_size)

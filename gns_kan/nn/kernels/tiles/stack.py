@@ -138,7 +138,7 @@ class Stack:
             weights_size=layout.size,
             norm=layout.norm if self.norm else 0,
             saved_width=layout.saved_width,
-            widest=layout.widest,
+            widest=layout.widest, work=layout.work,
             x=inputs.x.data_ptr(),
             width=width,
             before=_address(inputs.before),
