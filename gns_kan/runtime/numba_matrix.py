@@ -21,10 +21,7 @@ class Matrix(NamedTuple):
 
 
 STREAMS = 4
-"""Of memory that products fetch for later, so that waiting for it overlaps their arithmetic.
-
-`ahead` points to an address and a rate for each. The rate is in bytes for each 2 ** 16 multiplications.
-"""
+"""Of memory that products fetch for later, so that the wait for it overlaps their arithmetic."""
 
 
 @part_of_kernel
@@ -45,7 +42,16 @@ def _panel_product(width: int) -> Any:
 
     @part_of_kernel
     def panels(
-        c: Matrix, start: Matrix, a: Matrix, step: int, b: Matrix, rows: int, depth: int, left: int, columns: int, ahead: Any
+        c: Matrix,
+        start: Matrix,
+        a: Matrix,
+        step: int,
+        b: Matrix,
+        rows: int,
+        depth: int,
+        left: int,
+        columns: int,
+        ahead: Any,
     ) -> int:
         while left + width <= columns:
             for row0 in range(0, rows, 6):  # the sums of six rows fill the registers
@@ -94,6 +100,8 @@ def product(
     """`c = start + a @ b`, where `a` is [rows, depth] and `b` is [depth, columns]. `start` may be `c`.
 
     If `transposed`, `a` is stored as [depth, rows]. `columns` is a multiple of `LANES`.
+    `ahead` is None, or points to two int64 for each of the `STREAMS`: an address, and how many bytes to fetch from
+    there on for each 2 ** 16 multiplications.
     """
     step = a.stride if transposed else 1
     a = Matrix(a.data, 1 if transposed else a.stride)

@@ -6,6 +6,7 @@ loop for all kernels, which calls them by their address.
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numba
@@ -16,6 +17,8 @@ from numba import njit, prange, types
 from numba.extending import intrinsic
 
 _last = threading.local()
+_pool = threading.Lock()
+"""Where Numba has no OpenMP, it ends the process if two threads use its pool at once."""
 
 
 def kernel_for_threads(function: Callable[[Any, int], None]) -> Any:
@@ -37,7 +40,8 @@ def share_among_threads(most_parts: int) -> int:
 
 def run_parts(kernel: Any, job: Sequence[int], parts: int) -> None:
     """Do the `parts` of the `job` side by side, with a `kernel_for_threads`."""
-    _run_parts(kernel.address, np.array(job, np.int64), parts)
+    with _pool if parts > 1 else nullcontext():
+        _run_parts(kernel.address, np.array(job, np.int64), parts)
 
 
 @intrinsic

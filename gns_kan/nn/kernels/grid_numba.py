@@ -8,15 +8,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from gns_kan.nn.kernels.dense_tiles import (
-    LANES,
-    ROWS,
-    backward_room,
-    backward_tile,
-    copy_values,
-    forward_tile,
-    new_tile,
-)
+from gns_kan.nn.kernels.dense_tiles import ROWS, backward_room, backward_tile, copy_values, forward_tile, new_tile
+from gns_kan.runtime.numba_matrix import LANES
 from gns_kan.runtime.simd import item, load, store, total
 
 

@@ -24,7 +24,7 @@ class Layer(NamedTuple):
         return [tensor for tensor in (self.weight, self.bias, self.splines, self.scaler) if tensor is not None]
 
     def empty_like(self) -> "Layer":
-        bias, splines, scaler = (None if tensor is None else torch.empty_like(tensor) for tensor in self[2:5])  # type: ignore[arg-type]
+        bias, splines, scaler = (None if tensor is None else torch.empty_like(tensor) for tensor in self[2:5])
         return Layer(self.activation, torch.empty_like(self.weight), bias, splines, scaler)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from gns_kan.nn.kernels.tiles.job import (
     clear,
     clear_padding,
-    fetch_later, first_row,
+    fetch_later,
+    first_row,
     input_tile,
     job_at,
     layer_of,
@@ -86,14 +87,34 @@ def backward_kernel(has_splines: bool) -> Any:
                     activated = tile_in(room, 1, x.stride)
                     activate_with_slopes(activated.data, slopes.data, x.data, layer.activation, rows * x.stride)
                 grad_weight = Matrix(shifted(grad_weights, layer.weight), stride_for(layer.outputs))
-                product(grad_weight, grad_weight, activated, np.bool_(True), grad, inputs, rows, padded(layer.outputs), room.ahead)
+                product(
+                    grad_weight,
+                    grad_weight,
+                    activated,
+                    np.bool_(True),
+                    grad,
+                    inputs,
+                    rows,
+                    padded(layer.outputs),
+                    room.ahead,
+                )
                 if layer.has_bias:
                     add_column_sums(shifted(grad_weight.data, inputs * grad_weight.stride), grad, rows, layer.outputs)
                 grad_x = room.zeros
                 if number or job.grad_x:
                     grad_x = tile_in(room, 3 + number % 2, stride_for(inputs))
                     transposed = Matrix(shifted(backward_weights, layer.transposed), stride_for(inputs))
-                    product(grad_x, room.zeros, grad, np.bool_(False), transposed, rows, layer.outputs, padded(inputs), room.ahead)
+                    product(
+                        grad_x,
+                        room.zeros,
+                        grad,
+                        np.bool_(False),
+                        transposed,
+                        rows,
+                        layer.outputs,
+                        padded(inputs),
+                        room.ahead,
+                    )
                     if layer.activation:
                         multiply(grad_x, slopes, rows, inputs)
                 if has_splines:

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.job import fetch_later, first_row, input_tile, job_at, layer_of, room_of, rows_at, rows_from, tile_in
+from gns_kan.nn.kernels.tiles.job import (
+    fetch_later,
+    first_row,
+    input_tile,
+    job_at,
+    layer_of,
+    room_of,
+    rows_at,
+    rows_from,
+    tile_in,
+)
 from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
 from gns_kan.nn.kernels.tiles.rows import activate, add_rows, in_order, normalise
 from gns_kan.nn.kernels.tiles.splines import add_splines

@@ -158,7 +158,7 @@ def check_edges(senders: int, receivers: int, edges: int, nodes: int) -> tuple[b
     for edge in range(edges):
         sender = item(integers_at(senders), edge)
         receiver = item(integers_at(receivers), edge)
-        valid &= (np.uint64(sender) < np.uint64(nodes)) & (np.uint64(receiver) < np.uint64(nodes))
+        valid &= (min(sender, receiver) >= 0) & (max(sender, receiver) < nodes)
         ordered &= receiver >= previous
         previous = receiver
     return valid, ordered

@@ -18,7 +18,7 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
-from gns_kan.runtime.numba_matrix import LANES
+from gns_kan.runtime.numba_matrix import LANES, STREAMS
 from gns_kan.runtime.simd import tuple_reader
 
 ROWS = 96
@@ -79,8 +79,9 @@ class Layout(NamedTuple):
     widest: int
     """Of the layers' inputs and outputs."""
     work: int
+    """The multiplications in a row's matrix products."""
     scratch_size: int
-    """Of a thread's tiles, a row of zeros, one tile's saved values, a table of splines and its lists."""
+    """Of a thread's tiles, a row of zeros, one tile's saved values, a table of splines with its lists, and `ahead`."""
 
 
 @register_jitable
@@ -117,6 +118,7 @@ def layout_of(shapes: tuple[LayerShape, ...]) -> Layout:
     widest = padded(max(max(shape.inputs, shape.outputs) for shape in shapes))
     intervals = max(shape.splines for shape in shapes) + 4
     scratch_size = (TILES * ROWS + 1) * (widest + LANES) + ROWS * (saved_width + 1 + TABLE_WIDTH)
-    scratch_size += intervals * INPUTS * LIST_LENGTH + 16
+    scratch_size += intervals * INPUTS * LIST_LENGTH + 4 * STREAMS
     table = torch.tensor(layers, dtype=torch.int64, device="cpu")
-    return Layout(table, size, size + norm_size, backward_size, saved_width, widest, sum(s.inputs * padded(s.outputs) for s in shapes), scratch_size)
+    work = sum(shape.inputs * padded(shape.outputs) for shape in shapes)
+    return Layout(table, size, size + norm_size, backward_size, saved_width, widest, work, scratch_size)
