@@ -82,7 +82,7 @@ def assert_as_defined(module, function, inputs, order=1):
     latent=WIDTHS,
     hidden=WIDTHS,
     depth=st.integers(0, 2),
-    grid=st.sampled_from([(1, 1.0), (5, 1.0), (5, 4.0), (30, 2.0)]),
+    grid=st.sampled_from([(1, 1.0), (5, 1.0), (5, 4.0), (30, 9.0)]),
     edges=st.sampled_from([1, 5, 96, 97, 431]),
     ordered=st.booleans(),
 )
