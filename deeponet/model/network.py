@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from deeponet.data.names import match_by_name
+from deeponet.model.many_points import are_many, spline_in_blocks
 from deeponet.model.parts import Branches, Encoder, NetworkTrunk, PodTrunk, zero_buffer
 from deeponet.model.settings import Architecture, Layout
 
@@ -72,10 +73,26 @@ class DeepONet(nn.Module):
         if own:
             return self._on_own_points(coefficients, points, result)
         prepared = self.trunk.prepare(coefficients)
+        if not torch.jit.is_scripting() and self._are_many(points):
+            return self._on_many_points(prepared, points, result)
         for start in range(0, points.shape[0], self.trunk.block):
             end = start + self.trunk.block
             scaled = self.trunk(prepared, self.scale_points(points[start:end]))
             result[:, start:end] = scaled * self.field_scale + self.field_shift
+        return result
+
+    @torch.jit.unused
+    def _are_many(self, points: Tensor) -> bool:
+        return isinstance(self.trunk, PodTrunk) and are_many(points, self.trunk.centres)
+
+    @torch.jit.unused
+    def _on_many_points(self, prepared: Tensor, points: Tensor, result: Tensor) -> Tensor:
+        """Fill `result` [samples, points, fields], for a block of points at a time."""
+        trunk = self.trunk
+        assert isinstance(trunk, PodTrunk)
+        for rows, splines in spline_in_blocks(self.scale_points(points), trunk.centres, trunk.spline_weights(prepared)):
+            values = trunk.of_samples(prepared, splines) * self.field_scale + self.field_shift
+            result[:, rows] = values.to(result.dtype)
         return result
 
     def _on_own_points(self, coefficients: Tensor, points: Tensor, result: Tensor) -> Tensor:

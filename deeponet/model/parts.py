@@ -179,10 +179,16 @@ class PodTrunk(nn.Module):
 
     def forward(self, prepared: Tensor, points: Tensor) -> Tensor:
         """What `prepare` gave, and [points, dim] -> [samples, points, fields]."""
-        terms = spline_terms(points, self.centres)
-        if prepared.dim() == 3:
-            return torch.tensordot(terms, prepared, 1).permute(2, 0, 1)
-        return (torch.tensordot(terms, self.weights, 1) @ prepared.T).permute(2, 0, 1)
+        return self.of_samples(prepared, spline_terms(points, self.centres) @ self.spline_weights(prepared))
+
+    def spline_weights(self, prepared: Tensor) -> Tensor:
+        """[terms, splines]: for each field, those of the samples or else of the mean and the modes."""
+        return (prepared if prepared.dim() == 3 else self.weights).flatten(1)
+
+    def of_samples(self, prepared: Tensor, splines: Tensor) -> Tensor:
+        """The values [points, splines] of the splines with those weights -> [samples, points, fields]."""
+        values = splines.unflatten(1, [self.weights.shape[1], -1])
+        return (values if prepared.dim() == 3 else values @ prepared.T).permute(2, 0, 1)
 
     def paired(self, coefficients: Tensor, points: Tensor) -> Tensor:
         """[samples, modes], and each sample's own points [samples, points, dim] -> [samples, points, fields]."""
