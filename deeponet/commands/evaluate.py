@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from deeponet.commands.common import Device, Model, device_of
 from deeponet.data.settings import Data, data_to_evaluate
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import build
 
@@ -31,10 +32,11 @@ GROUPS = Model, Evaluate, Data, Device
 
 
 def run(given: dict[str, Any]) -> None:
-    from deeponet.analysis.evaluation import FILES, evaluate, format_metrics
-    from deeponet.data.left_out import log_unused_data
-    from deeponet.data.splits import read_split
-    from deeponet.model.checkpoint import load_with_record, model_file
+    with lasting_imports():
+        from deeponet.analysis.evaluation import FILES, evaluate, format_metrics
+        from deeponet.data.left_out import log_unused_data
+        from deeponet.data.splits import read_split
+        from deeponet.model.checkpoint import load_with_record, model_file
 
     job = build(Evaluate, given)
     path = model_file(build(Model, given).model_path)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from deeponet.commands.common import Model
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.results import result_file
 from gns_kan.runtime.settings import build
 
@@ -26,8 +27,9 @@ GROUPS = Model, Export
 
 
 def run(given: dict[str, Any]) -> None:
-    from deeponet.model.checkpoint import load, model_file
-    from deeponet.model.export import export_torchscript
+    with lasting_imports():
+        from deeponet.model.checkpoint import load, model_file
+        from deeponet.model.export import export_torchscript
 
     job = build(Export, given)
     path = model_file(build(Model, given).model_path)

@@ -8,6 +8,7 @@ from typing import Any
 from deeponet.commands.common import Device, Model, device_of
 from deeponet.data.settings import Data, data_to_predict
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.results import result_file
 from gns_kan.runtime.settings import build
 
@@ -30,11 +31,12 @@ GROUPS = Model, Predict, Data, Device
 
 
 def run(given: dict[str, Any]) -> None:
-    from deeponet.analysis.errors import predict
-    from deeponet.data.arrays import check_size, check_suffix, storable_names, write_arrays
-    from deeponet.model.checking import check_inputs, matched_points, warn_if_unfamiliar
-    from deeponet.model.checkpoint import load_with_record
-    from deeponet.model.queries import read_query
+    with lasting_imports():
+        from deeponet.analysis.errors import predict
+        from deeponet.data.arrays import check_size, check_suffix, storable_names, write_arrays
+        from deeponet.model.checking import check_inputs, matched_points, warn_if_unfamiliar
+        from deeponet.model.checkpoint import load_with_record
+        from deeponet.model.queries import read_query
 
     job = build(Predict, given)
     target = Path(job.output_file)

@@ -13,7 +13,6 @@ from typing import Any
 import h5py
 import numpy as np
 import torch
-from scipy.io import savemat
 
 from deeponet.data.formats import TORCH_SUFFIXES, entries_of
 from gns_kan.runtime.errors import InputError, first_line
@@ -157,6 +156,8 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, array, allow_pickle=False)
         elif path.suffix.lower() == ".mat":
+            from scipy.io import savemat  # it takes a while to import
+
             savemat(stream, content)
         else:
             with h5py.File(stream, "w") as file:

@@ -11,7 +11,6 @@ from typing import IO, Any
 import h5py
 import numpy as np
 import torch
-from scipy.io import loadmat, whosmat
 
 from gns_kan.runtime.pickles import load_arrays, read_npy_header
 
@@ -107,6 +106,8 @@ def _npy_entries(name: str, opened: Callable[[], Any]) -> Entries:
 
 
 def _matlab_entries(path: Path) -> Entries:
+    from scipy.io import loadmat, whosmat  # it takes a while to import
+
     def load(name: str) -> Any:
         return loadmat(path, variable_names=[name])[name]
 

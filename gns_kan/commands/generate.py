@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gns_kan.mpm.settings import Kind, Material, Scenes
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.settings import build
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,8 @@ GROUPS = Generate, Scenes, Material
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.mpm.generation import generate
+    with lasting_imports():
+        from gns_kan.mpm.generation import generate
 
     job = build(Generate, given)
     path = Path(job.output_path or job.kind)

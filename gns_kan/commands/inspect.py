@@ -8,6 +8,7 @@ from typing import Any
 
 from gns_kan.runtime.errors import InputError
 from gns_kan.runtime.files import lock_folder, unused_name
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.results import check_result_file, result_file
 from gns_kan.runtime.settings import build
 
@@ -30,7 +31,8 @@ GROUPS = (Inspect,)
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.pictures.inspection import describe
+    with lasting_imports():
+        from gns_kan.pictures.inspection import describe
 
     job = build(Inspect, given)
     path = Path(job.path).expanduser()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gns_kan.model.settings import ModelSource
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.settings import Hardware, build
 from gns_kan.studies.settings import Inversion
 
@@ -12,6 +13,7 @@ GROUPS = ModelSource, Inversion, Hardware
 def run(given: dict[str, Any]) -> None:
     job = build(Inversion, given)
 
-    from gns_kan.workflows.inversion import write_inversion
+    with lasting_imports():
+        from gns_kan.workflows.inversion import write_inversion
 
     write_inversion(build(ModelSource, given), job, build(Hardware, given))

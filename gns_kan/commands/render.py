@@ -7,6 +7,7 @@ from typing import Any
 
 from gns_kan.pictures.settings import ENDINGS, Render
 from gns_kan.runtime.errors import InputError
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.results import open_results
 from gns_kan.runtime.settings import build
 
@@ -17,8 +18,9 @@ GROUPS = (Render,)
 
 
 def run(given: dict[str, Any]) -> None:
-    from gns_kan.pictures.paraview import series_files
-    from gns_kan.pictures.rendering import render_file
+    with lasting_imports():
+        from gns_kan.pictures.paraview import series_files
+        from gns_kan.pictures.rendering import render_file
 
     job = build(Render, given)
     files: list[Path] = []

@@ -5,6 +5,7 @@ from typing import Any
 from gns_kan.commands import rollout
 from gns_kan.model.settings import ModelSource
 from gns_kan.rollout.settings import Output
+from gns_kan.runtime.imports import lasting_imports
 from gns_kan.runtime.settings import Hardware, build
 from gns_kan.train.settings import TRAINING_GROUPS, Job, trainer_arguments
 
@@ -16,11 +17,13 @@ def run(given: dict[str, Any]) -> None:
     if mode == "train":
         arguments = trainer_arguments(given)
 
-        from gns_kan.train.trainer import Trainer
+        with lasting_imports():
+            from gns_kan.train.trainer import Trainer
 
         Trainer(**arguments).fit()
     elif mode == "valid":
-        from gns_kan.workflows.evaluation import log_validation_error
+        with lasting_imports():
+            from gns_kan.workflows.evaluation import log_validation_error
 
         log_validation_error(build(ModelSource, given), build(Hardware, given))
     else:
