@@ -59,7 +59,9 @@ def _images(
     width = max(width, 240)  # for the header
 
     def pixels(points: np.ndarray) -> np.ndarray:
-        return (points - [view.lower[0], view.upper[1]]) * [scale, -scale] + [0, HEADER]
+        columns = (points[..., 0] - view.lower[0]) * scale
+        rows = (view.upper[1] - points[..., 1]) * scale + HEADER
+        return np.stack([columns, rows], axis=-1)
 
     def background(walls: np.ndarray) -> Image.Image:
         image = Image.new("L", (width * len(panels), height + HEADER))
@@ -71,14 +73,16 @@ def _images(
         return image
 
     still = None if any(solid.velocity.any() for solid in view.solids) else background(view.walls)
+    # A loop over stored frames reads several at a time.
+    shown = [trajectory.part(slice(None, None, frames.step)).positions for trajectory in panels.values()]
     with progress_bar("Rendering", total=len(frames)) as bar:
-        for frame in frames:
+        for frame, *positions in zip(frames, *shown, strict=False):
             image = still.copy() if still else background(view.solids_at(frame))
             label = f"t = {frame * dt:.4g}" if dt else f"frame {frame}"
             ImageDraw.Draw(image).text((image.width - 120, 12), label, GREYS - 1, font)
             canvas = np.array(image)
-            for index, trajectory in enumerate(panels.values()):
-                points = pixels(view.project(trajectory.positions[frame]))
+            for index, of_panel in enumerate(positions):
+                points = pixels(view.project(of_panel))
                 panel = canvas[:, index * width :][:, :width]
                 _stamp(panel, points, shades, min(max(0.8, view.dot * scale / 2), size / 50))
             yield canvas

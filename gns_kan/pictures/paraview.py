@@ -92,9 +92,11 @@ def _write_points(stem: Path, points: np.ndarray, point_data: Mapping[str, np.nd
         file.closeElement(section)
     file.closePiece()
     file.closeGrid()
+    file.openAppendedData()
     for arrays in sections.values():
-        for array in arrays.values():
-            file.appendData(array.ravel())
+        for array in arrays.values():  # `appendData` would make a Python number of every value
+            file.xml.stream.write(np.uint64(array.nbytes).tobytes())
+            file.xml.stream.write(array.astype(array.dtype.name, copy=False).tobytes())  # in the machine's byte order
     file.save()
 
 

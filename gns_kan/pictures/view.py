@@ -57,7 +57,7 @@ class View:
 
     def project(self, positions: np.ndarray) -> np.ndarray:
         """[..., particles, dim] -> [..., shown, 2]."""
-        return positions[..., self.shown, :] @ self.matrix
+        return positions.take(self.shown, axis=-2) @ self.matrix
 
     def solids_at(self, frame: int) -> np.ndarray:
         """[segments, 2, 2]: their outlines."""
