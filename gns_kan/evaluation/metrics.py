@@ -259,6 +259,7 @@ def _one_step(
     simulator: Simulator, truth: Trajectory, metadata: Metadata, most_frames: int | None
 ) -> tuple[float, dict[str, FieldScore]]:
     """The one-step MSE, and the fields' scores."""
+    truth = replace(truth, positions=truth.positions[:])  # or a stored frame would be read for each window that has it
     frames = len(truth.positions) - INITIAL_FRAMES
     scorer = FieldScorer(truth, min(frames, most_frames or frames))
     errors: list[float] = []

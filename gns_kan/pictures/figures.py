@@ -1,7 +1,7 @@
 """Still figures. They are made without pyplot, so they need no display and leave no state."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -11,8 +11,10 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.trajectory import INITIAL_FRAMES, Trajectory
 from gns_kan.evaluation.diagnostics import Diagnostics
 from gns_kan.evaluation.field_scores import FieldScore
-from gns_kan.evaluation.splines import LayerCurves
 from gns_kan.pictures.view import View
+
+if TYPE_CHECKING:  # it needs torch, which the pictures of a dataset do not
+    from gns_kan.evaluation.splines import LayerCurves
 
 TITLES = {
     "kinetic": "Kinetic energy, $E_k / E_{p0}$",
@@ -70,13 +72,35 @@ def legend(axes: Any) -> None:
         text.set_parse_math(False)
 
 
-def curves(truth: Diagnostics, models: Mapping[str, tuple[Diagnostics, np.ndarray]]) -> Figure:
+class ReusedPanels:
+    """`panels` for one picture after another. Making axes and their ticks takes longer than drawing them."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[Any, ...], tuple[Figure, list[Any]]] = {}
+
+    def __call__(self, titles: Sequence[str], x_label: str, columns: int) -> tuple[Figure, list[Any]]:
+        """The figure that was last given for these arguments, with its curves taken off; or else a new one."""
+        key = *titles, x_label, columns
+        if key not in self._made:
+            self._made[key] = panels(titles, x_label, columns)
+        figure, axes = self._made[key]
+        for panel in axes:
+            for line in list(panel.lines):
+                line.remove()
+            panel.relim()
+            panel.set(xlim=(0, 1), ylim=(0, 1), autoscale_on=True)
+        return figure, axes
+
+
+def curves(
+    truth: Diagnostics, models: Mapping[str, tuple[Diagnostics, np.ndarray]], empty_panels: ReusedPanels
+) -> Figure:
     """Diagnostics against the truth, and position error. Each model has its curves and its error per frame."""
     titles = {name: title for name, title in TITLES.items() if getattr(truth, name) is not None}
     if truth.potential is None:
         titles["kinetic"] = "Kinetic energy over the truth's highest"
     momenta = [f"Momentum along {axis}" for axis in "xyz"[: truth.momentum.shape[1]]]
-    figure, axes = panels(
+    figure, axes = empty_panels(
         [*titles.values(), *momenta, "Mean squared position error"],
         "frame" if truth.potential is None else TIME,
         columns=4 if len(momenta) == 2 else 3,
@@ -132,7 +156,7 @@ def field_scatter(name: str, scores: Mapping[str, FieldScore]) -> Figure:
     return figure
 
 
-def kan_layers(layers: Sequence[LayerCurves]) -> Figure:
+def kan_layers(layers: Sequence["LayerCurves"]) -> Figure:
     """Each layer's strongest curves, with its grid range shaded."""
     rows = -(-len(layers) // 6)
     figure = Figure(figsize=(10.5, 1.6 * rows))

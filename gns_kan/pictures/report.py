@@ -12,7 +12,7 @@ from gns_kan.data.metadata import Metadata
 from gns_kan.data.run_names import describe_parameters, with_run
 from gns_kan.evaluation.metrics import Evaluation, Scene
 from gns_kan.evaluation.overlap import DEEP
-from gns_kan.pictures.figures import SCORE_TITLES, curves, energy_errors, field_scatter, kan_layers
+from gns_kan.pictures.figures import SCORE_TITLES, ReusedPanels, curves, energy_errors, field_scatter, kan_layers
 from gns_kan.pictures.pages import LABELS, OPTIONAL_LABELS, png, write_page
 from gns_kan.pictures.view import View
 
@@ -34,6 +34,7 @@ def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
     summaries = {name: evaluation.summary() for name, evaluation in evaluations.items()}
     known = {key for summary in summaries.values() for key, value in summary.items() if value is not None}
     truths = [scene.truth for scene in first.scenes]
+    panels = ReusedPanels()
     write_page(
         path,
         "report.html",
@@ -45,7 +46,7 @@ def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
         runs=[truth.run or "" for truth in truths],
         parameters=[describe_parameters(truth) for truth in truths],
         scenes=scenes,
-        drawn=[_drawing(models, first.dataset.metadata) for models in scenes[:MOST_SCENES]],
+        drawn=[_drawing(models, first.dataset.metadata, panels) for models in scenes[:MOST_SCENES]],
         energy_errors=png(energy_errors(bands)),
         fields=fields,
         field_images={
@@ -59,7 +60,7 @@ def write_report(path: Path, evaluations: Mapping[str, Evaluation]) -> None:
     )
 
 
-def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
+def _drawing(models: Mapping[str, Scene], metadata: Metadata, empty_panels: ReusedPanels) -> dict[str, Any]:
     """What the page's script animates, in a square of side 65535, and the figure of curves as a PNG.
 
     A panel has the points that are present in each frame, and for each particle the frames in which it is.
@@ -78,7 +79,8 @@ def _drawing(models: Mapping[str, Scene], metadata: Metadata) -> dict[str, Any]:
         first = present.argmax(axis=0)
         panels.append(_packed(points[present].clip(0, 65535)))
         lifetimes.append(_packed(np.column_stack([first, first + present.sum(axis=0)])))
-    figure = curves(scene.true_curves, {name: (model.curves, model.errors) for name, model in models.items()})
+    of_models = {name: (model.curves, model.errors) for name, model in models.items()}
+    figure = curves(scene.true_curves, of_models, empty_panels)
     return {
         "frames": frames.tolist(),
         "size": ((view.upper - view.lower) * scale).tolist(),
