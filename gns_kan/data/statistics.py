@@ -80,11 +80,20 @@ def _median_and_spread(acceleration: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
     A frame without particles gets 0 for both.
     """
-    absent = np.isnan(acceleration)
-    median, quantile = (np.nanmedian, np.nanquantile) if absent.any() else (np.median, np.quantile)  # which are faster
-    acceleration = np.where(absent.all(axis=1, keepdims=True), 0, acceleration)
-    centre = median(acceleration, axis=1)
-    return centre, quantile(np.linalg.norm(acceleration - centre[:, None], axis=2), 0.9, axis=1)
+    by_axis = np.ascontiguousarray(acceleration.transpose(2, 0, 1))
+    centre = _quantiles(by_axis, 0.5)
+    distances = np.sqrt(np.square(by_axis - centre[..., None]).sum(axis=0))
+    return centre.T, _quantiles(distances, 0.9)
+
+
+def _quantiles(values: np.ndarray, share: float) -> np.ndarray:
+    """`np.nanquantile` along the last axis, which takes a row at a time. A row without numbers gets 0."""
+    ordered = np.sort(values, axis=-1)  # NaN comes last
+    last = np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True) - 1
+    place = share * last.clip(min=0)
+    below = np.take_along_axis(ordered, np.floor(place).astype(int), axis=-1)
+    above = np.take_along_axis(ordered, np.ceil(place).astype(int), axis=-1)
+    return np.where(last < 0, 0, below + (above - below) * (place % 1))[..., 0]
 
 
 def _slides(frame: np.ndarray, acceleration: np.ndarray, trajectory: Trajectory, metadata: Metadata) -> bool:

@@ -104,23 +104,34 @@ def _add(
 ) -> float:
     """Returns the top speed. `last` carries each particle's position and velocity from one stretch to the next."""
     fastest = 0.0
+    square_speeds = np.empty(len(moving))
     for row in range(len(positions)):
         frame = first + row
-        for k, particle in enumerate(moving):
-            age = frame - lifetimes[k, 0]
-            if age < 0 or frame >= lifetimes[k, 1]:
-                continue
-            square = 0.0
-            for axis in range(len(periods)):
+        square_speeds[:] = 0
+        for axis in range(len(periods)):  # an axis at a time, so that its sums stay in registers
+            centre = velocity = velocity_square = acceleration = acceleration_square = energy = 0.0
+            lowest = np.inf
+            highest = -np.inf
+            for k, particle in enumerate(moving):
+                age = frame - lifetimes[k, 0]
+                if age < 0 or frame >= lifetimes[k, 1]:
+                    continue
                 x = np.float64(positions[row, particle, axis])
                 v = nearest_image(x - last[k, 0, axis], periods[axis]) if age > 0 else 0.0
                 a = v - last[k, 1, axis] if age > 1 else 0.0
                 last[k, 0, axis] = x
                 last[k, 1, axis] = v
-                square += v * v
-                for field, value in enumerate((weights[k] * x, v, v * v, a, a * a, weights[k] * v * v)):
-                    sums[frame, field, axis] += value
-                span[frame, axis, 0] = min(span[frame, axis, 0], x)
-                span[frame, axis, 1] = max(span[frame, axis, 1], x)
+                square_speeds[k] += v * v
+                centre += weights[k] * x
+                velocity += v
+                velocity_square += v * v
+                acceleration += a
+                acceleration_square += a * a
+                energy += weights[k] * v * v
+                lowest = min(lowest, x)
+                highest = max(highest, x)
+            sums[frame, :, axis] = centre, velocity, velocity_square, acceleration, acceleration_square, energy
+            span[frame, axis] = lowest, highest
+        for square in square_speeds:
             fastest = max(fastest, square)
     return np.sqrt(fastest)

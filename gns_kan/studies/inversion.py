@@ -88,7 +88,7 @@ def observed_points(observed: Mapping[int, np.ndarray]) -> Observation:
         directions = np.stack([np.cos(around), np.sin(around), turn / np.sqrt(1 - turn**2)]) * np.sqrt(1 - turn**2)
 
     def profile(points: Tensor) -> Tensor:
-        along = (points.double() @ torch.tensor(directions, device=points.device)).sort(dim=0)[0]
+        along = _sorted_columns(points.double() @ torch.tensor(directions, device=points.device))
         # Means of equal shares, which every particle moves smoothly.
         total = torch.cat([torch.zeros_like(along[:1]), (along - along[0].detach()).cumsum(0)]) / len(along)
         cuts = torch.nn.functional.interpolate(total.T[None], LEVELS + 1, mode="linear", align_corners=True)[0].T
@@ -100,6 +100,13 @@ def observed_points(observed: Mapping[int, np.ndarray]) -> Observation:
         return torch.stack([(profile(frames[k]) - target).square().mean() for k, target in targets.items()]).mean()
 
     return Observation(list(observed), misfit, "Distance from the observation", last)
+
+
+def _sorted_columns(values: Tensor) -> Tensor:
+    """NumPy's sort is vectorised, and finds no indices, which only a gradient needs."""
+    if values.is_cpu and not values.requires_grad:
+        return torch.from_numpy(np.sort(values.numpy(), axis=0))
+    return values.sort(dim=0)[0]
 
 
 class Trial(NamedTuple):

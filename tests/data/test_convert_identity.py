@@ -148,3 +148,22 @@ def test_text_with_few_digits_is_named_by_convert_inspect_and_training(capsys, n
 def test_real_runs_are_not_taken_for_reordered(shared):
     assert len(converted(shared / "sand2d").read("train")) == len(Dataset(shared / "sand2d").read("train"))
     assert len(converted(shared / "dem2d" / "valid", "--split=valid", output="dem").read("valid")) == 3
+
+
+@pytest.mark.parametrize("odd_id", [None, 20.0, 20.5])
+def test_shuffled_ids_that_count_up_are_followed_unless_one_is_given_twice(tmp_path, capsys, odd_id):
+    positions = flight()
+    order = np.array([np.random.default_rng(frame).permutation(36) for frame in range(12)])
+    ids = order + 1.0
+    if odd_id:
+        ids[5:][order[5:] == 9] = odd_id
+    write_frames("run", np.take_along_axis(positions, order[..., None], axis=1), columns={"id": ids})
+    if odd_id == 20:
+        assert "the id 20 is given twice" in refusal(capsys, tmp_path, "run", "--split=train")
+        return
+    found = converted("run", "--split=train").split("train")[0].positions[:]
+    if odd_id:  # particle 9 goes, and another comes in its place
+        positions = np.concatenate([positions, positions[:, 9:10]], axis=1)
+        positions[5:, 9] = np.nan
+        positions[:5, 36] = np.nan
+    np.testing.assert_allclose(found, positions, atol=1e-7)

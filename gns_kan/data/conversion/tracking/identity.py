@@ -102,6 +102,8 @@ def _earlier_rows(before: np.ndarray, now: np.ndarray) -> np.ndarray | None:
         return np.arange(len(now))
     if (before.dtype.kind == "U") != (now.dtype.kind == "U"):
         return np.full(len(now), NEW)
+    if (rows := _rows_by_counting(before, now)) is not None:
+        return rows
     order = np.argsort(now)
     ordered = now[order]
     if (ordered[1:] == ordered[:-1]).any():
@@ -114,6 +116,17 @@ def _earlier_rows(before: np.ndarray, now: np.ndarray) -> np.ndarray | None:
     nearest = order_before[np.searchsorted(before[order_before], ordered).clip(max=len(before) - 1)]
     rows[order] = np.where(before[nearest] == ordered, nearest, NEW)
     return rows
+
+
+def _rows_by_counting(before: np.ndarray, now: np.ndarray) -> np.ndarray | None:
+    """Ids that count 1, 2, 3 and so on need no sort. None unless `now` only reorders such ids."""
+    if now.dtype.kind == "U" or len(now) != len(before):
+        return None
+    offsets = now.astype(np.float64) - before[0]
+    if not (offsets.min() == 0 and offsets.max() == len(now) - 1):
+        return None
+    rows = offsets.astype(np.int64)
+    return rows if np.array_equal(before.take(rows), now) and np.bincount(rows).all() else None
 
 
 def _smoothest(options: list[np.ndarray], last: Particles, points: np.ndarray) -> np.ndarray:
