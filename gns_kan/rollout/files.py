@@ -18,7 +18,7 @@ from gns_kan.data.metadata import Metadata, section_of
 from gns_kan.data.position_errors import rollout_mse
 from gns_kan.data.stored import SharedFile, StoredFrames
 from gns_kan.data.trajectory import Trajectory, checked_field, position_dtype
-from gns_kan.rollout.monitor import FrameBlock, RolloutWarnings
+from gns_kan.rollout.rollout_warnings import RolloutWarnings
 from gns_kan.runtime.errors import InputError, first_line
 from gns_kan.runtime.files import atomic_path
 from gns_kan.runtime.hdf5 import new_hdf5
@@ -190,7 +190,7 @@ def _write_frames(
     return attributes
 
 
-def _gathered(frames: Iterable[FrameArrays], together: int) -> Iterator[FrameBlock]:
+def _gathered(frames: Iterable[FrameArrays], together: int) -> Iterator[dict[str, np.ndarray]]:
     """So many frames at a time."""
     frames = iter(frames)
     while some := list(islice(frames, together)):

@@ -13,6 +13,7 @@ from gns_kan.data.state import single_frames
 from gns_kan.data.statistics import velocities
 from gns_kan.data.trajectory import Trajectory, position_dtype
 from gns_kan.model.calibration import Calibration
+from gns_kan.rollout.rollout_warnings import RolloutWarnings
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +25,6 @@ FrameBlock = dict[str, np.ndarray]
 SPEED_MARGIN = 1.25
 ENERGY_MARGIN = 0.05
 """Of the first energy, on top of the largest rise in the training data."""
-
-
-class RolloutWarnings(NamedTuple):
-    wall_escapes: int
-    """Particles that got as far past a wall as any did in training: held there, or gone further."""
-    wall_limit_hits: int
-    """How often the wall limit held a particle back, summed over frames."""
-    warnings: list[str]
 
 
 class FrameTotals(NamedTuple):

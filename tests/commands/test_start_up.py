@@ -6,6 +6,7 @@ from dataclasses import replace
 from gns_kan.commands import main
 from gns_kan.data.dataset import write_dataset
 from gns_kan.data.statistics import motion_statistics
+from gns_kan.rollout.files import write_rollout
 from tests import helpers
 
 WITHOUT_TORCH = """
@@ -35,3 +36,13 @@ def test_a_program_that_calls_a_command_keeps_all_its_objects_collectable(tmp_pa
     assert main(inspection(tmp_path)) == 0
     assert gc.isenabled()
     assert gc.get_freeze_count() <= frozen
+
+
+def test_render_needs_no_torch(tmp_path):
+    trajectory = helpers.trajectory()
+    later = trajectory.part(slice(6, None))
+    write_rollout(
+        tmp_path / "a.h5", later.frames(), trajectory.part(slice(6)), len(later.positions), helpers.metadata()
+    )
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH, "render", tmp_path / "a.h5"], check=True)
+    assert (tmp_path / "a.gif").read_bytes().startswith(b"GIF89a")
