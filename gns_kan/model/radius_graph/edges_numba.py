@@ -9,10 +9,13 @@ from gns_kan.graph.periodic import nearest_image
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def edge_features(features: Any, points: Any, velocity: Any, ends: Any, periods: Any, reach: float, usual: Any) -> None:
+def edge_features(
+    features: Any, points: Any, velocity: Any, ends: Any, periods: Any, reach: float, per_usual: Any
+) -> None:
     """Fill `features` as `GraphFeatures.edges` defines them. They have the velocities if they are wide enough."""
     count, dim = points.shape
     senders, receivers = ends
+    per_reach = 1 / reach
     for edge in range(len(features)):
         sender = np.uint64(senders[edge])
         receiver = np.uint64(receivers[edge])
@@ -20,12 +23,12 @@ def edge_features(features: Any, points: Any, velocity: Any, ends: Any, periods:
             raise IndexError("an edge joins a node that does not exist")
         square = 0.0
         for axis in range(dim):
-            offset = nearest_image(points[sender, axis] - points[receiver, axis], periods[axis]) / reach
+            offset = nearest_image(points[sender, axis] - points[receiver, axis], periods[axis]) * per_reach
             features[edge, axis] = offset
             square += offset * offset
         features[edge, dim] = np.sqrt(square)
         for axis in range(features.shape[1] - dim - 1):
-            features[edge, dim + 1 + axis] = (velocity[sender, axis] - velocity[receiver, axis]) / usual[axis]
+            features[edge, dim + 1 + axis] = (velocity[sender, axis] - velocity[receiver, axis]) * per_usual[axis]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

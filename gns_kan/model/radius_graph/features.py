@@ -87,5 +87,5 @@ def _by_kernel(
     motion = [np.ascontiguousarray(values.numpy(), np.float64) for values in (points, velocity)]
     periods = np.zeros(points.shape[1]) if box is None else box.numpy().astype(np.float64)
     ends = tuple(np.ascontiguousarray(row) for row in edges.numpy())
-    edge_features(features.numpy(), *motion, ends, periods, reach, usual.numpy().astype(np.float64))
+    edge_features(features.numpy(), *motion, ends, periods, reach, 1 / usual.numpy().astype(np.float64))
     return features
