@@ -25,7 +25,7 @@ class GpuBoundary:
         seen = points.new_empty(count, 5 + 5 * dim, dtype=torch.float32)
         owners = points.new_empty(count, dtype=torch.int64)
         arrays = *self._solids, self._own(batch, count), points.contiguous(), moves.contiguous(), seen, owners
-        launch(kernels_triton.surroundings, points, *arrays, count, time, frames, up, dim)
+        launch(kernels_triton.surroundings, points, *arrays, count, time, frames, int(up), dim)
         return seen, owners
 
     def pushes(self, start: Tensor, frames: Tensor, time: int, batch: Tensor | None = None) -> tuple[Tensor, Tensor]:

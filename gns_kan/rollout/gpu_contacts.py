@@ -31,7 +31,8 @@ class GpuContacts:
         else:
             corners = np.concatenate([shape.corners, shape.corners[:1]])
             if shape.depth:
-                self._axis, *ends = shape.depth
+                self._axis = int(shape.depth[0])
+                ends = list(shape.depth[1:])
         corners = np.pad(corners, [(0, 0), (0, 3 - corners.shape[1])])
         self._corners = torch.tensor(corners, dtype=torch.float64, device=concerned.device)
         self._lengths = self._corners.new_tensor([allowed, radius, *ends])

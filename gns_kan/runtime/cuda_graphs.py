@@ -1,7 +1,9 @@
 """Replaying a function as a CUDA graph, for work that is bound by kernel launches."""
 
+import gc
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -46,7 +48,7 @@ class CudaGraphRunner:
             if key not in self.graphs:
                 self._calls[key] += 1
                 if self._calls[key] <= self.eager_calls:
-                    return self.function(tensors, *constants)
+                    return self._run(tensors, constants)
                 self.graphs[key] = self._record(tensors, constants)
             recording = self.graphs[key]
             for name, tensor in tensors.items():
@@ -54,18 +56,39 @@ class CudaGraphRunner:
             recording.graph.replay()
         return recording.result
 
+    def _run(self, tensors: dict[str, Tensor], constants: tuple[Hashable, ...]) -> Any:
+        if not torch.is_autocast_enabled("cuda"):
+            return self.function(tensors, *constants)
+        with torch.autocast("cuda", torch.get_autocast_dtype("cuda"), cache_enabled=False):  # as its cache is freed
+            return self.function(tensors, *constants)
+
     def _record(self, tensors: dict[str, Tensor], constants: tuple[Hashable, ...]) -> Recording:
         inputs = {name: tensor.to(self.stream.device, copy=True) for name, tensor in tensors.items()}
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             for _ in range(max(1, WARM_UP_PASSES - self.eager_calls)):
-                self.function(inputs, *constants)
+                self._run(inputs, constants)
         graph = torch.cuda.CUDAGraph()
         # This waits for the warm-up and frees its cached memory, which the graphs' own pool could not use.
         # With "thread_local", the loader's and NCCL's threads go on meanwhile.
-        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            result = self.function(inputs, *constants)
+        with (
+            _without_garbage_collection(),
+            torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"),
+        ):
+            result = self._run(inputs, constants)
         return Recording(graph, inputs, result)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A recording fails if an older graph is freed during it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache
