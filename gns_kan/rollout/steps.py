@@ -11,6 +11,7 @@ from gns_kan.data.state import Frames, State
 from gns_kan.model.padded import can_pad
 from gns_kan.model.simulator import Simulator
 from gns_kan.nn import KANLinear, frozen
+from gns_kan.nn.compiling import may_compile
 from gns_kan.rollout.padded_step import PaddedStep
 from gns_kan.runtime.transfers import is_queued
 
@@ -34,9 +35,13 @@ def step_for(simulator: Simulator, gradients: bool, checkpoint: bool = True) -> 
 
 
 def padded_on_a_gpu(simulator: Simulator, step: Step, cuda_graphs: bool = True) -> Step:
-    """A `PaddedStep` where the device and the network allow one, and else the simulator's own `step`, as given."""
+    """A `PaddedStep` where the device and the network allow one, and else the simulator's own `step`, as given.
+
+    With the compiler turned off, nothing is recorded either.
+    """
     if is_queued(simulator.device) and can_pad(simulator):
-        return PaddedStep(simulator, step, memory_names(simulator), cuda_graphs)
+        recorded = cuda_graphs and may_compile(simulator.device.type)
+        return PaddedStep(simulator, step, memory_names(simulator), recorded)
     return step
 
 

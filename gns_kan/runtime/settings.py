@@ -20,7 +20,7 @@ class Hardware:
     kan_kernel: Literal["auto", "torch", "numba", "triton"] = "auto"
     """`auto` is numba on a CPU, triton on a Hopper GPU such as the H100, and torch on other GPUs."""
     compile: bool = True
-    """Use torch.compile, for training on a GPU and in the `torch` KAN kernel. `false` is slower."""
+    """Use torch.compile, and in a GPU's rollouts CUDA graphs and Triton kernels. `false` is slower."""
     neighbour_search: Literal["cells", "cluster"] = "cells"
     """`cluster` is torch-cluster, which gives the same edges more slowly. Periodic boxes always use cells."""
 
