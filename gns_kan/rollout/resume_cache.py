@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from gns_kan.model.simulator import Simulator
 from gns_kan.rollout.copying import contiguous
 from gns_kan.rollout.steps import Step, memory_names
 from gns_kan.runtime.ranks import Ranks
-from gns_kan.runtime.transfers import HostCopy, is_queued
+from gns_kan.runtime.transfers import HostCopy
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,8 @@ class ResumeCache:
     """A folder with a file for each rollout, to which each step's result is added.
 
     A record's checksum covers what is new in the step's input too. So a record that is cut short, or that another
-    scene wrote, is computed anew, and nothing else need be known about the run. A GPU's records are written one step
-    late, when they have reached the host without a wait.
+    scene wrote, is computed anew, and nothing else need be known about the run. A thread of its own checksums and
+    writes each record during the next step.
     """
 
     def __init__(self, folder: Path, simulator: Simulator, precision: str) -> None:
@@ -36,6 +37,8 @@ class ResumeCache:
         self._memories = memory_names(simulator)
         self._lengths = {name: 1 if name in self._memories else simulator.frames_per_step for name in self._widths}
         self._offsets: dict[Path, int] = {}
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         self._model = hashlib.sha256(repr((simulator.architecture, simulator.calibration, precision)).encode())
         for weight in simulator.state_dict().values():
             self._model.update(_bytes(weight))
@@ -45,7 +48,6 @@ class ResumeCache:
         path = None
         replaying = True
         earlier: State = {}
-        unwritten: list[tuple[HostCopy, HostCopy]] = []
 
         def run(state: State, bounds: Tensor) -> Frames:
             nonlocal path, replaying, earlier
@@ -53,21 +55,32 @@ class ResumeCache:
             news = HostCopy(self._news(state, earlier) if ranks.leader else {})
             earlier = state
             if replaying:
-                kept = ranks.on_leader(lambda: self._next(file, state, _checksum(news, 0)))
+                kept = ranks.on_leader(lambda: self._next(file, state, _checksum_of(news)))
                 if kept is not None:
                     return {name: torch.as_tensor(values, device=bounds.device) for name, values in kept.items()}
                 replaying = False
-            frames = step(state, bounds)
+            try:
+                frames = step(state, bounds)
+            finally:
+                self.flush()
             if ranks.leader:
-                unwritten.append((news, HostCopy(self._record(frames, state))))
-                if len(unwritten) > 1 or not is_queued(bounds.device):
-                    self._add(file, *unwritten.pop(0))
+                record = HostCopy(self._record(frames, state))
+                self._writing = self._writer.submit(self._add, file, news, record)
             return frames
 
         return run
 
+    def flush(self) -> None:
+        """Wait until the latest record is in its file, and raise any error in writing it."""
+        writing = self._writing
+        self._writing = None
+        if writing:
+            writing.result()
+
     def discard(self) -> None:
         """Delete the files that were used, but for one that reaches further than this run did."""
+        with suppress(OSError):  # the record is no longer needed
+            self.flush()
         for path, size in self._offsets.items():
             with suppress(FileNotFoundError):
                 if 0 < size == path.stat().st_size:
@@ -76,6 +89,7 @@ class ResumeCache:
             self.folder.rmdir()
 
     def _open(self, first_input: bytes, ranks: Ranks) -> Path:
+        self.flush()
         path = self.folder / f"{hashlib.sha256(self._model.digest() + first_input).hexdigest()[:16]}.frames"
         self._offsets[path] = 0
         if ranks.leader and path.exists():
@@ -106,19 +120,17 @@ class ResumeCache:
         return news | {"positions": state["positions"][:, -self._lengths["positions"] :]}
 
     def _record(self, frames: Frames, state: State) -> Frames:
-        return {
-            name: contiguous(frames[name][-length:].to(_dtype(name, state))) for name, length in self._lengths.items()
-        }
+        return {name: frames[name][-length:].to(_dtype(name, state)) for name, length in self._lengths.items()}
 
     def _add(self, path: Path, news: HostCopy, record: HostCopy) -> None:
-        parts = [*map(_bytes, record.tensors().values())]
-        parts.append(memoryview(_checksum(record, _checksum(news, 0)).to_bytes(CHECKSUM_BYTES)))
+        parts = [_bytes(contiguous(values)) for values in record.tensors().values()]
+        checksum = _checksum(parts, _checksum_of(news))
         if not self._offsets[path]:
             self.folder.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             if file.tell() != self._offsets[path]:
                 file.truncate(self._offsets[path])
-            size = sum(map(file.write, parts))
+            size = sum(map(file.write, parts)) + file.write(checksum.to_bytes(CHECKSUM_BYTES))
         self._offsets[path] += size
 
 
@@ -127,9 +139,13 @@ def _dtype(name: str, state: State) -> torch.dtype:
     return state.get(name, state["positions"]).dtype
 
 
-def _checksum(copy: HostCopy, checksum: int) -> int:
-    for tensor in copy.tensors().values():
-        checksum = zlib.crc32(_bytes(tensor), checksum)
+def _checksum_of(copy: HostCopy) -> int:
+    return _checksum([_bytes(tensor) for tensor in copy.tensors().values()], 0)
+
+
+def _checksum(parts: list[memoryview], checksum: int) -> int:
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
     return checksum
 
 

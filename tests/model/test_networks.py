@@ -98,8 +98,9 @@ def test_an_interrupted_rollout_goes_on_with_its_memory(simulator, tmp_path):
         return inference_step(simulator)(state, bounds)
 
     for frames in (6, 12):
-        step = ResumeCache(tmp_path, simulator, "fp32").wrap(counted, Ranks())
-        *_, last = states(simulator, step, start, frames)
+        cache = ResumeCache(tmp_path, simulator, "fp32")
+        *_, last = states(simulator, cache.wrap(counted, Ranks()), start, frames)
+        cache.flush()
     *_, expected = states(simulator, inference_step(simulator), start, 12)
     assert calls == [0, 1, 2, 3]
     torch.testing.assert_close(last, expected, rtol=0, atol=0)

@@ -119,9 +119,9 @@ def test_only_the_last_frame_of_a_memory_is_kept(tmp_path):
     simulator = falling()
     start = simulator.step_inputs(new_state("cpu", torch.rand(50, 2, 2), torch.full((50,), 6), torch.ones(50, 1)))
     assert checkpointed_step(simulator)(start, simulator.bounds_for(start))["memory"].shape == (1, 50, 4)
-    *_, computed = blocks(
-        simulator, ResumeCache(tmp_path, simulator, "fp32").wrap(inference_step(simulator), Ranks()), start, 16
-    )
+    cache = ResumeCache(tmp_path, simulator, "fp32")
+    *_, computed = blocks(simulator, cache.wrap(inference_step(simulator), Ranks()), start, 16)
+    cache.flush()
     [file] = tmp_path.iterdir()
     assert file.stat().st_size == 2 * (50 * (8 * 3 + 4) * 4 + 4)
     *_, replayed = blocks(simulator, ResumeCache(tmp_path, simulator, "fp32").wrap(None, Ranks()), start, 16)
