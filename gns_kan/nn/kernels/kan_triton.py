@@ -1,6 +1,6 @@
 """Cubic splines on a GPU, in Triton. The basis is built in registers and goes straight to the tensor cores."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -8,6 +8,22 @@ import triton.language as tl
 from torch import Tensor
 
 from gns_kan.nn.spline import Grid
+
+
+class Tiling(NamedTuple):
+    """The most rows, inputs and outputs that a program takes at a time, and its warps."""
+
+    rows: int
+    inputs: int
+    outputs: int
+    warps: int
+    programs: int = 1
+    """A sum is split into parts until there are about so many. An H100 has 132 multiprocessors."""
+
+
+FORWARD = Tiling(64, 32, 128, 4, 264)
+INPUT_GRADIENT = Tiling(64, 32, 128, 4)
+WEIGHT_GRADIENT = Tiling(32, 64, 128, 4, 264)
 
 # Triton reads annotations: `tl.constexpr` marks a compile-time value, and `tl.tensor` a run-time one.
 
@@ -33,20 +49,24 @@ def _tile(pointer: tl.tensor, i: tl.tensor, j: tl.tensor, height: tl.tensor, wid
     return tl.load(pointer + i[:, None] * width + j[None, :], (i[:, None] < height) & (j[None, :] < width), 0.0)
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["rows", "share"])
 def forward_kernel(
-    x: tl.tensor, weight: tl.tensor, y: tl.tensor,
+    x: tl.tensor, weight: tl.tensor, sums: tl.tensor, share: tl.tensor,
     rows: tl.tensor, inputs: tl.tensor, outputs: tl.tensor, scale: tl.tensor, shift: tl.tensor,
     SPLINES: tl.constexpr, PRECISION: tl.constexpr, ROWS: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A tile of `y`. Here the weight is [basis, outputs, inputs], as tensor cores want the summed axis last."""
+    """A tile of the output, summed over `share` tiles of inputs.
+
+    Here the weight is [basis, outputs, inputs], as tensor cores want the summed axis last.
+    """
     r = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     o = tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
+    part = tl.program_id(2)
     total = tl.zeros((ROWS, OUTPUTS), tl.float32)
     # One loop with one product. With two products feeding `total` in turn, Triton 3.6 gave wrong results on an H100.
-    for turn in range(tl.cdiv(inputs, INPUTS) * (SPLINES + 1)):
+    for turn in range(share * (SPLINES + 1)):
         j = turn % (SPLINES + 1)
-        i = turn // (SPLINES + 1) * INPUTS + tl.arange(0, INPUTS)
+        i = (part * share + turn // (SPLINES + 1)) * INPUTS + tl.arange(0, INPUTS)
         value = _tile(x, r, i, rows, inputs)
         w = _tile(weight + j * outputs * inputs, o, i, outputs, inputs)
         if j == SPLINES:  # noqa: SIM108 (Triton would compute both sides of an expression)
@@ -54,7 +74,8 @@ def forward_kernel(
         else:
             basis = _spline(value * scale + (shift - j))
         total = tl.dot(basis.to(w.dtype), tl.trans(w), total, input_precision=PRECISION)
-    tl.store(y + r[:, None] * outputs + o[None, :], total, (r[:, None] < rows) & (o[None, :] < outputs))
+    at = (part * rows + r[:, None]) * outputs + o[None, :]
+    tl.store(sums + at, total, (r[:, None] < rows) & (o[None, :] < outputs))
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -105,8 +126,9 @@ def weight_gradient_kernel(
     tl.store(sums + at, total, (i[:, None] < inputs) & (o[None, :] < outputs))
 
 
-def _block(size: int, most: int) -> int:
-    return max(16, min(most, triton.next_power_of_2(size)))
+def _tile_for(tiling: Tiling, weight: Tensor) -> tuple[int, int, int]:
+    inputs, _, outputs = (max(16, triton.next_power_of_2(size)) for size in weight.shape)
+    return tiling.rows, min(inputs, tiling.inputs), min(outputs, tiling.outputs)
 
 
 def _arguments(x: Tensor, weight: Tensor, grid: Grid) -> tuple[Any, ...]:
@@ -119,29 +141,40 @@ def _arguments(x: Tensor, weight: Tensor, grid: Grid) -> tuple[Any, ...]:
 def forward(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
     rows, inputs = x.shape
     outputs = weight.shape[2]
-    y = x.new_empty(rows, outputs)
-    tile = 64, _block(inputs, 32), _block(outputs, 128)
-    programs = triton.cdiv(rows, tile[0]), triton.cdiv(outputs, tile[2])
+    tile = _tile_for(FORWARD, weight)
+    tiles = triton.cdiv(rows, tile[0]), triton.cdiv(outputs, tile[2])
+    parts = max(1, FORWARD.programs // (tiles[0] * tiles[1]))
+    share = triton.cdiv(inputs, parts * tile[1])
+    sums = x.new_empty(triton.cdiv(inputs, share * tile[1]), rows, outputs)
+    arguments = x, weight.permute(1, 2, 0).contiguous(), sums, share, *_arguments(x, weight, grid)
     with torch.cuda.device_of(x):
-        forward_kernel[programs](x, weight.permute(1, 2, 0).contiguous(), y, *_arguments(x, weight, grid), *tile)
-    return y
+        forward_kernel[(*tiles, len(sums))](*arguments, *tile, num_warps=FORWARD.warps)
+    return sums.sum(0) if len(sums) > 1 else sums.squeeze_(0)
 
 
 def backward(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    rows, inputs = x.shape
-    outputs = weight.shape[2]
     weight = weight.contiguous()
-    arguments = _arguments(x, weight, grid)
-    grad_x = torch.empty_like(x)
     with torch.cuda.device_of(x):
-        tile = 64, _block(inputs, 32), _block(outputs, 128)
-        programs = triton.cdiv(rows, tile[0]), triton.cdiv(inputs, tile[1])
-        input_gradient_kernel[programs](x, weight, grad, grad_x, *arguments, *tile)
+        return _input_gradient(x, weight, grad, grid), _weight_gradient(x, weight, grad, grid)
 
-        tile = 32, _block(inputs, 64), _block(outputs, 128)
-        tiles = weight.shape[1] * triton.cdiv(inputs, tile[1]), triton.cdiv(outputs, tile[2])
-        parts = max(1, 264 // (tiles[0] * tiles[1]))  # of the rows, to give each multiprocessor two programs
-        share = triton.cdiv(rows, parts * tile[0]) * tile[0]
-        sums = x.new_empty(triton.cdiv(rows, share), *weight.shape)
-        weight_gradient_kernel[(*tiles, len(sums))](x, weight, grad, sums, share, *arguments, *tile)
-    return grad_x, sums.sum(0)
+
+def _input_gradient(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> Tensor:
+    rows, inputs = x.shape
+    tile = _tile_for(INPUT_GRADIENT, weight)
+    tiles = triton.cdiv(rows, tile[0]), triton.cdiv(inputs, tile[1])
+    grad_x = torch.empty_like(x)
+    arguments = x, weight, grad, grad_x, *_arguments(x, weight, grid)
+    input_gradient_kernel[tiles](*arguments, *tile, num_warps=INPUT_GRADIENT.warps)
+    return grad_x
+
+
+def _weight_gradient(x: Tensor, weight: Tensor, grad: Tensor, grid: Grid) -> Tensor:
+    inputs, functions, outputs = weight.shape
+    tile = _tile_for(WEIGHT_GRADIENT, weight)
+    tiles = functions * triton.cdiv(inputs, tile[1]), triton.cdiv(outputs, tile[2])
+    parts = max(1, WEIGHT_GRADIENT.programs // (tiles[0] * tiles[1]))
+    share = triton.cdiv(len(x), parts * tile[0]) * tile[0]
+    sums = x.new_empty(triton.cdiv(len(x), share), *weight.shape)
+    arguments = x, weight, grad, sums, share, *_arguments(x, weight, grid)
+    weight_gradient_kernel[(*tiles, len(sums))](*arguments, *tile, num_warps=WEIGHT_GRADIENT.warps)
+    return sums.sum(0)
