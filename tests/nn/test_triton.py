@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from gns_kan.nn.kernels import kan_torch, triton_trial
 from gns_kan.nn.spline import basis, uniform_grid
 from tests.helpers import relative_error
 
@@ -40,9 +41,32 @@ def errors(rows, inputs, outputs, size, device, dtype=torch.float32):
 def test_on_a_gpu(shape, precision, tolerance):
     from gns_kan.runtime.devices import tensor_cores
 
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     with tensor_cores(precision):
-        found = errors(*shape, "cuda", torch.bfloat16 if precision == "bf16" else torch.float32)
+        found = errors(*shape, "cuda", dtype)
+        weight = torch.empty(shape[1], shape[3] + 4, shape[2], device="cuda", dtype=dtype)
+        assert triton_trial.passes_trial(weight, uniform_grid(shape[3], 3, -4.0, 4.0))
     assert all(error < tolerance for error in found), found
+
+
+@pytest.mark.parametrize("fault", [1.0, 1.001, torch.nan])
+@pytest.mark.parametrize("faulty", range(3))
+def test_a_kernel_that_is_wrong_in_any_result_fails_its_trial(monkeypatch, caplog, fault, faulty):
+    from gns_kan.nn.kernels import kan_triton
+
+    def backward(*arguments):
+        grad_x, grad_weight = kan_torch.backward(*arguments)
+        return grad_x * factors[1], grad_weight * factors[2]
+
+    factors = [fault if index == faulty else 1.0 for index in range(3)]
+    monkeypatch.setattr(kan_triton, "forward", lambda *arguments: kan_torch.forward(*arguments) * factors[0])
+    monkeypatch.setattr(kan_triton, "backward", backward)
+    monkeypatch.setattr(triton_trial, "TRIAL_VALUES", 1)
+    monkeypatch.setattr(triton_trial, "_passes", triton_trial._passes.__wrapped__)
+    seed = torch.get_rng_state()
+    assert triton_trial.passes_trial(torch.empty(5, 9, 3), uniform_grid(5, 3, -1.0, 1.0)) == (fault == 1)
+    assert ("use the torch kernel" in caplog.text) == (fault != 1)
+    assert torch.equal(torch.get_rng_state(), seed)
 
 
 def test_under_the_interpreter():
