@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from gns_kan.nn.compiling import may_compile
+from gns_kan.nn.kernels.triton_trial import passes_trial
 from gns_kan.nn.spline import Grid
 
 _MODULES = {"torch": "kan_torch", "numba": "kan_numba", "triton": "kan_triton"}
@@ -36,7 +37,7 @@ def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
     name = "torch"
     # With gradients enabled this is a backward pass that will itself be differentiated.
     if grid.order == 3 and x.dtype == torch.float32 and len(x) and not torch.is_grad_enabled():
-        if x.is_cuda and _takes_triton(x.device):
+        if x.is_cuda and _takes_triton(x.device) and passes_trial(weight, grid):
             name = "triton"
         elif _choice in ("auto", "numba") and x.is_cpu and weight.dtype == torch.float32:
             name = "numba"
@@ -44,7 +45,7 @@ def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
 
 
 def _takes_triton(device: torch.device) -> bool:
-    """By default only on Hopper, where it has been checked: Triton miscompiles some kernels on some GPUs."""
+    """By default only on Hopper, for which its tiles are chosen."""
     generation = torch.cuda.get_device_capability(device)[0]
     if _choice == "auto":
         return generation == 9 and not torch.version.hip and may_compile("cuda")
