@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
 
 from deeponet.model.far_field import MOST_AXES, with_far_field
+from gns_kan.nn.kernels import kernels_allowed
 
 FEWEST_POINTS = 2**14
 FEWEST_CENTRES = 256
@@ -23,13 +23,9 @@ def are_many(points: Tensor, centres: Tensor) -> bool:
 
     That is needed to differentiate by the points, and to batch or trace them.
     """
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if not kernels_allowed(centres) or len(points) < FEWEST_POINTS or len(centres) < FEWEST_CENTRES:
         return False
-    if not centres.is_cpu or len(points) < FEWEST_POINTS or len(centres) < FEWEST_CENTRES:
-        return False
-    if points.requires_grad or torch._C._are_functorch_transforms_active():
-        return False
-    return unpack_dual(points).tangent is None and bool(points.isfinite().all())
+    return not points.requires_grad and bool(points.isfinite().all())
 
 
 def spline_in_blocks(points: Tensor, centres: Tensor, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

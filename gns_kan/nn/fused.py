@@ -68,13 +68,19 @@ def fused_network(network: Fusable, norm: nn.LayerNorm | None, x: Tensor) -> "Fu
 
 def _fused(network: Fusable, norm: nn.LayerNorm | None) -> "FusedNetwork | None":
     layers = network.kernel_layers()
-    if layers is None or (norm is not None and not is_plain(norm, nn.LayerNorm)):
+    if layers is None:
+        return None
+    if norm is not None and not _is_usual_norm(norm, layers[-1].weight.shape[0]):
         return None
     fused = FusedNetwork(layers, None if norm is None else Norm(norm.weight, norm.bias, norm.eps))
     for parameter in fused.parameters:
         if parameter.dtype != torch.float32 or not parameter.is_cpu or not parameter.is_contiguous():
             return None
     return fused
+
+
+def _is_usual_norm(norm: nn.LayerNorm, width: int) -> bool:
+    return is_plain(norm, nn.LayerNorm) and norm.bias is not None and norm.normalized_shape == (width,)
 
 
 def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
@@ -95,9 +101,15 @@ class FusedNetwork:
         self.outputs = layers[-1].weight.shape[0]
 
     def on_rows(self, definition: Callable[..., Tensor], x: Tensor, before: Tensor | None = None) -> Tensor:
-        """`norm(network(x))`; or with `before`, `x + norm(network(cat([before, x], 1)))`."""
+        """`norm(network(x))`; or with `before`, `x + norm(network(cat([before, x], 1)))`.
+
+        `x` is [rows, inputs], or with `before` half as wide.
+        """
         x = x.contiguous()
-        before = None if before is None else before.contiguous()
+        if before is not None:
+            if not 2 * x.shape[1] == self.inputs == 2 * self.outputs or before.shape != x.shape:
+                raise ValueError(f"a network from {self.inputs} to {self.outputs} cannot update {list(x.shape)}")
+            before = before.contiguous()
         if torch.is_grad_enabled():
             return _OnRows.apply(self, definition, x, before, *self.parameters)
         out = x.new_empty(x.shape[0], self.outputs)
@@ -134,7 +146,8 @@ class FusedNetwork:
     def _checked(self, nodes: Tensor, edges: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, ...]:
         """The kernels would read past the end of a tensor that is too small."""
         count, width = edges.shape
-        if not nodes.shape[1] == width == self.outputs or not senders.shape == receivers.shape == (count,):
+        widths_fit = 3 * nodes.shape[1] == 3 * width == 3 * self.outputs == self.inputs
+        if not widths_fit or not senders.shape == receivers.shape == (count,):
             shapes = ", ".join(str(list(tensor.shape)) for tensor in (nodes, edges, senders, receivers))
             raise ValueError(f"nodes, edges, senders and receivers of shapes {shapes} do not fit together")
         return edges.to(nodes).contiguous(), senders.long().contiguous(), receivers.long().contiguous()

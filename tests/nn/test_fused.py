@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 from gns_kan.model.radius_graph.layers import Block, Encoder, pure_update
 from gns_kan.model.settings import Architecture
@@ -149,6 +150,9 @@ def test_a_graph_that_does_not_fit_is_refused():
             pure_update(block, nodes, edges, senders.index_fill(0, torch.tensor(7), wrong), receivers)
     with pytest.raises(ValueError, match="do not fit together"):
         pure_update(block, nodes, edges, senders[:-1], receivers[:-1])
+    block.edge_function.layers[1] = torch.nn.Linear(13, 16)
+    with pytest.raises(ValueError, match="do not follow"):
+        pure_update(block, nodes, edges, senders, receivers)
 
 
 def test_weights_are_kept_only_within_frozen_and_only_for_its_module():
@@ -165,6 +169,9 @@ def test_weights_are_kept_only_within_frozen_and_only_for_its_module():
 def test_hooks_and_function_transforms_still_work():
     encoder, x, seen = Encoder(architecture("silu"), 5), torch.randn(4, 5), []
     torch.testing.assert_close(torch.func.jacrev(encoder)(x), torch.autograd.functional.jacobian(encoder, x))
+    with torch.no_grad(), forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(encoder(forward_ad.make_dual(x, x))).tangent
+    torch.testing.assert_close(tangent, torch.func.jvp(encoder, (x,), (x,))[1])
     encoder.norm.register_forward_hook(lambda module, inputs, output: seen.append(output))
     assert torch.equal(encoder(x), *seen)
 

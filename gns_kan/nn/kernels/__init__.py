@@ -2,7 +2,8 @@
 
 `kan_torch`, `kan_numba` and `kan_triton` each have `forward(x, weight, grid)` and `backward(x, weight, grad, grid)`,
 where `x` is a contiguous [rows, inputs] and `weight` is [inputs, basis, outputs]. Products run in the dtype of
-`weight`. `kan_numba_dense` serves deeponet's small batches, and has its own interface.
+`weight`. `kan_numba_dense` serves deeponet's small batches, and has its own interface. `tiles` runs whole
+networks on a CPU, for `nn.fused`.
 """
 
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from gns_kan.nn.compiling import may_compile
 from gns_kan.nn.kernels.triton_trial import passes_trial
@@ -33,7 +35,7 @@ def kernels_allowed(values: Tensor) -> bool:
     """Whether Numba's kernels may stand in for built-in operators on these values."""
     if torch.compiler.is_compiling() or not values.is_cpu or _choice not in ("auto", "numba"):
         return False
-    recorded = torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+    recorded = torch._C._are_functorch_transforms_active() or torch._C._is_tracing() or forward_ad._current_level >= 0
     return not recorded and values.dtype in (torch.float32, torch.float64)
 
 

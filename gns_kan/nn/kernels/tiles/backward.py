@@ -6,6 +6,10 @@ from typing import Any
 import numpy as np
 
 from gns_kan.nn.kernels.tiles.job import (
+    ACTIVATED,
+    GRADIENTS,
+    SLOPES,
+    Room,
     clear,
     clear_padding,
     fetch_later,
@@ -18,7 +22,7 @@ from gns_kan.nn.kernels.tiles.job import (
     rows_from,
     tile_in,
 )
-from gns_kan.nn.kernels.tiles.layout import ROWS, padded, stride_for
+from gns_kan.nn.kernels.tiles.layout import ROWS, PackedLayer, padded, stride_for
 from gns_kan.nn.kernels.tiles.rows import (
     activate_with_slopes,
     add_column_sums,
@@ -42,10 +46,9 @@ def backward_kernel(has_splines: bool) -> Any:
         job = job_at(numbers, 0)
         room = room_of(job, part)
         zeros = in_order(room.zeros)
-        backward_weights = floats_at(job.backward_weights)
         grad_weights = shifted(floats_at(job.grad_weights), part * job.weights_size)
         clear(grad_weights, job.weights_size)
-        all_weights = floats_at(job.weights), backward_weights, grad_weights
+        all_weights = floats_at(job.weights), floats_at(job.backward_weights), grad_weights
         hidden = padded(layer_of(job, 0).outputs)
         grad_projected = shifted(floats_at(job.projected), part * job.nodes * 2 * hidden)
         clear(grad_projected, job.nodes * 2 * hidden)
@@ -61,7 +64,7 @@ def backward_kernel(has_splines: bool) -> Any:
             fetch_later(room, 3, job.grad_x, top, job.width, 2 * job.work)
             grad_out = rows_from(job.out, top, width) if job.out else zeros
             grad_sums = rows_at(floats_at(job.aggregated), width, job.receivers, top) if job.aggregated else zeros
-            grad = tile_in(room, 3 + job.depth % 2, stride_for(width))
+            grad = tile_in(room, GRADIENTS + job.depth % 2, stride_for(width))
             clear_padding(grad, room.zeros, rows, width)
             add_rows(in_order(grad), grad_out, grad_sums, rows, width)
             if job.norm:
@@ -81,42 +84,10 @@ def backward_kernel(has_splines: bool) -> Any:
                         as_sender = rows_at(shifted(grad_projected, hidden), 2 * hidden, job.senders, top)
                         add_rows(as_receiver, as_receiver, in_order(grad), rows, hidden)
                         add_rows(as_sender, as_sender, in_order(grad), rows, hidden)
-                activated = x
-                slopes = tile_in(room, 2, x.stride)
-                if layer.activation:
-                    activated = tile_in(room, 1, x.stride)
-                    activate_with_slopes(activated.data, slopes.data, x.data, layer.activation, rows * x.stride)
-                grad_weight = Matrix(shifted(grad_weights, layer.weight), stride_for(layer.outputs))
-                product(
-                    grad_weight,
-                    grad_weight,
-                    activated,
-                    np.bool_(True),
-                    grad,
-                    inputs,
-                    rows,
-                    padded(layer.outputs),
-                    room.ahead,
-                )
-                if layer.has_bias:
-                    add_column_sums(shifted(grad_weight.data, inputs * grad_weight.stride), grad, rows, layer.outputs)
                 grad_x = room.zeros
                 if number or job.grad_x:
-                    grad_x = tile_in(room, 3 + number % 2, stride_for(inputs))
-                    transposed = Matrix(shifted(backward_weights, layer.transposed), stride_for(inputs))
-                    product(
-                        grad_x,
-                        room.zeros,
-                        grad,
-                        np.bool_(False),
-                        transposed,
-                        rows,
-                        layer.outputs,
-                        padded(inputs),
-                        room.ahead,
-                    )
-                    if layer.activation:
-                        multiply(grad_x, slopes, rows, inputs)
+                    grad_x = tile_in(room, GRADIENTS + number % 2, stride_for(inputs))
+                _product_backward(grad_x, grad, x, layer, all_weights, room, rows)
                 if has_splines:
                     add_spline_gradients(grad_x, grad, x, layer, all_weights, room.table, rows)
                 grad = grad_x
@@ -125,11 +96,34 @@ def backward_kernel(has_splines: bool) -> Any:
                 if left:
                     add_rows(rows_from(job.grad_before, top, left), in_order(grad), zeros, rows, left)
                 own = in_order(Matrix(shifted(grad.data, left), grad.stride))
-                add_rows(
-                    rows_from(job.grad_x, top, job.width), own, grad_out if job.residual else zeros, rows, job.width
-                )
+                skipped = grad_out if job.residual else zeros
+                add_rows(rows_from(job.grad_x, top, job.width), own, skipped, rows, job.width)
 
     return kernel_for_threads(versioned(backward))
+
+
+@part_of_kernel
+def _product_backward(
+    grad_x: Matrix, grad: Matrix, x: Matrix, layer: PackedLayer, all_weights: Any, room: Room, rows: int
+) -> None:
+    """Of `activation(x) @ weight + bias`: add to the weights' gradient, and fill `grad_x` unless its stride is 0."""
+    _, backward_weights, grad_weights = all_weights
+    inputs = layer.inputs
+    outputs = layer.outputs
+    activated = x
+    slopes = tile_in(room, SLOPES, x.stride)
+    if layer.activation:
+        activated = tile_in(room, ACTIVATED, x.stride)
+        activate_with_slopes(activated.data, slopes.data, x.data, layer.activation, rows * x.stride)
+    sums = Matrix(shifted(grad_weights, layer.weight), stride_for(outputs))
+    product(sums, sums, activated, np.bool_(True), grad, inputs, rows, padded(outputs), room.ahead)
+    if layer.has_bias:
+        add_column_sums(shifted(sums.data, inputs * sums.stride), grad, rows, outputs)
+    if grad_x.stride:
+        transposed = Matrix(shifted(backward_weights, layer.transposed), stride_for(inputs))
+        product(grad_x, room.zeros, grad, np.bool_(False), transposed, rows, outputs, padded(inputs), room.ahead)
+        if layer.activation:
+            multiply(grad_x, slopes, rows, inputs)
 
 
 @part_of_kernel

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from gns_kan.nn.kernels.tiles.job import (
+    ACTIVATED,
+    GATHERED,
     fetch_later,
     first_row,
     input_tile,
@@ -54,20 +56,20 @@ def forward_kernel(has_splines: bool) -> Any:
                 weight = Matrix(shifted(weights, layer.weight), stride_for(layer.outputs))
                 start = Matrix(shifted(weight.data, layer.inputs * weight.stride), 0)
                 if job.projected and number == 0:
-                    start = tile_in(room, 2, columns)
+                    start = tile_in(room, GATHERED, columns)
                     as_receiver = rows_at(floats_at(job.projected), 2 * columns, job.receivers, top)
                     as_sender = rows_at(shifted(as_receiver.data, columns), 2 * columns, job.senders, top)
                     add_rows(in_order(start), as_receiver, as_sender, rows, columns)
                 activated = x
                 if layer.activation:
-                    activated = tile_in(room, 1, x.stride)
+                    activated = tile_in(room, ACTIVATED, x.stride)
                     activate(activated.data, x.data, layer.activation, rows * x.stride)
                 product(y, start, activated, np.bool_(False), weight, rows, layer.inputs, columns, room.ahead)
                 if has_splines:
                     add_splines(y, x, layer, weights, room.table, rows)
                 x = y
             if job.norm:
-                y = tile_in(room, 1, x.stride)
+                y = tile_in(room, ACTIVATED, x.stride)
                 normalise(y, x, scales, shifted(weights, job.norm), rows, width)
                 x = y
             if job.out:

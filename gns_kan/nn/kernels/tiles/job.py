@@ -38,6 +38,7 @@ class Job(NamedTuple):
     norm: int
     """Its offset among the weights."""
     saved_width: int
+    """This and the next two are the `Layout`'s."""
     widest: int
     work: int
     x: int
@@ -72,12 +73,24 @@ def layer_of(job: Job, number: int) -> PackedLayer:
 
 
 class Room(NamedTuple):
+    """A thread's part of the scratch memory."""
+
     tiles: Any
     tile_size: int
     zeros: Matrix
     saved: Any
+    """For one tile, where the job saves nothing."""
     table: Any
+    """Of splines."""
     ahead: Any
+    """See `product`."""
+
+
+# What the tiles hold. Gradients take turns in the last two.
+INPUT = 0
+ACTIVATED = 1
+GATHERED = SLOPES = 2
+GRADIENTS = 3
 
 
 @part_of_kernel
@@ -111,11 +124,13 @@ def tile_in(room: Room, number: int, stride: int) -> Matrix:
 
 @part_of_kernel
 def rows_from(address: int, top: int, width: int) -> Picked:
+    """Those from row `top` on, of the matrix at `address`."""
     return in_order(Matrix(shifted(floats_at(address), top * width), width))
 
 
 @part_of_kernel
 def rows_at(data: Any, stride: int, numbers: int, top: int) -> Picked:
+    """Those whose numbers are listed at the address `numbers`, from place `top` on."""
     return Picked(data, stride, shifted(integers_at(numbers), top))
 
 
@@ -130,7 +145,7 @@ def input_tile(job: Job, room: Room, inputs: int, top: int, rows: int) -> Matrix
     """A tile of them. It is a copy, unless `x` is all of them and needs no padding."""
     if job.width == padded(inputs) and rows * inputs % RUN == 0:
         return Matrix(shifted(floats_at(job.x), top * inputs), inputs)
-    tile = tile_in(room, 0, padded(inputs))
+    tile = tile_in(room, INPUT, padded(inputs))
     zeros = room.zeros
     clear_padding(tile, zeros, rows, inputs)
     left = inputs - job.width
@@ -143,6 +158,7 @@ def input_tile(job: Job, room: Room, inputs: int, top: int, rows: int) -> Matrix
 
 @part_of_kernel
 def first_row(job: Job, part: int) -> int:
+    """Of that thread's run."""
     row = job.rows * part // job.parts
     receivers = integers_at(job.receivers)
     while job.receivers and 0 < row < job.rows and item(receivers, row) == item(receivers, row - 1):

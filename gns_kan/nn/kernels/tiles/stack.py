@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from gns_kan.nn.kernels.tiles.rows import RUN
 from gns_kan.runtime.numba_threads import run_parts, share_among_threads
 
 _ACTIVATIONS = {"identity": IDENTITY, "silu": SILU, "relu": RELU}
+_CPU = torch.device("cpu")
 LEAST_WORK = 2**18
 """The fewest multiplications that are worth a thread."""
 
@@ -158,6 +160,8 @@ class Stack:
 @cache
 def _plan(shapes: tuple[LayerShape, ...], part: str, node_width: int) -> tuple[Layout, list[Window], int]:
     """A stack's layout, the windows that fill it, and its number of outputs."""
+    if any(earlier.outputs != later.inputs for earlier, later in pairwise(shapes)):
+        raise ValueError(f"layers of shapes {[shape[:2] for shape in shapes]} do not follow one another")
     windows = [Window(shape.inputs, shape.outputs, 0, k, 0, has_bias=1) for k, shape in enumerate(shapes)]
     first = shapes[0]
     if part == "nodes":
@@ -186,9 +190,6 @@ def _are_sorted(edges: Inputs, nodes: int) -> bool:
 
 def _empty(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, device=_CPU)
-
-
-_CPU = torch.device("cpu")
 
 
 def _address(tensor: Tensor | None) -> int:
