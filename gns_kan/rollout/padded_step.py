@@ -51,7 +51,7 @@ class PaddedStep:
         self.size_names = size_names(simulator)
         self.sizes: dict[int, tuple[int, ...]] = {}  # by the padded number of particles; they only grow
         self.runner = None
-        if cuda_graphs and simulator.device.type == "cuda":
+        if cuda_graphs:
             with torch.cuda.device(simulator.device):
                 self.runner = CudaGraphRunner(_run, EAGER_CALLS)
 

@@ -28,6 +28,7 @@ from gns_kan.train.settings import Recipe
 from gns_kan.train.unroll import UnrolledLoss, UnrolledObjective
 from tests import helpers
 from tests.helpers import relative_error
+from tests.rollout.recordings import record_on_a_cpu
 from tests.rollout.waits import as_on_a_gpu, counting_waits
 
 PRESSURE = Field("pressure", "predicted", 1, [0.0], [1.0])
@@ -90,9 +91,10 @@ def frames_and_gradients(simulator, step, state):
 def test_frames_and_gradients_are_the_plain_steps_as_sizes_and_weights_change(device, monkeypatch, name):
     plain = network(name)
     simulator = copy.deepcopy(plain).to(device)
+    if device.type == "cpu":
+        record_on_a_cpu(monkeypatch)
     step = PaddedStep(simulator, None, memory_names(simulator))
-    cases = [(90, 40), (1,), (400,), (80, 45)] + [(88, 41), (401,), (89, 43), (399,), (398,)] * (device.type == "cuda")
-    for sizes in cases:
+    for sizes in [(90, 40), (1,), (88, 41), (89, 43), (300,), (80, 45), (91, 42)]:
         expected = frames_and_gradients(plain, plain.step, start(plain, *sizes))
         with monkeypatch.context() as patch:
             if device.type == "cpu":
@@ -102,7 +104,7 @@ def test_frames_and_gradients_are_the_plain_steps_as_sizes_and_weights_change(de
             assert (ours.cpu() - theirs).norm() <= 2e-4 * theirs.norm() + 1e-6
         for parameter in (*plain.parameters(), *simulator.parameters()):
             parameter.data *= 1.01
-    assert device.type == "cpu" or step.runner.graphs
+    assert len(step.runner.graphs) >= 2  # forward and backward
 
 
 @pytest.mark.parametrize("name", ["coarse-3d-periodic", "grid"])
@@ -223,7 +225,7 @@ def test_each_further_step_of_a_segment_in_training_waits_once(queued, roomy, na
     counts = []
     for steps in (2, 4):
         training = objective(simulator, steps, scenes(simulator, 60, frames=40))
-        for _ in range(4 if queued.type == "cuda" else 2):
+        for _ in range(3):
             training.backward()
         with counting_waits(queued) as waits:
             training.backward()

@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gns_kan.runtime import transfers
+from tests.rollout.recordings import record_on_a_cpu
 
 READING_METHODS = {"cpu", "numpy", "tolist", "__array__", "new_tensor"}
 """A CPU does these with no operator. The last is a copy to the device, which waits too."""
@@ -49,6 +50,7 @@ def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(transfers, "QUEUED_DEVICES", {"cpu", "cuda"})
     monkeypatch.setattr("gns_kan.nn.kernels._choice", "torch")  # the others read their tensors as arrays
     monkeypatch.setattr("gns_kan.nn.compiling._enabled", False)
+    record_on_a_cpu(monkeypatch)
     tensors = transfers.HostCopy.tensors
 
     def marked(copy):
