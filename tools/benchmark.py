@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from threading import BrokenBarrierError
 from typing import Any, NamedTuple
@@ -42,6 +43,7 @@ from gns_kan.train.settings import PRESETS, Recipe, Run
 
 RADIUS, NOISE_STD = 0.015, 1e-6  # the noise is too small to change the number of edges
 FRAMES = 20  # of a rollout, after which it begins again, as an untrained model would bunch the particles
+BASELINES = {"eager", "compiled"}
 NEIGHBOURS = {2: 9.1, 3: 22.0}
 KAN_TRAINING_EDGES = {"eager": 5_000, "compiled": 55_000}  # past which the baseline takes over 8 and 15 GB
 
@@ -168,6 +170,7 @@ def operations(case: Case, edges: int) -> float:
     return 2 * basis * (nodes * per_node + edges * per_edge) * (3 if case.task == "train" else 1)
 
 
+@cache
 def best_rate(device: str, precision: str) -> float:
     """Operations a second in a large matrix product."""
     size = 8192 if device == "cuda" else 1024
@@ -176,7 +179,7 @@ def best_rate(device: str, precision: str) -> float:
     if device == "cpu" and torch.backends.mkldnn.is_available():
         products.append(lambda: torch.ops.mkldnn._linear_pointwise(a, a, None, "none", [], ""))
     with tensor_cores(precision):
-        return 2 * size**3 / min(min(timings(product, device, 1)) for product in products)
+        return 2 * size**3 / min(min(timings(product, device, 1 if device == "cuda" else 4)) for product in products)
 
 
 def fits(case: Case) -> bool:
@@ -187,7 +190,7 @@ def fits(case: Case) -> bool:
 def measure(case: Case, ready: Any, turn: Any) -> dict[str, float]:
     """Warm up, then time in turns with the other contenders, so that a machine's drift touches all alike."""
     tune_process()  # for the baseline too
-    ours, times = case.contender not in ("eager", "compiled"), []
+    ours, times = case.contender not in BASELINES, []
     try:
         trajectories, metadata, edges = workload(case)
         step = (our_step if ours else baseline_step)(case, trajectories, metadata)
@@ -205,9 +208,6 @@ def measure(case: Case, ready: Any, turn: Any) -> dict[str, float]:
     result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if case.device == "cuda":
         result["bytes"] = torch.cuda.max_memory_reserved()
-    if ours and not case.own_recipe:
-        with turn:
-            result["floor"] = operations(case, edges) / best_rate(case.device, case.contender.partition(":")[0])
     return result
 
 
@@ -227,7 +227,9 @@ def compare(cases: list[Case]) -> None:
             seconds = result["seconds"]
             cells[:3] = f"{result['edges']:,}", f"{seconds * 1e3:,.1f}", f"{result['bytes'] / 1e9:.2f}"
             cells[3] = f"{futures['compiled'].result()['seconds'] / seconds:.1f}" if "compiled" in futures else ""
-            cells[4] = f"{seconds / result['floor']:.2f}" if "floor" in result else ""
+            if case.contender not in BASELINES and not case.own_recipe:
+                floor = operations(case, result["edges"]) / best_rate(case.device, case.contender.partition(":")[0])
+                cells[4] = f"{seconds / floor:.2f}"
         print(f"| {case.preset} | {case.task} | {case.particles:,} in {case.dim}D | {case.contender} | ", end="")
         print(" | ".join(cells), "|", flush=True)
 
@@ -255,7 +257,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="turns of each contender, of a second or one step")
     parser.add_argument("--own_recipe", action="store_true", help="the preset's network and optimiser; no baseline")
     flags = parser.parse_args()
-    if flags.own_recipe and {"eager", "compiled"} & set(flags.contenders):
+    if flags.own_recipe and BASELINES & set(flags.contenders):
         parser.error("the baseline has only the plain network and Adam; with --own_recipe, name other --contenders")
     tune_process()  # here for the environment that the contenders inherit
     print(f"{processor(flags.device)}, torch {torch.__version__}\n")

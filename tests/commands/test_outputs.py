@@ -42,11 +42,12 @@ def start(inputs, command, *flags):
 def during_first_step(monkeypatch, action):
     """Returns a list that gets the result of `action`, which runs when a simulator next steps."""
     outcome = []
+    waiting = [action]
     forward = RadiusGraphSimulator.step
 
     def interposed(*arguments, **options):
-        monkeypatch.setattr(RadiusGraphSimulator, "step", forward)
-        outcome.append(action())
+        if waiting:
+            outcome.append(waiting.pop()())
         return forward(*arguments, **options)
 
     monkeypatch.setattr(RadiusGraphSimulator, "step", interposed)

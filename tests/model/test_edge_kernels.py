@@ -49,3 +49,5 @@ def test_pair_forces_and_their_two_derivatives(masses):
     ours = results()
     with definitions():
         torch.testing.assert_close(ours, results(), rtol=1e-4, atol=1e-5)
+    with torch.no_grad():
+        torch.testing.assert_close(add_pair_forces(start.clone(), forces, senders, receivers, masses), ours[0])

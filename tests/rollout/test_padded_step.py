@@ -133,7 +133,10 @@ def test_a_graph_that_outgrows_its_sizes_is_built_again(queued, monkeypatch, nam
         scaled = state | {"positions": state["positions"] * scale}
         frames = step(scaled, bounds)
         assert isinstance(frames, FiniteFrames)
-        torch.testing.assert_close(frames["positions"], simulator.step(scaled, bounds)["positions"], rtol=0, atol=1e-5)
+        with torch.no_grad():
+            torch.testing.assert_close(
+                frames["positions"], simulator.step(scaled, bounds)["positions"], rtol=0, atol=1e-5
+            )
         sizes |= set(step.sizes.values())
     assert len(sizes) > 1
 

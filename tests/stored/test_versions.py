@@ -21,7 +21,11 @@ def test_a_stored_model_gives_its_stored_rollout_and_trains_on(stored, tmp_path)
         names = []
         then.visit(names.append)
         for name in (name for name in names if isinstance(then[name], h5py.Dataset)):
-            tolerance = 1e-3 * np.nanmax(np.abs(then[name])) if name.startswith("predicted_fields") else 2e-6
+            largest = np.nanmax(np.abs(then[name]), initial=0)
+            rounding = 2e-6  # and for positions, a few steps of float32, as kernels differ in the order of their sums
+            if name == "predicted_rollout":
+                rounding = max(rounding, 8 * np.spacing(np.float32(largest)))
+            tolerance = 1e-3 * largest if name.startswith("predicted_fields") else rounding
             np.testing.assert_allclose(now[name], then[name], rtol=0, atol=tolerance)
     sizes = ["--preset=small", "--use_kan=1", "--latent_size=4", "--blocks=2", "--kan_hidden_dim=3"]
     if stored.name.endswith("fast"):

@@ -84,7 +84,7 @@ def _by_kernel(
     from gns_kan.model.radius_graph.edges_numba import edge_features  # Numba takes long to import
 
     features = points.new_empty(edges.shape[1], width)
-    motion = [np.ascontiguousarray(values.numpy(), np.float64) for values in (points, velocity)]
+    motion = points.contiguous().numpy(), velocity.contiguous().numpy()
     periods = np.zeros(points.shape[1]) if box is None else box.numpy().astype(np.float64)
     ends = tuple(np.ascontiguousarray(row) for row in edges.numpy())
     edge_features(features.numpy(), *motion, ends, periods, reach, 1 / usual.numpy().astype(np.float64))

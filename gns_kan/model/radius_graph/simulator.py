@@ -175,10 +175,11 @@ class RadiusGraphSimulator(Simulator):
     def _encode(
         self, positions: Tensor, embedding: Tensor, material: Tensor, bounds: Tensor, pieces: list[Tensor]
     ) -> Latents:
-        points = positions[:, -1]
+        points = positions[:, -1].contiguous()  # once, and not for each piece
         velocity = self.features.velocity(positions, bounds)
+        latest = velocity[:, -1].contiguous()
         walls = self.features.walls(positions, bounds)
-        edges = [self.edge_encoder(self.features.edges(points, velocity[:, -1], bounds, piece)) for piece in pieces]
+        edges = [self.edge_encoder(self.features.edges(points, latest, bounds, piece)) for piece in pieces]
         inputs = [self.features.nodes(velocity, walls).to(embedding), embedding, material]
         if self.position_scaling is not None:
             inputs.insert(0, self.position_scaling(points).to(embedding))
