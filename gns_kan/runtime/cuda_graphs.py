@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gns_kan.runtime.errors import CompileError, first_line
+
 WARM_UP_PASSES = 3
 """Before a recording. Compiled code runs its first pass in another mode, so kernels in it compile in the second too."""
 
@@ -71,11 +73,15 @@ class CudaGraphRunner:
         graph = torch.cuda.CUDAGraph()
         # This waits for the warm-up and frees its cached memory, which the graphs' own pool could not use.
         # With "thread_local", the loader's and NCCL's threads go on meanwhile.
-        with (
-            _without_garbage_collection(),
-            torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"),
-        ):
-            result = self._run(inputs, constants)
+        recording = torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local")
+        try:
+            with _without_garbage_collection(), recording:
+                result = self._run(inputs, constants)
+        except RuntimeError as error:
+            raise CompileError(
+                f"recording a CUDA graph failed ({first_line(error)}); "
+                "pass --compile false, and in training --cuda_graphs false too"
+            ) from error
         return Recording(graph, inputs, result)
 
 

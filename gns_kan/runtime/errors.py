@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 class CompileError(RuntimeError):
-    """`torch.compile` failed. The message is one line, with the cause and the flag that avoids it."""
+    """`torch.compile` or a CUDA graph failed. The message is one line, with the cause and the flag that avoids it."""
 
 
 def require_positive(settings: object, *names: str) -> None:

@@ -124,7 +124,7 @@ def test_any_size_that_is_too_small_shows_in_the_counts_and_one_more_than_its_co
 @pytest.mark.parametrize("name", ["grains", "grid"])
 def test_a_graph_that_outgrows_its_sizes_is_built_again(queued, monkeypatch, name):
     monkeypatch.setattr(stepping, "FIRST_SIZES", dict.fromkeys(stepping.FIRST_SIZES, 0))
-    simulator = network(name).to(queued).requires_grad_(False)
+    simulator = network(name).to(queued, torch.float64).requires_grad_(False)  # jammed grains magnify rounding
     step = step_for(simulator, gradients=True)
     state = start(simulator, 500)
     bounds = simulator.bounds_for(state)
@@ -133,7 +133,10 @@ def test_a_graph_that_outgrows_its_sizes_is_built_again(queued, monkeypatch, nam
         scaled = state | {"positions": state["positions"] * scale}
         frames = step(scaled, bounds)
         assert isinstance(frames, FiniteFrames)
-        torch.testing.assert_close(frames["positions"], simulator.step(scaled, bounds)["positions"], rtol=0, atol=1e-5)
+        with torch.no_grad():
+            torch.testing.assert_close(
+                frames["positions"], simulator.step(scaled, bounds)["positions"], rtol=0, atol=1e-5
+            )
         sizes |= set(step.sizes.values())
     assert len(sizes) > 1
 

@@ -16,6 +16,7 @@ from gns_kan.nn.compiling import compiled
 from gns_kan.nn.kernels import kan_torch
 from gns_kan.runtime import cuda_graphs
 from gns_kan.runtime.cuda_graphs import CudaGraphRunner
+from gns_kan.runtime.errors import CompileError
 from gns_kan.train.cuda_graph_loss import CudaGraphLoss, padded
 from gns_kan.train.loss import Loss
 from tests import helpers
@@ -110,6 +111,15 @@ def test_a_graph_is_replayed_on_the_device_that_it_was_made_for(cuda_calls):
     cuda_calls.clear()
     replay({"x": torch.ones(2)})
     assert cuda_calls == [replay.stream.device, "replay"]
+
+
+def test_a_recording_that_fails_names_the_flags_that_avoid_it(cuda_calls):
+    def function(tensors):
+        if "begin" in cuda_calls:
+            raise RuntimeError("not permitted when stream is capturing\nat length")
+
+    with pytest.raises(CompileError, match=r"capturing\); pass --compile false, .* --cuda_graphs false"):
+        CudaGraphRunner(function)({"x": torch.ones(2)})
 
 
 @pytest.mark.parametrize("failing", ["fw_compiler", "bw_compiler"])
