@@ -124,7 +124,7 @@ def test_any_size_that_is_too_small_shows_in_the_counts_and_one_more_than_its_co
 @pytest.mark.parametrize("name", ["grains", "grid"])
 def test_a_graph_that_outgrows_its_sizes_is_built_again(queued, monkeypatch, name):
     monkeypatch.setattr(stepping, "FIRST_SIZES", dict.fromkeys(stepping.FIRST_SIZES, 0))
-    simulator = network(name).to(queued).requires_grad_(False)
+    simulator = network(name).to(queued, torch.float64).requires_grad_(False)  # jammed grains magnify rounding
     step = step_for(simulator, gradients=True)
     state = start(simulator, 500)
     bounds = simulator.bounds_for(state)
