@@ -29,9 +29,9 @@ main_job() {
 }
 
 benchmark=("$python" tools/benchmark.py --device cuda --particles 2600)
-kan_training=(--presets kan-64 --tasks train --contenders compiled tf32 bf16 tf32:torch)
+kan_training=(--presets kan-64 --tasks train --contenders compiled tf32 tf32:triton bf16:triton)
 own_training=(--presets small base --tasks train --contenders tf32 --own_recipe)
-kan_rollouts=(--presets kan-64 --tasks rollout --contenders fp32 fp32:torch)
+kan_rollouts=(--presets kan-64 --tasks rollout --contenders fp32 fp32:triton)
 own_rollouts=(--presets small base --tasks rollout --contenders fp32 --own_recipe)
 
 # Side by side, each on one thread. Only the test files that name a device are read, as others import libraries that a

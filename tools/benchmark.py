@@ -77,6 +77,8 @@ def workload(case: Case) -> tuple[list[Trajectory], Metadata, int]:
     count, random = case.particles // scenes, np.random.default_rng(0)
     side = RADIUS * (count * math.pi * (case.dim + 1) / 3 / NEIGHBOURS[case.dim]) ** (1 / case.dim)
     frames = 30 if count < 20_000 else 7
+    if case.preset == "fast":  # it trains on rollouts of many frames
+        frames = 80
     drift = random.normal(0, 2e-6, (frames, count, case.dim)).cumsum(0).cumsum(0)
     cloud = Trajectory.checked("cloud", (random.uniform(0, side, (count, case.dim)) + drift).astype("f4"), SAND)
     bounds, periodic = [[0.0, side]] * case.dim, [False] * case.dim

@@ -18,8 +18,7 @@ class Hardware:
     precision: Literal["auto", "fp32", "tf32", "bf16"] = "auto"
     """The precision of matrix products only. `auto` is tf32 for training on a GPU, and otherwise fp32."""
     kan_kernel: Literal["auto", "torch", "numba", "triton"] = "auto"
-    """`auto` is numba on a CPU, triton on a Hopper GPU such as the H100, and torch on other GPUs.
-    On a CPU, `torch` turns off the networks' other kernels too."""
+    """`auto` is numba on a CPU and torch on a GPU. On a CPU, `torch` turns off the networks' other kernels too."""
     compile: bool = True
     """Use torch.compile, and in a GPU's rollouts CUDA graphs and Triton kernels. `false` is slower."""
     neighbour_search: Literal["cells", "cluster"] = "cells"

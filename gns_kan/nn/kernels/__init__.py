@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gns_kan.nn.compiling import may_compile
 from gns_kan.nn.kernels.triton_trial import passes_trial
 from gns_kan.nn.spline import Grid
 
@@ -56,11 +55,7 @@ def _kernel(x: Tensor, weight: Tensor, grid: Grid) -> Any:
 
 
 def _takes_triton(device: torch.device) -> bool:
-    """By default only on Hopper, for which its tiles are chosen."""
-    generation = torch.cuda.get_device_capability(device)[0]
-    if _choice == "auto":
-        return generation == 9 and not torch.version.hip and may_compile("cuda")
-    return _choice == "triton" and generation >= 8
+    return _choice == "triton" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def _forward(x: Tensor, weight: Tensor, size: int, order: int, scale: float, shift: float) -> Tensor:
