@@ -1,12 +1,7 @@
 """A spline at very many points on a CPU, several times faster than by its definition, `spline_terms`."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
 
-import numpy as np
-import torch
-from numba import njit
 from torch import Tensor
 
 from deeponet.model.far_field import MOST_AXES, with_far_field
@@ -14,8 +9,6 @@ from gns_kan.nn.kernels import kernels_allowed
 
 FEWEST_POINTS = 2**14
 FEWEST_CENTRES = 256
-THREAD_ROWS = 256
-"""The points of a block, for each thread."""
 
 
 def are_many(points: Tensor, centres: Tensor) -> bool:
@@ -33,32 +26,8 @@ def spline_in_blocks(points: Tensor, centres: Tensor, weights: Tensor) -> Iterat
 
     `weights` are [centres + 1 + dim, columns].
     """
-    return (with_far_field if points.shape[1] <= MOST_AXES else _by_kernel)(points, centres, weights)
+    if points.shape[1] <= MOST_AXES:
+        return with_far_field(points, centres, weights)
+    from deeponet.model.spline_numba import with_all_terms  # Numba takes long to import
 
-
-def _by_kernel(points: Tensor, centres: Tensor, weights: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    threads = torch.get_num_threads()
-    by_axis = centres.T.contiguous().numpy()
-    with ThreadPoolExecutor(threads) as pool:
-        for rows in torch.arange(len(points)).split(THREAD_ROWS * threads):
-            terms = np.empty((len(rows), len(weights)))
-            parts = np.array_split(points[rows].numpy(), threads)
-            list(pool.map(_fill_terms, parts, repeat(by_axis), np.array_split(terms, threads)))
-            yield rows, torch.from_numpy(terms) @ weights
-
-
-@njit(cache=True, nogil=True)
-def _fill_terms(points: np.ndarray, centres: np.ndarray, terms: np.ndarray) -> None:
-    """Set `terms` to `spline_terms`, for `centres` [dim, centres]."""
-    dim, count = centres.shape
-    squares = np.empty(count)
-    for row in range(len(points)):
-        squares[:] = 0
-        for axis in range(dim):
-            coordinate = points[row, axis]
-            for centre in range(count):
-                squares[centre] += (centres[axis, centre] - coordinate) ** 2
-            terms[row, count + 1 + axis] = coordinate
-        for centre in range(count):
-            terms[row, centre] = squares[centre] * np.sqrt(squares[centre])
-        terms[row, count] = 1
+    return with_all_terms(points, centres, weights)

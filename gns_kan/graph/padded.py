@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gns_kan.graph.coarse import CoarseGraph, cluster_keys, cluster_sum
 from gns_kan.graph.grid import distinct
-from gns_kan.graph.radius import nearby_runs, sort_by_cell, square_distances
+from gns_kan.graph.radius import float64_axes, nearby_runs, search_reach, sort_by_cell, square_distances
 
 
 def padded_radius_graph(
@@ -23,10 +23,10 @@ def padded_radius_graph(
     `scenes` [points] are under 2^22, or -1 for a point with no edges. `radius` is rounded to the dtype already.
     """
     most_candidates, most_edges = sizes
-    axes = positions.detach().double().t().contiguous()
+    axes = float64_axes(positions)
     box = None if box is None else box.to(axes)
     periods = axes.new_zeros(len(axes)) if box is None else box
-    keys, order, cells = sort_by_cell(axes, radius * 1.000001, scenes, periods)
+    keys, order, cells = sort_by_cell(axes, search_reach(radius), scenes, periods)
     starts, lengths = nearby_runs(torch.empty_like(keys).index_copy_(0, order, keys), keys, cells)
     lengths = (lengths * (scenes >= 0)[:, None]).flatten()
     ends = lengths.cumsum(0)

@@ -50,17 +50,17 @@ def radius_graph(
             raise ValueError("positions must be finite")
 
     radius = _rounded(radius, positions)
-    reach = radius * 1.000001  # of the search for candidates, so that rounding loses none
+    reach = search_reach(radius)
     scenes = None if batch is None else torch.unique(batch, return_inverse=True)[1]
     if not torch.jit.is_scripting():
         cluster.check_search(search)
         if search == "cluster" and not exporting() and (box is None or not box.any()):
-            axes = _axes(positions)
+            axes = float64_axes(positions)
             senders, receivers = cluster.candidates(axes.t(), reach, batch)
             return torch.stack([senders, receivers])[:, _close(axes, senders, axes, receivers, radius, None)]
         if positions.is_cpu and not exporting():
             return _walk(positions, radius, reach, scenes, box)
-    axes = _axes(positions)
+    axes = float64_axes(positions)
     box = None if box is None else box.to(axes)
     periods = axes.new_zeros([dim]) if box is None else box
     keys, order, sizes = sort_by_cell(axes, reach, scenes, periods)
@@ -75,7 +75,7 @@ def graph_from_pairs(positions: Tensor, radius: float, pairs: Tensor, box: Tenso
         raise ValueError(f"pairs must be whole numbers of shape [2, pairs], got shape {list(pairs.shape)}")
     if bool(((pairs < 0) | (pairs >= count)).any()):
         raise ValueError(f"pairs must hold particle numbers from 0 to {count - 1}")
-    axes = _axes(positions)
+    axes = float64_axes(positions)
     radius = _rounded(radius, positions)
     pairs = pairs.to(positions.device, torch.int64)
     pairs = pairs[:, _close(axes, pairs[0], axes, pairs[1], radius, None if box is None else box.to(axes))]
@@ -92,9 +92,14 @@ def exporting() -> bool:
         return torch.compiler.is_exporting()
 
 
-def _axes(positions: Tensor) -> Tensor:
+def float64_axes(positions: Tensor) -> Tensor:
     """Coordinates [dim, points] in float64."""
     return positions.detach().double().t().contiguous()
+
+
+def search_reach(radius: float) -> float:
+    """How far to look for candidates, so that rounding loses none."""
+    return radius * 1.000001
 
 
 def _rounded(radius: float, positions: Tensor) -> float:

@@ -97,7 +97,7 @@ def floor(typing: Any, a: types.Type) -> Any:
 
 
 @intrinsic
-def step(typing: Any, a: types.Type) -> Any:
+def heaviside(typing: Any, a: types.Type) -> Any:
     """1 where the vector is above 0, and 0 elsewhere."""
 
     def generate(
@@ -171,7 +171,7 @@ def folded(typing: Any, a: types.Type) -> Any:
 
 @intrinsic
 def totals(typing: Any, a: types.Type) -> Any:
-    """The sums of the 8 runs of 8 in a vector of 64. That takes a third of the time of eight `total`s."""
+    """The sums of the 8 runs of 8 in a vector of 64."""
 
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]

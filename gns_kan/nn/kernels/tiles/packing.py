@@ -1,11 +1,11 @@
 """From a layer's parameters to its packed weights, and from their gradients back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gns_kan.nn.kernels.tiles.layout import layer_at, padded, spline_rows, stride_for
-from gns_kan.runtime.numba_compiling import kernel
+from gns_kan.nn.kernels.tiles.layout import PackedLayer, layer_at, padded, spline_rows, stride_for
+from gns_kan.runtime.numba_compiling import kernel, part_of_kernel
 from gns_kan.runtime.numba_matrix import LANES
 from gns_kan.runtime.simd import floats_at, integers_at, item, load, shifted, store
 
@@ -26,13 +26,21 @@ class Window(NamedTuple):
     """Which part of a layer's parameters a packed layer holds, and where."""
 
     inputs: int
+    """Of the whole parameters, as are the `outputs`."""
     outputs: int
     first_input: int
-    """It holds as many inputs as it has, from this one on."""
+    """The parameters' input that is the packed layer's first."""
     layer: int
     first_column: int
-    """Its outputs from here on are theirs."""
+    """The packed layer's column that holds the parameters' first output."""
     has_bias: int
+
+
+@part_of_kernel
+def _window_starts(packed: int, layer: PackedLayer, window: Window) -> tuple[Any, Any]:
+    """Pointers to the window's first weight, and to its first spline weight, which follows three rows of zeros."""
+    columns = shifted(floats_at(packed), window.first_column)
+    return shifted(columns, layer.weight), shifted(columns, layer.spline_weight + 3 * stride_for(layer.outputs))
 
 
 @kernel
@@ -43,8 +51,7 @@ def pack(packed: int, layers: int, window: Window, source: Addresses, scale: flo
     store(floats_at(packed), layer.grid + 1, np.float32(shift))
     count = layer.splines
     stride = stride_for(layer.outputs)
-    weight = shifted(floats_at(packed), layer.weight + window.first_column)
-    splines = shifted(floats_at(packed), layer.spline_weight + window.first_column + 3 * stride)
+    weight, splines = _window_starts(packed, layer, window)
     for left in range(0, window.outputs, LANES):
         for row in range(layer.inputs):
             for column in range(left, min(window.outputs, left + LANES)):
@@ -63,8 +70,7 @@ def unpack(packed: int, layers: int, window: Window, source: Addresses, grads: A
     layer = layer_at(integers_at(layers), window.layer)
     count = layer.splines
     stride = stride_for(layer.outputs)
-    weight = shifted(floats_at(packed), layer.weight + window.first_column)
-    splines = shifted(floats_at(packed), layer.spline_weight + window.first_column + 3 * stride)
+    weight, splines = _window_starts(packed, layer, window)
     for left in range(0, window.outputs, LANES):
         for row in range(layer.inputs):
             for column in range(left, min(window.outputs, left + LANES)):

@@ -8,7 +8,7 @@ import numpy as np
 from gns_kan.nn.kernels.tiles.layout import ROWS, SILU, padded
 from gns_kan.runtime.numba_compiling import part_of_kernel
 from gns_kan.runtime.numba_matrix import HAS_AVX512, LANES, Matrix
-from gns_kan.runtime.simd import as_exponents, item, load, maximum, minimum, shifted, step, store, total
+from gns_kan.runtime.simd import as_exponents, heaviside, item, load, maximum, minimum, shifted, store, total
 
 IN_ORDER = np.arange(ROWS, dtype=np.int64)
 RUN = 64 if HAS_AVX512 else 32
@@ -63,14 +63,14 @@ def activate(values: Any, x: Any, activation: int, count: int) -> None:
     """SiLU or ReLU of `count` numbers, rounded up to a multiple of `RUN`."""
     for at in range(0, count, RUN):
         value = load(x, at, RUN)
-        store(values, at, value / _one_plus_exp_minus(value) if activation == SILU else value * step(value))
+        store(values, at, value / _one_plus_exp_minus(value) if activation == SILU else value * heaviside(value))
 
 
 @part_of_kernel
 def activate_with_slopes(values: Any, slopes: Any, x: Any, activation: int, count: int) -> None:
     for at in range(0, count, RUN):
         value = load(x, at, RUN)
-        gate = 1 / _one_plus_exp_minus(value) if activation == SILU else step(value)
+        gate = 1 / _one_plus_exp_minus(value) if activation == SILU else heaviside(value)
         activated = value * gate
         store(values, at, activated)
         store(slopes, at, gate + activated * (1 - gate))
